@@ -1,0 +1,102 @@
+// Package logging builds the logger that the commands and the C library use.
+package logging
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/mooncake/mooncake/internal/setting"
+)
+
+// A message may repeat burst times in a period; the rest are only counted.
+const (
+	burst  = 20
+	period = 10 * time.Second
+	// maxMessages bounds the counters, should a caller put data in a message.
+	maxMessages = 1024
+)
+
+// New returns a logger of one line per record, at the level that MC_LOG_LEVEL
+// names. It limits each message's rate, so messages must be constants, with
+// whatever varies in attributes.
+func New(w io.Writer, env setting.Env) (*slog.Logger, error) {
+	level := slog.LevelInfo
+	if err := setting.FromEnv(env, "MC_LOG_LEVEL", parseLevel, &level); err != nil {
+		return nil, err
+	}
+	text := slog.NewTextHandler(w, &slog.HandlerOptions{Level: level})
+	return slog.New(limited{text, &counters{byMessage: map[string]*counter{}}}), nil
+}
+
+func parseLevel(text string) (slog.Level, error) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "trace", "debug":
+		return slog.LevelDebug, nil
+	case "info":
+		return slog.LevelInfo, nil
+	case "warn", "warning":
+		return slog.LevelWarn, nil
+	case "error":
+		return slog.LevelError, nil
+	}
+	return 0, fmt.Errorf("%q is not a log level; use debug, info, warning or error", text)
+}
+
+type counter struct {
+	since time.Time
+	seen  int
+}
+
+type counters struct {
+	mu        sync.Mutex
+	byMessage map[string]*counter
+}
+
+// admit reports whether to write the message, and how many like it were dropped before.
+func (c *counters) admit(message string, now time.Time) (ok bool, dropped int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.byMessage[message]
+	if n == nil {
+		if len(c.byMessage) >= maxMessages {
+			clear(c.byMessage)
+		}
+		n = &counter{since: now}
+		c.byMessage[message] = n
+	}
+	if now.Sub(n.since) >= period {
+		dropped = max(0, n.seen-burst)
+		*n = counter{since: now}
+	}
+	n.seen++
+	return n.seen <= burst, dropped
+}
+
+type limited struct {
+	slog.Handler
+	counters *counters
+}
+
+func (l limited) Handle(ctx context.Context, record slog.Record) error {
+	ok, dropped := l.counters.admit(record.Message, record.Time)
+	if !ok {
+		return nil
+	}
+	if dropped > 0 {
+		record.AddAttrs(slog.Int("similar_lines_dropped", dropped))
+	}
+	return l.Handler.Handle(ctx, record)
+}
+
+func (l limited) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return limited{l.Handler.WithAttrs(attrs), l.counters}
+}
+
+func (l limited) WithGroup(name string) slog.Handler {
+	return limited{l.Handler.WithGroup(name), l.counters}
+}

@@ -1,0 +1,102 @@
+// Package setting reads values as people type them, so that a flag, a file, a
+// dict and an environment variable all give one result.
+package setting
+
+import (
+	"fmt"
+	"math"
+	"math/big"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(?:i?b|i)?|b)?$`)
+
+// ParseSize reads a byte count such as 4096, "4gb", "4 GiB" or "1.5g". Every
+// unit is a power of 1024.
+func ParseSize(text string) (int64, error) {
+	match := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	if match == nil {
+		return 0, fmt.Errorf("%q is not a size; write a number and a unit, as in 512MB or 1.5GiB", text)
+	}
+	value, _ := new(big.Rat).SetString(match[1])
+	if match[2] != "" {
+		value.Mul(value, big.NewRat(1<<(10*(1+strings.Index("kmgt", match[2]))), 1))
+	}
+	bytes := new(big.Int).Quo(value.Num(), value.Denom())
+	if !bytes.IsInt64() {
+		return 0, fmt.Errorf("%q is too large a size; check its unit", text)
+	}
+	return bytes.Int64(), nil
+}
+
+// FormatSize writes a byte count for people, as in "1.5 GiB".
+func FormatSize(bytes int64) string {
+	value, unit := float64(bytes), "B"
+	for _, next := range []string{"KiB", "MiB", "GiB", "TiB"} {
+		if value < 1024 {
+			break
+		}
+		value, unit = value/1024, next
+	}
+	return strconv.FormatFloat(math.Round(value*100)/100, 'f', -1, 64) + " " + unit
+}
+
+// ParseDuration reads a duration such as "1.5s" or "30m". A bare number counts
+// in the given unit.
+func ParseDuration(text string, unit time.Duration) (time.Duration, error) {
+	compact := strings.ToLower(strings.Join(strings.Fields(text), ""))
+	if n, err := strconv.ParseFloat(compact, 64); err == nil && n >= 0 && n*float64(unit) < math.MaxInt64 {
+		return time.Duration(n * float64(unit)), nil
+	}
+	if d, err := time.ParseDuration(compact); err == nil && d >= 0 {
+		return d, nil
+	}
+	return 0, fmt.Errorf("%q is not a duration; write it as in 500ms, 10s or 30m", text)
+}
+
+// ParseBool reads true, false, yes, no, on, off, 1 or 0, in any case.
+func ParseBool(text string) (bool, error) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "true", "t", "yes", "y", "on", "1":
+		return true, nil
+	case "false", "f", "no", "n", "off", "0":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is neither true nor false; write one of those", text)
+}
+
+// ParseList splits at commas, semicolons and white space, and drops empty items.
+func ParseList(text string) []string {
+	return strings.Fields(strings.NewReplacer(",", " ", ";", " ").Replace(text))
+}
+
+// Env looks up an environment variable, as os.LookupEnv does. The C library
+// passes one built on getenv, because Go's copy of the environment misses
+// changes made after the library loaded.
+type Env = func(name string) (value string, ok bool)
+
+// FromEnv stores the parsed variable in *into, unless it is unset or empty.
+func FromEnv[T any](env Env, name string, parse func(string) (T, error), into *T) error {
+	text, _ := env(name)
+	if strings.TrimSpace(text) == "" {
+		return nil
+	}
+	value, err := parse(text)
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	*into = value
+	return nil
+}
+
+// ParseInt reads a whole number that is not negative.
+func ParseInt(text string) (int, error) {
+	n, err := strconv.Atoi(strings.TrimSpace(text))
+	if err != nil || n < 0 {
+		return 0, fmt.Errorf("%q is not a whole number of 0 or more", text)
+	}
+	return n, nil
+}
