@@ -27,7 +27,8 @@ func NewID() uint64 {
 	}
 }
 
-// Range pairs the caller's memory with as many bytes of a peer's region.
+// Range pairs the caller's memory with as many bytes of a peer's region. One
+// that is empty moves nothing, and a path need not check where it points.
 type Range struct {
 	Region RegionID
 	Offset uint64
@@ -86,15 +87,6 @@ func CheckBounds(offset, length, size uint64) error {
 		return fmt.Errorf("%d bytes at offset %d of %d: %w", length, offset, size, ErrBounds)
 	}
 	return nil
-}
-
-// Size returns the number of bytes in a batch.
-func Size(ranges []Range) int {
-	total := 0
-	for i := range ranges {
-		total += len(ranges[i].Local)
-	}
-	return total
 }
 
 // EachRegion calls do on each run of neighbouring ranges that name one region,

@@ -176,15 +176,22 @@ func (c *Conn) transfer(ctx context.Context, s *side, bufs [][]byte, least int, 
 	})
 }
 
-// gather lists as much of bufs as one system call should take.
+// gather lists as much of bufs as one system call should take, merging neighbours.
 func (s *side) gather(bufs [][]byte) []unix.Iovec {
 	s.vectors = s.vectors[:0]
+	var end uintptr
 	for room := maxCall; len(bufs) > 0 && room > 0 && len(s.vectors) < maxVectors; bufs = bufs[1:] {
-		if n := min(len(bufs[0]), room); n > 0 {
-			vector := unix.Iovec{Base: &bufs[0][0]}
-			vector.SetLen(n)
-			s.vectors, room = append(s.vectors, vector), room-n
+		n := min(len(bufs[0]), room)
+		if n == 0 {
+			continue
 		}
+		start := uintptr(unsafe.Pointer(&bufs[0][0]))
+		if start != end {
+			s.vectors = append(s.vectors, unix.Iovec{Base: &bufs[0][0]})
+		}
+		last := &s.vectors[len(s.vectors)-1]
+		last.SetLen(int(last.Len) + n)
+		end, room = start+uintptr(n), room-n
 	}
 	return s.vectors
 }

@@ -1,0 +1,169 @@
+// Package engine moves bytes between a caller's memory and the memory that
+// peers expose, over the best path to each: a copy within the process, shared
+// memory on the same host, or TCP.
+//
+// It knows nothing of keys or of the master. What it adds to the paths is the
+// means to tell when space may be reused: a writer calls Peer.Settle after a
+// failed write, and a holder calls Engine.Fence for writers that went silent.
+//
+// Everything here is safe for concurrent use.
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+
+	"github.com/mooncake/mooncake/internal/door"
+	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/segment"
+	"github.com/mooncake/mooncake/shm"
+	"github.com/mooncake/mooncake/tcp"
+	"github.com/mooncake/mooncake/transport"
+	"github.com/mooncake/mooncake/transport/link"
+)
+
+// Path names a way to a peer.
+type Path string
+
+// The paths, in order of preference.
+const (
+	PathOwn          Path = "own"
+	PathSharedMemory Path = "shm"
+	PathRDMA         Path = "rdma"
+	PathTCP          Path = "tcp"
+)
+
+const whyNoRDMA = "this build has no RDMA transport"
+
+// Errors to match with errors.Is. A holder's refusals are in package transport.
+var (
+	ErrInvalid       = errors.New("invalid argument")
+	ErrOverlap       = errors.New("overlaps a registered buffer")
+	ErrNotRegistered = errors.New("no registered buffer starts there")
+	ErrProtocol      = errors.New("unusable protocol")
+	ErrClosed        = link.ErrClosed
+	// ErrStalled reports that a peer made no progress for Config.StallTimeout.
+	ErrStalled = sock.ErrStalled
+)
+
+// Engine is one end of transfers: it serves its segments, and reaches those of others.
+type Engine struct {
+	cfg      Config
+	addr     string
+	self     link.Identity
+	table    *link.Table
+	doors    *door.Server
+	shm      *shm.Server // nil if its socket could not be opened
+	registry registry
+
+	mu        sync.Mutex
+	peers     map[*Peer]struct{} // nil once closed
+	closeOnce sync.Once
+}
+
+// New starts an engine, which listens on one TCP port.
+func New(cfg Config) (*Engine, error) {
+	if err := cfg.complete(); err != nil {
+		return nil, err
+	}
+	listener, addr, err := listen(cfg)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{
+		cfg:   cfg,
+		addr:  addr,
+		self:  link.Identity{Engine: transport.NewID(), Socket: transport.NewID()},
+		table: link.NewTable(),
+		peers: map[*Peer]struct{}{},
+	}
+	if cfg.Protocol == string(PathRDMA) {
+		cfg.Logger.Warn("RDMA is not available; data goes over shared memory on this host and TCP between hosts",
+			slog.String("why", whyNoRDMA))
+	}
+	if e.shm, err = shm.Serve(e.self, e.table, cfg.Logger); err != nil {
+		cfg.Logger.Warn("cannot open a Unix socket, so peers on this host will use TCP", "error", err)
+		e.self.Socket = 0
+	}
+	e.doors = door.Serve(listener, door.Handlers{
+		door.Peer: func(conn net.Conn) { e.table.Answer(conn, e.self) },
+		door.TCP:  func(conn net.Conn) { tcp.Serve(conn, e.table) },
+	}, cfg.Logger)
+	return e, nil
+}
+
+// Addr returns the host and port that peers are to be given.
+func (e *Engine) Addr() string { return e.addr }
+
+// Register announces a buffer that will be used in transfers. It must not be
+// empty or overlap another. Host memory also works without being registered.
+func (e *Engine) Register(buf []byte) error {
+	if e.closed() {
+		return ErrClosed
+	}
+	return e.registry.add(buf)
+}
+
+// Unregister undoes Register for the buffer that starts at base.
+func (e *Engine) Unregister(base uintptr) error {
+	if e.closed() {
+		return ErrClosed
+	}
+	return e.registry.remove(base)
+}
+
+// Expose lets peers read and write s, as the region s.ID().
+func (e *Engine) Expose(s *segment.Segment) error {
+	err := e.table.Expose(s)
+	if err != nil && !errors.Is(err, ErrClosed) {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return err
+}
+
+// Withdraw undoes Expose, and returns when nothing in this engine touches the
+// region any more. Peers on this host are told to unmap it, but not waited for,
+// so a segment that was withdrawn must not be exposed again.
+func (e *Engine) Withdraw(id transport.RegionID) { e.table.Withdraw(id) }
+
+// Fence cuts off the sessions that r revokes, on every path and also on
+// connections not yet made. Of each cluster's rosters, the one with the highest
+// version counts. Fence never waits on a peer.
+//
+// A writer that has the memory mapped cannot be cut off, only asked to stop.
+// The revoked sessions that may still write for that reason are returned, until
+// they have stopped or died. The space of all others may be reused.
+func (e *Engine) Fence(r transport.Roster) (remaining []uint64) { return e.table.Fence(r) }
+
+func (e *Engine) closed() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.peers == nil
+}
+
+// Close closes the peers, withdraws the segments and stops listening.
+func (e *Engine) Close() error {
+	e.closeOnce.Do(func() {
+		e.mu.Lock()
+		peers := slices.Collect(maps.Keys(e.peers))
+		e.peers = nil
+		e.mu.Unlock()
+		for _, p := range peers {
+			p.Close()
+		}
+		// The port goes last. Whoever has it next says of our links that they are
+		// gone, and that must be true by then.
+		e.table.Close()
+		if e.shm != nil {
+			e.shm.Close()
+		}
+		e.doors.Close()
+		e.registry.clear()
+	})
+	return nil
+}

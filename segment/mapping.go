@@ -1,0 +1,90 @@
+package segment
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Mapping is a segment's memory as one process sees it: the holder or a peer.
+type Mapping struct {
+	reserved []byte // the address range that it was placed in
+	pages    []byte // the whole file
+	size     int64
+}
+
+// Map maps the first size bytes of a segment's memfd. It does not keep fd, and
+// a forked child does not inherit the mapping.
+func Map(fd int, size int64, writable bool) (*Mapping, error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return nil, os.NewSyscallError("fstat", err)
+	}
+	// Touching a page past the end of a file kills the process.
+	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
+	if err != nil || seals&unix.F_SEAL_SHRINK == 0 || size <= 0 || size > stat.Size || stat.Size > maxSize {
+		return nil, fmt.Errorf("the file is not a memfd of %d bytes that is sealed against shrinking", size)
+	}
+	// Huge pages can be mapped as such only at addresses aligned like them.
+	align := max(Chunk, uintptr(stat.Blksize))
+	reserved, err := unix.Mmap(-1, 0, int(stat.Size)+int(align), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return nil, os.NewSyscallError("mmap", err)
+	}
+	pages := reserved[-uintptr(unsafe.Pointer(&reserved[0]))&(align-1):][:stat.Size]
+	protection := unix.PROT_READ
+	if writable {
+		protection |= unix.PROT_WRITE
+	}
+	_, err = unix.MmapPtr(fd, 0, unsafe.Pointer(&pages[0]), uintptr(len(pages)), protection, unix.MAP_SHARED|unix.MAP_FIXED)
+	if err == nil {
+		err = unix.Madvise(reserved, unix.MADV_DONTFORK)
+	}
+	if err != nil {
+		return nil, errors.Join(os.NewSyscallError("mmap", err), unix.Munmap(reserved))
+	}
+	_ = unix.Madvise(pages, unix.MADV_DONTDUMP) // A core file has no use for gigabytes of cache.
+	return &Mapping{reserved: reserved, pages: pages, size: size}, nil
+}
+
+// Bytes returns the memory, which is valid until Close.
+func (m *Mapping) Bytes() []byte { return m.pages[:m.size:m.size] }
+
+func (m *Mapping) chunk(offset int64) []byte {
+	return m.pages[offset:min(offset+Chunk, int64(len(m.pages)))]
+}
+
+// Prefault fills this process's page tables for the chunk at offset, and
+// creates whatever pages it lacks. A read fault does for writes too, since the
+// kernel does not track which pages of a memfd are dirty.
+func (m *Mapping) Prefault(offset int64) error {
+	chunk := m.chunk(offset)
+	err := unix.Madvise(chunk, unix.MADV_POPULATE_READ)
+	if !errors.Is(err, unix.EINVAL) {
+		return os.NewSyscallError("madvise", err)
+	}
+	for i := 0; i < len(chunk); i += os.Getpagesize() { // Linux before 5.14
+		touch(chunk[i:])
+	}
+	return nil
+}
+
+// collapse tries to back the chunk at offset with one transparent huge page,
+// which Linux 6.1 and later do on request even where shmem_enabled is "never".
+func (m *Mapping) collapse(offset int64) bool {
+	chunk := m.chunk(offset)
+	// The kernel will not collapse a range that has no page at all.
+	return len(chunk) == Chunk &&
+		unix.Madvise(chunk[:os.Getpagesize()], unix.MADV_POPULATE_READ) == nil &&
+		unix.Madvise(chunk, unix.MADV_COLLAPSE) == nil
+}
+
+// touch reads from page in a way that the compiler cannot leave out.
+func touch(page []byte) { atomic.LoadUint32((*uint32)(unsafe.Pointer(&page[0]))) }
+
+// Close unmaps the memory. Nothing may be using it.
+func (m *Mapping) Close() error { return os.NewSyscallError("munmap", unix.Munmap(m.reserved)) }

@@ -1,0 +1,193 @@
+// Package segment owns the memory that a holder offers to the pool.
+//
+// A segment is a sealed memfd outside Go's heap, so that processes on the same
+// host can map it. The holder populates the pages itself, ahead of their use,
+// because a page is charged to the cgroup of whoever touches it first.
+//
+// It is a building block, and may change between releases.
+package segment
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/bits"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/transport"
+)
+
+const (
+	// MinSize is the size of the smallest segment.
+	MinSize = 1 << 20
+	// Chunk is the unit in which segments are populated: one transparent huge page.
+	Chunk = 2 << 20
+	// maxSize is beyond any host, and keeps sums of sizes from overflowing.
+	maxSize = 1 << 50
+)
+
+// ErrNoMemory reports that a segment does not fit.
+var ErrNoMemory = errors.New("not enough memory")
+
+// Options are the settings of one segment.
+type Options struct {
+	// HugePageSize takes the pages from the kernel's hugetlb pool of that size:
+	// 2 MiB or 1 GiB. Zero means ordinary memory.
+	HugePageSize int64
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+}
+
+// Segment is safe for concurrent use.
+type Segment struct {
+	id      transport.RegionID
+	size    int64
+	fd      int
+	hugeTLB bool
+	mapping *Mapping
+
+	populated  atomic.Int64 // every page below this offset exists
+	stop       context.CancelFunc
+	populating sync.WaitGroup
+
+	owners    atomic.Int32
+	closeOnce sync.Once
+}
+
+// New creates a segment with a new id. It returns at once, and populates the
+// pages in the background; they can be used meanwhile.
+func New(size int64, opts Options) (*Segment, error) {
+	if size < MinSize {
+		return nil, fmt.Errorf("a segment of %d bytes is too small; give it 1 MiB or more", size)
+	}
+	if size > maxSize {
+		return nil, fmt.Errorf("a segment of %s: %w on any host; check the unit of its size", setting.FormatSize(size), ErrNoMemory)
+	}
+	if page := opts.HugePageSize; page != 0 && page != 2<<20 && page != 1<<30 {
+		return nil, fmt.Errorf("there are no huge pages of %s; use 2MB or 1GB", setting.FormatSize(page))
+	}
+	s := &Segment{id: transport.RegionID(transport.NewID()), size: size, hugeTLB: opts.HugePageSize != 0}
+	// The kernel itself reserves hugetlb pages, or refuses.
+	if !s.hugeTLB {
+		if err := budget.claim(s, os.DirFS("/")); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.create(opts.HugePageSize); err != nil {
+		budget.release(s)
+		return nil, err
+	}
+	s.owners.Store(1)
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	s.populating.Go(func() { s.populateAll(ctx, cmp.Or(opts.Logger, slog.Default())) })
+	return s, nil
+}
+
+func (s *Segment) create(hugePage int64) (err error) {
+	flags, page := unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING, int64(os.Getpagesize())
+	if s.hugeTLB {
+		flags, page = flags|unix.MFD_HUGETLB|bits.TrailingZeros64(uint64(hugePage))<<unix.MFD_HUGE_SHIFT, hugePage
+	}
+	length := (s.size + page - 1) / page * page
+	if s.fd, err = unix.MemfdCreate("mooncake-segment", flags); err == nil {
+		if err = s.sealAndMap(length); err == nil {
+			return nil
+		}
+		_ = unix.Close(s.fd)
+	}
+	if s.hugeTLB {
+		return fmt.Errorf("a segment of %s needs %d free huge pages of %s: %w (%w); reserve them in "+
+			"/sys/kernel/mm/hugepages/hugepages-%dkB/nr_hugepages, or do without huge pages",
+			setting.FormatSize(s.size), length/page, setting.FormatSize(page), ErrNoMemory, err, page>>10)
+	}
+	return fmt.Errorf("create a segment of %s: %w; check ulimit -v, -f and -n", setting.FormatSize(s.size), err)
+}
+
+func (s *Segment) sealAndMap(length int64) (err error) {
+	if err := unix.Ftruncate(s.fd, length); err != nil {
+		return os.NewSyscallError("ftruncate", err)
+	}
+	if _, err := unix.FcntlInt(uintptr(s.fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL); err != nil {
+		return os.NewSyscallError("seal", err)
+	}
+	s.mapping, err = Map(s.fd, s.size, true)
+	return err
+}
+
+// ID returns the id by which peers name the segment.
+func (s *Segment) ID() transport.RegionID { return s.id }
+
+// Size returns the size that was asked for.
+func (s *Segment) Size() int64 { return s.size }
+
+// Bytes returns the memory. It is valid until the segment has no owner left.
+func (s *Segment) Bytes() []byte { return s.mapping.Bytes() }
+
+// File returns the memfd, which stays the segment's.
+func (s *Segment) File() int { return s.fd }
+
+// CanSendFile reports whether sendfile can read File.
+func (s *Segment) CanSendFile() bool { return !s.hugeTLB }
+
+// Populated returns the offset below which every page exists.
+func (s *Segment) Populated() int64 { return s.populated.Load() }
+
+// Populate creates the pages of the chunk at offset, a multiple of Chunk below
+// Size, and leaves the contents as they are.
+func (s *Segment) Populate(offset int64) error {
+	if offset < s.Populated() {
+		return nil
+	}
+	if !s.hugeTLB && s.mapping.collapse(offset) {
+		return nil
+	}
+	return s.mapping.Prefault(offset)
+}
+
+func (s *Segment) populateAll(ctx context.Context, log *slog.Logger) {
+	for offset := int64(0); offset < s.size && ctx.Err() == nil; offset += Chunk {
+		if err := s.Populate(offset); err != nil {
+			log.Warn("cannot populate the rest of a segment; free some memory or mount a smaller one",
+				"populated", offset, "size", s.size, "error", err)
+			return
+		}
+		s.populated.Store(min(offset+Chunk, s.size))
+	}
+}
+
+// Retain adds an owner, who calls Release. It reports false if the memory is gone.
+func (s *Segment) Retain() bool {
+	for n := s.owners.Load(); n > 0; n = s.owners.Load() {
+		if s.owners.CompareAndSwap(n, n+1) {
+			return true
+		}
+	}
+	return false
+}
+
+// Release undoes Retain. The last owner frees the memory.
+func (s *Segment) Release() error {
+	if s.owners.Add(-1) > 0 {
+		return nil
+	}
+	s.stop()
+	s.populating.Wait()
+	budget.release(s)
+	// The contents are left alone: a peer may be in the middle of a read.
+	return errors.Join(s.mapping.Close(), unix.Close(s.fd))
+}
+
+// Close gives up the creator's ownership. An engine that exposes the segment
+// keeps the memory until it has withdrawn it.
+func (s *Segment) Close() (err error) {
+	s.closeOnce.Do(func() { err = s.Release() })
+	return err
+}

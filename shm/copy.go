@@ -1,0 +1,150 @@
+package shm
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mooncake/mooncake/transport"
+)
+
+const (
+	// piece is how much a thread copies between looks at the contexts.
+	piece = 128 << 10
+	// minShare is the least that is worth waking a thread for.
+	minShare = 512 << 10
+	// minStream is the size from which a copy goes past the caches.
+	minStream = 256 << 10
+	// joinSpin is how long a caller spins for the helpers' last pieces. It
+	// usually saves the caller's thread from going to sleep.
+	joinSpin = 50 * time.Microsecond
+)
+
+// helpers bounds the threads that join callers' copies, in the whole process.
+// A few saturate the memory bus.
+var helpers = make(chan struct{}, min(runtime.GOMAXPROCS(0), 8)-1)
+
+func checkBounds(run []transport.Range, memory []byte) error {
+	for i := range run {
+		if err := transport.CheckBounds(run[i].Offset, uint64(len(run[i].Local)), uint64(len(memory))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyRanges copies between memory and ranges that lie within it. It reports
+// false if the call or the link ended first. Either way, no thread is still
+// copying when it returns.
+func copyRanges(call, link context.Context, op transport.Op, memory []byte, run []transport.Range) bool {
+	span := transport.SpanOf(run)
+	if span.Len() <= piece {
+		if call.Err() != nil || link.Err() != nil {
+			return false
+		}
+		copySpan(op, memory, span, false)
+		return true
+	}
+	j := &job{call: call, link: link, op: op, memory: memory, rest: span, bulk: span.Len() >= minStream}
+	j.recruit(span.Len()/minShare - 1)
+	j.work()
+	return j.finish()
+}
+
+// job is a copy that threads share piece by piece, so a helper that starts late
+// or never holds nobody up.
+type job struct {
+	call, link context.Context
+	op         transport.Op
+	memory     []byte
+	bulk       bool
+
+	mu   sync.Mutex
+	rest transport.Span
+
+	// copying counts the pieces that are taken and not done. It is there twice,
+	// to spin on and to sleep on.
+	copying atomic.Int32
+	done    sync.WaitGroup
+}
+
+func (j *job) recruit(wanted int) {
+	started := 0
+	for ; started < wanted && tryHelper(); started++ {
+		go func() {
+			j.work()
+			<-helpers
+		}()
+	}
+	if started > 0 {
+		// The scheduler keeps the newest goroutine for this thread, and other
+		// threads sleep before they take it. Let that be one that does nothing.
+		go func() {}()
+	}
+}
+
+func tryHelper() bool {
+	select {
+	case helpers <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (j *job) work() {
+	for {
+		span, ok := j.take()
+		if !ok {
+			return
+		}
+		copySpan(j.op, j.memory, span, j.bulk)
+		j.done.Done()
+		j.copying.Add(-1)
+	}
+}
+
+// take hands out the next piece. Once it has refused it always refuses, which
+// keeps a late helper away from the caller's memory.
+func (j *job) take() (transport.Span, bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.rest.Len() == 0 || j.call.Err() != nil || j.link.Err() != nil {
+		return transport.Span{}, false
+	}
+	j.copying.Add(1)
+	j.done.Add(1)
+	return j.rest.Take(piece), true
+}
+
+// finish waits for the helpers' pieces, and reports whether all was copied.
+func (j *job) finish() bool {
+	for start := time.Now(); j.copying.Load() > 0; {
+		if time.Since(start) > joinSpin {
+			break
+		}
+	}
+	j.done.Wait()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	complete := j.rest.Len() == 0
+	j.rest, j.memory = transport.Span{}, nil
+	return complete
+}
+
+func copySpan(op transport.Op, memory []byte, span transport.Span, bulk bool) {
+	for span.Len() > 0 {
+		r := span.Next(piece)
+		to, from := r.Local, memory[r.Offset:][:len(r.Local)]
+		if op == transport.Write {
+			to, from = from, to
+		}
+		if bulk {
+			stream(to, from)
+		} else {
+			copy(to, from)
+		}
+	}
+}

@@ -1,0 +1,41 @@
+package shm
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/mooncake/mooncake/transport"
+	"github.com/mooncake/mooncake/transport/link"
+)
+
+// Own is the path to the regions of this very engine. It implements transport.Mover.
+type Own struct {
+	Table  *link.Table
+	Writer transport.Writer
+}
+
+// Move implements transport.Mover. Each call is a link, so that it is fenced
+// and its regions are withdrawn by the same rules as on the other paths.
+func (o Own) Move(ctx context.Context, op transport.Op, ranges []transport.Range) error {
+	l, err := o.Table.Admit(o.Writer, link.Mapped)
+	if err != nil {
+		return err
+	}
+	defer l.Leave()
+	if op == transport.Write && !l.MayWrite {
+		return transport.ErrRevoked
+	}
+	return transport.EachRegion(ranges, func(id transport.RegionID, run []transport.Range) error {
+		region, err := l.Pin(id)
+		if err != nil {
+			return err
+		}
+		if err := checkBounds(run, region.Bytes); err != nil {
+			return err
+		}
+		if copyRanges(ctx, l.Context(), op, region.Bytes, run) {
+			return nil
+		}
+		return cmp.Or(ctx.Err(), context.Cause(l.Context()))
+	})
+}

@@ -1,0 +1,183 @@
+package tcp
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+
+	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/transport"
+	"github.com/mooncake/mooncake/transport/link"
+)
+
+const (
+	// inboxSize lets a small write arrive, bytes and all, in one system call.
+	inboxSize = 16 << 10
+	// minSendFile is the length from which a system call for each range costs
+	// less than the copy that it saves.
+	minSendFile = 64 << 10
+)
+
+var errMalformed = errors.New("malformed frame")
+
+// Serve is the handler of door.TCP. It returns when the connection ends or its
+// link is stopped. It has no timeout: a frozen caller may wake and continue,
+// and it is for the fence to decide that it may not.
+func Serve(raw net.Conn, table *link.Table) {
+	conn, l, err := table.Accept(raw)
+	if err != nil {
+		return
+	}
+	defer l.Leave()
+	defer conn.Close()
+	h := handler{ctx: l.Context(), conn: conn, link: l, inbox: make([]byte, inboxSize)}
+	for h.serveFrame() == nil {
+		l.Unpin()
+	}
+}
+
+type handler struct {
+	ctx  context.Context
+	conn *sock.Conn
+	link *link.Link
+
+	inbox  []byte
+	unread []byte // within inbox
+
+	// These are reused from frame to frame.
+	entries []byte
+	pieces  []piece
+	bufs    [][]byte
+	status  [1]byte
+}
+
+// piece is an entry that has been checked.
+type piece struct {
+	region *link.Region
+	offset int64
+	bytes  []byte
+}
+
+func (h *handler) serveFrame() error {
+	op, total, err := h.readHead()
+	if err != nil {
+		return err
+	}
+	defer h.forget()
+	refusal := h.resolve(op)
+	h.status[0] = byte(transport.StatusOf(refusal))
+	switch {
+	case op == transport.Read && refusal == nil:
+		return h.send()
+	case op == transport.Write && refusal == nil:
+		err = h.receive()
+	case op == transport.Write:
+		err = h.discard(total)
+	}
+	if err != nil {
+		return err
+	}
+	return h.conn.WriteAll(h.ctx, h.status[:])
+}
+
+// readHead reads a request up to its bytes, and returns how many it names.
+func (h *handler) readHead() (op transport.Op, total int, err error) {
+	n, err := h.conn.ReadAtLeast(h.ctx, [][]byte{h.inbox}, headerSize)
+	if err != nil {
+		return 0, 0, err
+	}
+	code, count := le.Uint32(h.inbox), le.Uint32(h.inbox[4:])
+	if code != uint32(transport.Read) && code != uint32(transport.Write) || count > maxFrameRanges {
+		return 0, 0, errMalformed
+	}
+	h.unread = h.inbox[headerSize:n]
+	h.entries = slices.Grow(h.entries[:0], int(count)*entrySize)[:count*entrySize]
+	if err := h.read(h.entries); err != nil {
+		return 0, 0, err
+	}
+	for raw := range slices.Chunk(h.entries, entrySize) {
+		length := parseEntry(raw).length
+		if length > uint64(maxFrameBytes-total) {
+			return 0, 0, errMalformed
+		}
+		total += int(length)
+	}
+	return transport.Op(code), total, nil
+}
+
+// resolve checks every entry before any byte moves, and pins the regions.
+func (h *handler) resolve(op transport.Op) (err error) {
+	if op == transport.Write && !h.link.MayWrite {
+		return transport.ErrRevoked
+	}
+	h.pieces = h.pieces[:0]
+	var id transport.RegionID
+	var region *link.Region
+	for raw := range slices.Chunk(h.entries, entrySize) {
+		e := parseEntry(raw)
+		if region == nil || e.region != id {
+			id = e.region
+			if region, err = h.link.Pin(id); err != nil {
+				return err
+			}
+		}
+		if err := transport.CheckBounds(e.offset, e.length, uint64(len(region.Bytes))); err != nil {
+			return err
+		}
+		h.pieces = append(h.pieces, piece{region, int64(e.offset), region.Bytes[e.offset:][:e.length]})
+	}
+	return nil
+}
+
+// forget drops the slices of regions, whose addresses Go may reuse once they are unmapped.
+func (h *handler) forget() {
+	clear(h.pieces)
+	clear(h.bufs)
+}
+
+func (h *handler) receive() error {
+	h.bufs = h.bufs[:0]
+	for _, p := range h.pieces {
+		h.bufs = append(h.bufs, p.bytes)
+	}
+	return h.read(h.bufs...)
+}
+
+func (h *handler) send() error {
+	h.bufs = append(h.bufs[:0], h.status[:])
+	for _, p := range h.pieces {
+		if len(p.bytes) < minSendFile || !p.region.Segment.CanSendFile() {
+			h.bufs = append(h.bufs, p.bytes)
+			continue
+		}
+		if err := h.conn.WriteAhead(h.ctx, h.bufs...); err != nil {
+			return err
+		}
+		h.bufs = h.bufs[:0]
+		if err := h.conn.SendFile(h.ctx, p.region.Segment.File(), p.offset, len(p.bytes)); err != nil {
+			return err
+		}
+	}
+	return h.conn.WriteAll(h.ctx, h.bufs...)
+}
+
+// discard skips the bytes of a refused write, so that the caller gets to read the reason.
+func (h *handler) discard(total int) error {
+	total -= len(h.unread)
+	for ; total > 0; total -= len(h.inbox) {
+		if err := h.conn.ReadFull(h.ctx, h.inbox[:min(total, len(h.inbox))]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// read fills bufs from the inbox, and then from the socket.
+func (h *handler) read(bufs ...[]byte) error {
+	for len(h.unread) > 0 && len(bufs) > 0 {
+		n := copy(bufs[0], h.unread)
+		h.unread, bufs = h.unread[n:], sock.Trim(bufs, n)
+	}
+	return h.conn.ReadFull(h.ctx, bufs...)
+}

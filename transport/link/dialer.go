@@ -1,0 +1,113 @@
+package link
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/mooncake/mooncake/internal/door"
+	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/transport"
+)
+
+const (
+	// maxUnsettled is the number of abandoned links at which new writes have to
+	// wait for a settlement. Only the writes then in flight can add to it.
+	maxUnsettled = 64
+	// maxCut bounds the ids in one question.
+	maxCut = 1024
+)
+
+// Dialer is the caller's end of all links to one holder. It is safe for
+// concurrent use once its fields are set.
+type Dialer struct {
+	Addr   string
+	Writer transport.Writer
+	Stall  time.Duration
+
+	mu        sync.Mutex
+	unsettled []uint64 // links through which a write that failed may still land
+}
+
+// Dial opens a link through a path's door, and returns it with its id.
+func (d *Dialer) Dial(ctx context.Context, through door.Door) (*sock.Conn, uint64, error) {
+	conn, answer, err := d.exchange(ctx, through, Words(d.Writer.Cluster, d.Writer.Session), 1)
+	if err != nil {
+		return nil, 0, err
+	}
+	return conn, answer[0], nil
+}
+
+// Identify asks the holder who it is.
+func (d *Dialer) Identify(ctx context.Context) (Identity, error) { return d.ask(ctx, nil) }
+
+// Abandon records that a write through a link failed without the holder's answer.
+func (d *Dialer) Abandon(id uint64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.unsettled = append(d.unsettled, id)
+}
+
+// MakeRoom must succeed before each write. It keeps the record of abandoned
+// links bounded, which cannot be done by forgetting one.
+func (d *Dialer) MakeRoom(ctx context.Context) error {
+	d.mu.Lock()
+	full := len(d.unsettled) >= maxUnsettled
+	d.mu.Unlock()
+	if full {
+		return d.Settle(ctx)
+	}
+	return nil
+}
+
+// Settle has the holder cut every link that was abandoned before the call. It
+// makes contact even if there is none.
+func (d *Dialer) Settle(ctx context.Context) error {
+	d.mu.Lock()
+	ids := slices.Clone(d.unsettled)
+	d.mu.Unlock()
+	if _, err := d.ask(ctx, ids); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.unsettled = slices.DeleteFunc(d.unsettled, func(id uint64) bool { return slices.Contains(ids, id) })
+	return nil
+}
+
+func (d *Dialer) ask(ctx context.Context, cut []uint64) (Identity, error) {
+	conn, answer, err := d.exchange(ctx, door.Peer, append(Words(uint64(len(cut))), Words(cut...)...), 2)
+	if err != nil {
+		return Identity{}, err
+	}
+	_ = conn.Close()
+	return Identity{Engine: answer[0], Socket: answer[1]}, nil
+}
+
+// exchange connects, sends a message, and reads an answer of n words.
+func (d *Dialer) exchange(ctx context.Context, through door.Door, message []byte, n int) (conn *sock.Conn, answer []uint64, err error) {
+	err = sock.Patiently(ctx, d.Stall, func(ctx context.Context) error {
+		raw, err := door.Dial(ctx, d.Addr, through)
+		if err == nil {
+			conn, err = sock.Wrap(raw)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, nil, fmt.Errorf("connect: %w", err)
+	}
+	conn.SetStallTimeout(d.Stall)
+	reply := make([]byte, 8*n)
+	if err = conn.WriteAll(ctx, message); err == nil {
+		err = conn.ReadFull(ctx, reply)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, nil, fmt.Errorf("greet: %w", err)
+	}
+	answer, err = ReadWords(bytes.NewReader(reply), n)
+	return conn, answer, err
+}

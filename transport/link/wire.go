@@ -1,0 +1,90 @@
+package link
+
+import (
+	"encoding/binary"
+	"io"
+	"net"
+	"time"
+
+	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/transport"
+)
+
+// All numbers are little-endian. Every link begins with a hello:
+//
+//	hello:  cluster u64 | session u64
+//	answer: link id u64
+//
+// A connection through door.Peer carries one question. It names the links to
+// cut, if any, and the answer comes once they have left.
+//
+//	question: count u64 | count × link id u64
+//	answer:   engine id u64 | shared-memory socket u64
+
+// helloTimeout is how long a holder waits for a caller's first message.
+const helloTimeout = 10 * time.Second
+
+// Identity is what an engine says about itself.
+type Identity struct {
+	// Engine is random, and new for each engine.
+	Engine uint64
+	// Socket names its Unix socket; it is zero if there is none.
+	Socket uint64
+}
+
+// Words encodes numbers as the paths' handshakes do.
+func Words(words ...uint64) []byte {
+	message := make([]byte, 0, 8*len(words))
+	for _, word := range words {
+		message = binary.LittleEndian.AppendUint64(message, word)
+	}
+	return message
+}
+
+// ReadWords reads n numbers that Words encoded.
+func ReadWords(r io.Reader, n int) ([]uint64, error) {
+	words := make([]uint64, n)
+	return words, binary.Read(r, binary.LittleEndian, words)
+}
+
+// Accept takes over a connection, answers its hello and admits it as a served
+// link. The caller closes the connection and then calls Leave.
+func (t *Table) Accept(raw net.Conn) (*sock.Conn, *Link, error) {
+	_ = raw.SetDeadline(time.Now().Add(helloTimeout))
+	hello, err := ReadWords(raw, 2)
+	if err != nil {
+		_ = raw.Close()
+		return nil, nil, err
+	}
+	conn, err := sock.WrapAccepted(raw)
+	if err != nil {
+		return nil, nil, err
+	}
+	l, err := t.Admit(transport.Writer{Cluster: hello[0], Session: hello[1]}, Served)
+	if err != nil {
+		_ = conn.Close()
+		return nil, nil, err
+	}
+	if err := conn.WriteAll(l.ctx, Words(l.ID)); err != nil {
+		_ = conn.Close()
+		l.Leave()
+		return nil, nil, err
+	}
+	return conn, l, nil
+}
+
+// Answer serves a connection that came through door.Peer, and closes it.
+func (t *Table) Answer(conn net.Conn, self Identity) {
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(helloTimeout))
+	count, err := ReadWords(conn, 1)
+	if err != nil || count[0] > maxCut {
+		return
+	}
+	ids, err := ReadWords(conn, int(count[0]))
+	if err != nil {
+		return
+	}
+	t.Cut(ids)
+	_, _ = conn.Write(Words(self.Engine, self.Socket))
+}
