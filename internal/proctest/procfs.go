@@ -1,6 +1,7 @@
 package proctest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -11,27 +12,46 @@ import (
 
 // Gone returns nil if the process has ended, whether or not it was reaped.
 func Gone(pid int) error {
-	if now := state(strconv.Itoa(pid)); now != "" && now != "Z" {
+	if now, _ := status(strconv.Itoa(pid)); now != "" && now != "Z" {
 		return fmt.Errorf("process %d is in state %q", pid, now)
 	}
 	return nil
 }
 
-// state returns the kernel's letter for what a process or thread is doing, as
-// ps shows it, or "" if there is none with that id.
-func state(id string) string {
+// status returns the parent of a process or thread, and the letter that ps
+// shows for its state. Both are empty if there is none with that id.
+func status(id string) (state, parent string) {
 	stat, err := os.ReadFile(filepath.Join("/proc", id, "stat"))
-	if err != nil {
-		return ""
+	// They follow the command's name, which may itself hold anything.
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if err != nil || len(fields) < 2 {
+		return "", ""
 	}
-	// The letter follows the command's name, which may itself hold anything.
-	return strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))[0]
+	return fields[0], fields[1]
+}
+
+// Children returns the ids of the processes that this one has started.
+func (p *Process) Children() []int {
+	p.t.Helper()
+	entries, err := os.ReadDir("/proc")
+	if err != nil {
+		p.t.Fatal(err)
+	}
+	var children []int
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if _, parent := status(entry.Name()); parent == strconv.Itoa(p.Pid()) {
+				children = append(children, pid)
+			}
+		}
+	}
+	return children
 }
 
 func allStopped(pid int) error {
 	threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
 	for _, thread := range threads {
-		if now := state(thread.Name()); now != "T" {
+		if now, _ := status(thread.Name()); now != "T" {
 			return fmt.Errorf("thread %s is in state %q", thread.Name(), now)
 		}
 	}

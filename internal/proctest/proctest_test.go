@@ -86,7 +86,7 @@ func TestWorkerFreezesThawsAndRestarts(t *testing.T) {
 	w.Call(2, nil)
 	w.Freeze()
 	w.Send(3)
-	if now := state(strconv.Itoa(w.Pid())); now != "T" {
+	if now, _ := status(strconv.Itoa(w.Pid())); now != "T" {
 		t.Errorf("a frozen worker is in state %q", now)
 	}
 	w.Thaw()
