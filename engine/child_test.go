@@ -23,12 +23,14 @@ import (
 // standard input. Only a process of its own can be frozen or killed.
 const childVariable = "ENGINE_TEST_CHILD"
 
+const childStall = 2 * time.Second
+
 func TestMain(m *testing.M) {
 	force, isChild := os.LookupEnv(childVariable)
 	if !isChild {
 		os.Exit(m.Run())
 	}
-	e, err := engine.New(engine.Config{Host: "127.0.0.1:0", Force: engine.Path(force), StallTimeout: 2 * time.Second})
+	e, err := engine.New(engine.Config{Host: "127.0.0.1:0", Force: engine.Path(force), StallTimeout: childStall})
 	if err != nil {
 		panic(err)
 	}

@@ -75,6 +75,7 @@ func (m *Mapping) Prefault(offset int64) error {
 
 // collapse tries to back the chunk at offset with one transparent huge page,
 // which Linux 6.1 and later do on request even where shmem_enabled is "never".
+// Populating is then several times faster, and a peer's page tables are tiny.
 func (m *Mapping) collapse(offset int64) bool {
 	chunk := m.chunk(offset)
 	// The kernel will not collapse a range that has no page at all.

@@ -178,7 +178,7 @@ func (c *Client) handshake(ctx context.Context, id transport.RegionID, g *grant)
 	}
 	welcome, files, err := readWelcome(g.conn)
 	for _, fd := range files {
-		defer unix.Close(fd) //nolint:errcheck // Nothing was written through it.
+		defer unix.Close(fd)
 	}
 	if err != nil {
 		return err

@@ -15,8 +15,10 @@ const (
 	piece = 128 << 10
 	// minShare is the least that is worth waking a thread for.
 	minShare = 512 << 10
-	// minStream is the size from which a copy goes past the caches.
-	minStream = 256 << 10
+	// Batches of these sizes go past the caches. What is written will not be
+	// needed soon; what is read will be, unless it is too large to stay cached.
+	minStreamWrite = 256 << 10
+	minStreamRead  = 16 << 20
 	// joinSpin is how long a caller spins for the helpers' last pieces. It
 	// usually saves the caller's thread from going to sleep.
 	joinSpin = 50 * time.Microsecond
@@ -47,7 +49,8 @@ func copyRanges(call, link context.Context, op transport.Op, memory []byte, run 
 		copySpan(op, memory, span, false)
 		return true
 	}
-	j := &job{call: call, link: link, op: op, memory: memory, rest: span, bulk: span.Len() >= minStream}
+	j := &job{call: call, link: link, op: op, memory: memory, rest: span}
+	j.bulk = span.Len() >= minStreamRead || op == transport.Write && span.Len() >= minStreamWrite
 	j.recruit(span.Len()/minShare - 1)
 	j.work()
 	return j.finish()
@@ -71,17 +74,11 @@ type job struct {
 }
 
 func (j *job) recruit(wanted int) {
-	started := 0
-	for ; started < wanted && tryHelper(); started++ {
+	for ; wanted > 0 && tryHelper(); wanted-- {
 		go func() {
 			j.work()
 			<-helpers
 		}()
-	}
-	if started > 0 {
-		// The scheduler keeps the newest goroutine for this thread, and other
-		// threads sleep before they take it. Let that be one that does nothing.
-		go func() {}()
 	}
 }
 

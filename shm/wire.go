@@ -20,6 +20,7 @@
 package shm
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -95,7 +96,7 @@ func (p process) onExit(do func()) {
 func hasExited(pidfd uintptr) bool {
 	for {
 		n, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0)
-		if err != unix.EINTR { //nolint:errorlint // System calls return bare numbers.
+		if !errors.Is(err, unix.EINTR) {
 			return n > 0
 		}
 	}

@@ -76,7 +76,7 @@ func (c *Client) stripe(ctx context.Context, op transport.Op, span transport.Spa
 	}()
 	if idle := c.pool.takeIdle(); idle != nil {
 		err := c.use(ctx, idle, op, span)
-		if err == nil || transport.IsRefusal(err) || errors.Is(err, sock.ErrStalled) || ctx.Err() != nil {
+		if err == nil || transport.IsRefusal(err) || errors.Is(err, sock.ErrStalled) || cmp.Or(ctx.Err(), c.pool.life.Err()) != nil {
 			return err
 		}
 		// The connection may have died while it was idle, so a new one gets a try.
