@@ -1,0 +1,117 @@
+// Command mooncake_bench measures put and get, and checks every byte. With no
+// arguments it starts a cluster of its own and covers each data path.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/bench"
+	"github.com/mooncake/mooncake/internal/cliflag"
+	"github.com/mooncake/mooncake/internal/setting"
+)
+
+func main() {
+	bench.ServeIfChild()
+	cliflag.Main(newApp())
+}
+
+// options holds the flags. Those of the shape are lists, still as typed.
+type options struct {
+	bench.Config
+	sizes, slices, batches, threads, paths []string
+}
+
+func newApp() *cli.App {
+	o := options{Config: bench.DefaultConfig(),
+		sizes: []string{"1MiB"}, slices: []string{"1"}, batches: []string{"32"}, threads: []string{"1"}}
+	return &cli.App{
+		Name:      "mooncake_bench",
+		Usage:     "measure put and get, and check every byte",
+		UsageText: "mooncake_bench [--size=64KiB,1MiB] [--batch=32] [--path=tcp] [--json] ...",
+		Description: "With no arguments it starts its own master and holder, and measures five kinds of call\n" +
+			"on each data path. Any of --size, --slices and --batch replaces those five with every\n" +
+			"combination of the values given.",
+		Flags: []cli.Flag{
+			cliflag.List("size", "bytes in a value, as a `LIST`", &o.sizes),
+			cliflag.List("slices", "equal pieces, apart in memory, that make up a value, as a `LIST`", &o.slices),
+			cliflag.List("batch", "keys in a call, as a `LIST`", &o.batches),
+			cliflag.List("threads", "calls in flight, as a `LIST`", &o.threads),
+			cliflag.List("path", "`LIST` of own, shm, tcp and auto (default: own,shm,tcp; auto in a running cluster)", &o.paths),
+			cliflag.List("master_server_address", "measure the running cluster at this `HOST:PORT`, with keys of its own", &o.Masters),
+			cliflag.Duration("duration", "`TIME` to spend on each row", time.Second, &o.Duration),
+			cliflag.Size("working_set", "`SIZE` to put before reading it back; the pool is about four times that", &o.WorkingSet),
+			&cli.BoolFlag{Name: "json", Usage: "print the report as JSON"},
+		},
+		Action: o.run,
+	}
+}
+
+func (o *options) run(c *cli.Context) (err error) {
+	if c.Args().Present() {
+		return fmt.Errorf("unexpected word %q; write lists with commas, as in --size=4KiB,1MiB", c.Args().First())
+	}
+	if o.Shapes, err = o.shapes(c.IsSet("size") || c.IsSet("slices") || c.IsSet("batch")); err != nil {
+		return err
+	}
+	for _, path := range o.paths {
+		o.Paths = append(o.Paths, engine.Path(path))
+	}
+	if o.Logger, err = bench.NewLogger(); err != nil {
+		return err
+	}
+	progress := newProgress(os.Stderr)
+	o.Progress = progress.show
+	report, err := bench.Run(c.Context, o.Config)
+	progress.clear()
+	switch {
+	case err != nil && c.Context.Err() != nil:
+		return errors.New("interrupted")
+	case err != nil:
+		return err
+	case c.Bool("json"):
+		return report.WriteJSON(c.App.Writer)
+	}
+	return report.WriteText(c.App.Writer)
+}
+
+func (o *options) shapes(custom bool) ([]bench.Shape, error) {
+	sizes, sizeErr := parseEach("size", o.sizes, setting.ParseSize)
+	slices, slicesErr := parseEach("slices", o.slices, setting.ParseInt)
+	batches, batchErr := parseEach("batch", o.batches, setting.ParseInt)
+	threads, threadsErr := parseEach("threads", o.threads, setting.ParseInt)
+	if err := errors.Join(sizeErr, slicesErr, batchErr, threadsErr); err != nil {
+		return nil, err
+	}
+	var shapes []bench.Shape
+	for _, t := range threads {
+		if !custom {
+			shapes = append(shapes, bench.DefaultShapes(t)...)
+			continue
+		}
+		for _, size := range sizes {
+			for _, pieces := range slices {
+				for _, batch := range batches {
+					shapes = append(shapes, bench.Shape{Size: size, Slices: pieces, Batch: batch, Threads: t})
+				}
+			}
+		}
+	}
+	return shapes, nil
+}
+
+func parseEach[T any](flag string, texts []string, parse func(string) (T, error)) ([]T, error) {
+	values := make([]T, len(texts))
+	for i, text := range texts {
+		var err error
+		if values[i], err = parse(text); err != nil {
+			return nil, fmt.Errorf("--%s: %w", flag, err)
+		}
+	}
+	return values, nil
+}

@@ -1,0 +1,124 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/mooncake/mooncake/client"
+	"github.com/mooncake/mooncake/engine"
+)
+
+// store is the part of *client.Client that a pass calls. Tests wrap it to do damage.
+type store interface {
+	PutBatch(context.Context, []client.Item, client.PutOptions) []error
+	GetBatch(context.Context, []client.Read) []client.Result
+	RemoveBatch(context.Context, []string, client.RemoveOptions) []error
+	Stat(context.Context, ...string) []client.Info
+	Routes(context.Context) ([]client.Route, error)
+}
+
+// cluster is the clients that measure one path, and the processes started for them.
+type cluster struct {
+	// As between engines, one client writes and another reads, so that nothing
+	// a writer remembers can help a get. On the own path they must be the same.
+	writer, reader store
+	undo           []func() error
+}
+
+func openCluster(ctx context.Context, cfg *Config, path engine.Path, mem *memory) (*cluster, error) {
+	c := &cluster{}
+	if err := c.open(ctx, cfg, path, mem); err != nil {
+		return nil, errors.Join(err, c.close())
+	}
+	return c, nil
+}
+
+func (c *cluster) open(ctx context.Context, cfg *Config, path engine.Path, mem *memory) (err error) {
+	settings := client.Config{Masters: cfg.Masters, Logger: cfg.Logger}
+	if len(cfg.Masters) == 0 {
+		if settings.Masters, err = c.startMaster(ctx); err != nil {
+			return fmt.Errorf("start a master: %w", err)
+		}
+	}
+	pool := poolSize(cfg.WorkingSet)
+	if path == engine.PathOwn {
+		settings.SegmentSize = pool
+		if c.writer, err = c.connect(ctx, settings, mem.source, mem.target); err != nil {
+			return poolError(err)
+		}
+		c.reader = c.writer
+		return nil
+	}
+	if len(cfg.Masters) == 0 {
+		holder, err := startChild(ctx, childSpec{Masters: settings.Masters, SegmentSize: pool})
+		if err != nil {
+			return poolError(err)
+		}
+		c.undo = append(c.undo, holder.stop)
+	}
+	if path == engine.PathTCP {
+		settings.Engine.Force = path
+	}
+	if c.writer, err = c.connect(ctx, settings, mem.source); err != nil {
+		return err
+	}
+	c.reader, err = c.connect(ctx, settings, mem.target)
+	return err
+}
+
+func poolError(err error) error {
+	return fmt.Errorf("mount the pool (a smaller --working_set makes it smaller): %w", err)
+}
+
+func (c *cluster) startMaster(ctx context.Context) (masters []string, err error) {
+	dir, err := os.MkdirTemp("", "mooncake_bench-")
+	if err != nil {
+		return nil, fmt.Errorf("%w; point TMPDIR at a folder that can be written", err)
+	}
+	// The master removes it too: whichever of the two is killed, the other remains.
+	c.undo = append(c.undo, func() error { return os.RemoveAll(dir) })
+	m, err := startChild(ctx, childSpec{DataDir: dir})
+	if err != nil {
+		return nil, err
+	}
+	c.undo = append(c.undo, m.stop)
+	return []string{m.addr}, nil
+}
+
+func (c *cluster) connect(ctx context.Context, settings client.Config, buffers ...[]byte) (store, error) {
+	opened, err := openClient(ctx, settings)
+	if err != nil {
+		return nil, err
+	}
+	c.undo = append(c.undo, opened.Close)
+	for _, buffer := range buffers {
+		if err := opened.Register(buffer); err != nil {
+			return nil, err
+		}
+	}
+	return opened, nil
+}
+
+func (c *cluster) close() (err error) {
+	for _, undo := range slices.Backward(c.undo) {
+		err = errors.Join(err, undo())
+	}
+	return err
+}
+
+// openClient heeds the environment, as an engine's client would, but a path
+// forced in settings stays forced.
+func openClient(ctx context.Context, settings client.Config) (*client.Client, error) {
+	forced := settings.Engine.Force
+	if err := settings.ReadEnv(os.LookupEnv); err != nil {
+		return nil, err
+	}
+	if forced != "" {
+		settings.Engine.Force = forced
+	}
+	settings.Engine.Host = anyLocalPort
+	return client.Open(ctx, settings)
+}
