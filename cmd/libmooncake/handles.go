@@ -1,0 +1,46 @@
+package main
+
+// #include "bridge.h"
+import "C"
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/mooncake/mooncake/cmd/libmooncake/internal/compat"
+)
+
+// A handle is a number that is never reused, not a pointer, so a call that
+// races with close finds either its own store or none.
+var (
+	stores     sync.Map // C.mooncake_store to *compat.Store
+	lastHandle atomic.Uint64
+)
+
+// noStore answers for unknown handles: it fails every call as a closed store does.
+var noStore = sync.OnceValue(func() *compat.Store {
+	store := compat.New(getenv)
+	store.Close()
+	return store
+})
+
+func lookup(handle C.mooncake_store) *compat.Store {
+	if store, ok := stores.Load(handle); ok {
+		return store.(*compat.Store)
+	}
+	return noStore()
+}
+
+//export mooncakeGoCreate
+func mooncakeGoCreate() C.mooncake_store {
+	handle := C.mooncake_store(lastHandle.Add(1))
+	stores.Store(handle, compat.New(getenv))
+	return handle
+}
+
+//export mooncakeGoClose
+func mooncakeGoClose(handle C.mooncake_store) {
+	// Deleted last, so that a second close also waits for the calls in flight.
+	lookup(handle).Close()
+	stores.Delete(handle)
+}

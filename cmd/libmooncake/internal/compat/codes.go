@@ -1,0 +1,64 @@
+package compat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/mooncake/mooncake/client"
+	"github.com/mooncake/mooncake/engine"
+)
+
+// Mooncake's codes, as mooncake.h lists them.
+const (
+	codeOK          = 0
+	codeInternal    = -1
+	codeNoSpace     = -200
+	codeInvalid     = -600
+	codeNotFound    = -704
+	codeLeased      = -706
+	codeReadExpired = -707
+	codeTransfer    = -800
+	codeUnavailable = -900
+)
+
+// The first match wins; misses lead because they are the common case.
+var codes = []struct {
+	err  error
+	code int
+}{
+	{client.ErrNotFound, codeNotFound},
+	{client.ErrNoSpace, codeNoSpace},
+	{client.ErrLeased, codeLeased},
+	{client.ErrReadExpired, codeReadExpired},
+	{client.ErrClosed, codeInvalid},
+	{client.ErrTransfer, codeTransfer},
+	{client.ErrUnavailable, codeUnavailable},
+	{context.DeadlineExceeded, codeUnavailable},
+	{client.ErrInvalid, codeInvalid},
+	{client.ErrShortBuffer, codeInvalid},
+	{engine.ErrInvalid, codeInvalid},
+	{engine.ErrOverlap, codeInvalid},
+	{engine.ErrNotRegistered, codeInvalid},
+	{engine.ErrClosed, codeInvalid},
+}
+
+func codeOf(err error) int {
+	for _, known := range codes {
+		if errors.Is(err, known.err) {
+			return known.code
+		}
+	}
+	return codeInternal
+}
+
+// Invalid returns an error that reaches the caller as -600. Its text should
+// name cause and cure.
+func Invalid(format string, args ...any) error {
+	return invalidError(fmt.Sprintf(format, args...))
+}
+
+type invalidError string
+
+func (e invalidError) Error() string { return string(e) }
+func (invalidError) Unwrap() error   { return client.ErrInvalid }

@@ -1,0 +1,40 @@
+// Libmooncake is the C shared library that include/mooncake.h describes, and
+// that the Python package sits on. Build it with -buildmode=c-shared.
+//
+// A call passes through three layers: api.c or python.c turns it away in a
+// forked child, this package views its C arguments as Go values without copying
+// them, and package compat gives it its meaning.
+package main
+
+/*
+#cgo CFLAGS: -I${SRCDIR}/../../include
+#include <stdlib.h>
+*/
+import "C"
+
+import (
+	"runtime"
+	"unsafe"
+)
+
+// maxProcs caps the threads that run Go code. Eight ranks share a host, and by
+// default each would start as many as the host has cores. Eight cores copy
+// faster than any NIC.
+const maxProcs = 8
+
+func init() {
+	if chosen, _ := getenv("GOMAXPROCS"); chosen == "" && runtime.GOMAXPROCS(0) > maxProcs {
+		runtime.GOMAXPROCS(maxProcs)
+	}
+}
+
+// getenv sees the changes that the host program made after the library loaded,
+// which os.LookupEnv does not.
+func getenv(name string) (string, bool) {
+	cName := C.CString(name)
+	defer C.free(unsafe.Pointer(cName))
+	value := C.getenv(cName)
+	return C.GoString(value), value != nil
+}
+
+func main() {}

@@ -1,0 +1,173 @@
+/*
+ * Entry points for the Python package alone. The two ship together, so these
+ * are not in the header and may change. They adapt to the one put and one get.
+ */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/types.h>
+
+#include "_cgo_export.h"
+
+/*
+ * The part of CPython's stable ABI that is used. The references are weak, so
+ * that building needs no Python headers and a C program needs no Python.
+ */
+typedef struct PyObject PyObject;
+#define PYTHON extern __attribute__((weak))
+PYTHON void *PyEval_SaveThread(void);
+PYTHON void PyEval_RestoreThread(void *thread);
+PYTHON void Py_DecRef(PyObject *object);
+PYTHON void PyErr_Clear(void);
+PYTHON PyObject *PyErr_NoMemory(void);
+PYTHON PyObject *PyObject_CallNoArgs(PyObject *callable);
+PYTHON PyObject *PyBytes_FromStringAndSize(const char *bytes, ssize_t size);
+PYTHON char *PyBytes_AsString(PyObject *object);
+PYTHON int PyByteArray_Resize(PyObject *object, ssize_t size);
+PYTHON char *PyByteArray_AsString(PyObject *object);
+PYTHON int PyList_SetItem(PyObject *list, ssize_t index, PyObject *item);
+
+int mooncake_py_put(mooncake_store store, const mooncake_strings *keys, const mooncake_slices *slices,
+                    const mooncake_put_options *options, int mode, int64_t *results) {
+    return put_in_mode(store, keys, slices, options, mode, results);
+}
+
+/* The single-key forms spare Python the arrays, which cost more than the call. */
+
+int mooncake_py_put_one(mooncake_store store, const char *key, size_t length, void *address, size_t size,
+                        const mooncake_put_options *options, int mode) {
+    int64_t result;
+    return put_in_mode(store, &(mooncake_strings){1, key, &length}, &(mooncake_slices){NULL, &address, &size},
+                       options, mode, &result);
+}
+
+int64_t mooncake_py_get_one(mooncake_store store, const char *key, size_t length, void *address, size_t size) {
+    int64_t result;
+    mooncake_get(store, &(mooncake_strings){1, key, &length}, &(mooncake_slices){NULL, &address, &size}, NULL,
+                 &result);
+    return result;
+}
+
+int64_t mooncake_py_exists_one(mooncake_store store, const char *key, size_t length) {
+    int64_t result;
+    mooncake_exists(store, &(mooncake_strings){1, key, &length}, &result);
+    return result;
+}
+
+/*
+ * A larger value is read straight into its Python object. Making one takes the
+ * GIL, which a busy thread may keep for 5 ms, so smaller values are read into
+ * plain memory and all copied once the GIL is back anyway.
+ *
+ * This is C because a ctypes callback would swallow a KeyboardInterrupt.
+ */
+enum { MAX_COPIED_SIZE = 256 << 10 };
+
+struct reading {
+    void *thread;          /* the state saved when the GIL was released */
+    PyObject *handle_type; /* a subclass of bytearray, or NULL for bytes */
+    struct value {
+        PyObject *object; /* if NULL, `memory` is from malloc */
+        char *memory;
+    } *values;
+};
+
+/* Gives the value a new object of that size, or none. Needs the GIL. */
+static void make_object(struct value *value, PyObject *handle_type, size_t size) {
+    PyObject *object = handle_type ? PyObject_CallNoArgs(handle_type) : PyBytes_FromStringAndSize(NULL, size);
+    if (object && (!handle_type || PyByteArray_Resize(object, size) == 0)) {
+        *value = (struct value){object, handle_type ? PyByteArray_AsString(object) : PyBytes_AsString(object)};
+        return;
+    }
+    PyErr_Clear();
+    Py_DecRef(object);
+    *value = (struct value){NULL, NULL};
+}
+
+static void discard(struct value *value) {
+    if (value->object) {
+        Py_DecRef(value->object);
+    } else {
+        free(value->memory);
+    }
+}
+
+static void *allocate(void *context, size_t index, size_t size) {
+    struct reading *reading = context;
+    struct value *value = &reading->values[index];
+    if (size <= MAX_COPIED_SIZE && !value->object) {
+        discard(value);
+        return value->memory = malloc(size);
+    }
+    PyEval_RestoreThread(reading->thread);
+    discard(value);
+    make_object(value, reading->handle_type, size);
+    reading->thread = PyEval_SaveThread();
+    return value->memory;
+}
+
+/*
+ * Replaces each item of `list` whose key can be read with its value. Called
+ * with the GIL held. Handles take up local buffer until mooncake_py_release.
+ */
+void mooncake_py_get_values(mooncake_store store, const mooncake_strings *keys, PyObject *list,
+                            PyObject *handle_type) {
+    struct reading reading = {NULL, handle_type, calloc(keys->count + 1, sizeof(struct value))};
+    int64_t *results = calloc(keys->count + 1, sizeof *results);
+    int exhausted = !reading.values || !results;
+    if (!exhausted) {
+        mooncake_get_options options = MOONCAKE_GET_OPTIONS_INIT;
+        options.allocate = allocate;
+        options.context = &reading;
+        reading.thread = PyEval_SaveThread();
+        get_in_mode(store, keys, NULL, &options, handle_type ? MODE_HOLDING : MODE_COPYING, results);
+        PyEval_RestoreThread(reading.thread);
+
+        for (size_t i = 0; i < keys->count; i++) {
+            struct value *value = &reading.values[i];
+            if (results[i] <= 0) {
+                discard(value);
+                continue;
+            }
+            if (!value->object) {
+                char *small = value->memory;
+                make_object(value, handle_type, results[i]);
+                if (value->object) {
+                    memcpy(value->memory, small, results[i]);
+                }
+                free(small);
+            }
+            if (value->object) {
+                PyList_SetItem(list, i, value->object);
+            } else {
+                exhausted = 1;
+            }
+        }
+    }
+    free(reading.values);
+    free(results);
+    if (exhausted) {
+        PyErr_NoMemory();
+    }
+}
+
+void mooncake_py_release(mooncake_store store, size_t size) {
+    if (!forked) {
+        mooncakeGoRelease(store, size);
+    }
+}
+
+/* Returns each key's replicas as JSON, for mooncake_py_free, or NULL. */
+char *mooncake_py_describe(mooncake_store store, const mooncake_strings *keys, int64_t *results) {
+    if (forked) {
+        refuse_forked(keys, results);
+        return NULL;
+    }
+    return mooncakeGoDescribe(store, (void *)keys, results);
+}
+
+void mooncake_py_free(char *text) { free(text); }
+
+/* Fails a call whose arguments Python could not convert, as the library fails any other. */
+int mooncake_py_reject(mooncake_store store, char *call, char *reason) {
+    return forked ? refuse_forked(NULL, NULL) : mooncakeGoReject(store, call, reason);
+}
