@@ -1,0 +1,90 @@
+# Needs Go, gcc, make and Python. Each target sets up the rest under build/.
+
+BUILD  ?= build
+PYTHON ?= python3
+GO     ?= go
+
+GOLANGCI_LINT      := v2.15.0
+PROTOC_GEN_GO      := v1.36.12
+PROTOC_GEN_GO_GRPC := v1.6.2
+GRPCIO_TOOLS       := 1.86.0
+PEER               := mooncake-transfer-engine-non-cuda==0.3.13.post1
+
+VENV  := $(BUILD)/venv
+TOOLS := $(abspath $(BUILD))/tools
+PIP   := -m pip --quiet --disable-pip-version-check
+
+COMMANDS := $(filter-out ./cmd/libmooncake,$(wildcard ./cmd/*))
+GO_BUILD := $(GO) build -buildvcs=false -ldflags='-s -w'
+
+export CGO_ENABLED := 1
+
+.PHONY: run build commands library test test-go test-python lint lint-go lint-python proto bench-peer clean
+.DEFAULT_GOAL := build
+
+# Starts a master and holders, and measures puts and gets between them.
+run: build
+	$(BUILD)/bin/mooncake_bench
+
+build: commands library
+
+commands:
+	$(GO_BUILD) -o $(BUILD)/bin/ $(COMMANDS)
+
+# The header that Go writes describes internals; the interface is include/mooncake.h.
+library:
+	$(GO_BUILD) -buildmode=c-shared -o $(BUILD)/lib/libmooncake.so ./cmd/libmooncake
+	rm -f $(BUILD)/lib/libmooncake.h
+
+test: test-go test-python
+
+test-go:
+	$(GO) test -race -timeout 20m ./...
+
+# The tests run against the installed wheel, as users do.
+test-python: $(VENV)/.ready
+	$(VENV)/bin/python $(PIP) install --force-reinstall --no-build-isolation .
+	$(VENV)/bin/python -m pytest $(ARGS)
+
+lint: lint-go lint-python
+
+lint-go: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/golangci-lint
+	$< run
+
+lint-python: $(VENV)/.ready
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+# grpcio-tools carries protoc.
+PROTOC := $(TOOLS)/protoc-$(GRPCIO_TOOLS)
+proto: $(PROTOC)/.ready
+	GOBIN=$(PROTOC)/bin $(GO) install google.golang.org/protobuf/cmd/protoc-gen-go@$(PROTOC_GEN_GO)
+	GOBIN=$(PROTOC)/bin $(GO) install google.golang.org/grpc/cmd/protoc-gen-go-grpc@$(PROTOC_GEN_GO_GRPC)
+	PATH="$(PROTOC)/bin:$$PATH" $(PROTOC)/bin/python -m grpc_tools.protoc -Iinternal/pb \
+		--go_out=internal/pb --go_opt=paths=source_relative \
+		--go-grpc_out=internal/pb --go-grpc_opt=paths=source_relative internal/pb/*.proto
+
+# The two wheels both install `mooncake`, so each has a venv. Pass flags in ARGS.
+bench-peer:
+	$(PYTHON) -m venv $(BUILD)/bench-ours
+	$(BUILD)/bench-ours/bin/python $(PIP) install --force-reinstall .
+	$(PYTHON) -m venv $(BUILD)/bench-peer
+	$(BUILD)/bench-peer/bin/python $(PIP) install $(PEER)
+	$(PYTHON) benchmarks/peer/compare.py $(BUILD)/bench-ours $(BUILD)/bench-peer $(ARGS)
+
+clean:
+	rm -rf build
+
+$(VENV)/.ready: python/requirements-dev.txt
+	$(PYTHON) -m venv --clear $(VENV)
+	$(VENV)/bin/python $(PIP) install -r $<
+	touch $@
+
+$(PROTOC)/.ready:
+	$(PYTHON) -m venv --clear $(PROTOC)
+	$(PROTOC)/bin/python $(PIP) install grpcio-tools==$(GRPCIO_TOOLS)
+	touch $@
+
+$(TOOLS)/golangci-lint-%/golangci-lint:
+	GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*

@@ -1,0 +1,84 @@
+"""The options of a put."""
+
+import ctypes
+from dataclasses import dataclass, field
+from enum import IntEnum
+from operator import index
+
+from . import _convert, _native
+
+
+class SoftPinAction(IntEnum):
+    PRESERVE = 0
+    ENABLE = 1
+    DISABLE = 2
+
+
+class ObjectDataType(IntEnum):
+    UNKNOWN = 0
+    KVCACHE = 1
+    TENSOR = 2
+    WEIGHT = 3
+    SAMPLE = 4
+    ACTIVATION = 5
+    GRADIENT = 6
+    OPTIMIZER_STATE = 7
+    METADATA = 8
+    GENERAL = 9
+
+
+@dataclass(slots=True)
+class ReplicateConfig:
+    """Where a put's values go, and how long they stay."""
+
+    replica_num: int = 1
+    preferred_segment: str = ""
+    preferred_segments: list[str] = field(default_factory=list)
+    group_ids: list[str] | None = None
+    with_hard_pin: bool = False
+    soft_pin_action: SoftPinAction = SoftPinAction.PRESERVE
+    soft_pin_ttl_ms: int | None = None
+    prefer_alloc_in_same_node: bool = False
+    data_type: ObjectDataType = ObjectDataType.UNKNOWN
+    nof_replica_num: int = 0
+    dfs_replica_num: int = 0
+    preferred_nof_segments: list[str] = field(default_factory=list)
+
+    @property
+    def with_soft_pin(self) -> bool:
+        """The spelling of Mooncake 0.3.12 for `soft_pin_action`."""
+        return self.soft_pin_action == SoftPinAction.ENABLE
+
+    @with_soft_pin.setter
+    def with_soft_pin(self, pinned: bool) -> None:
+        self.soft_pin_action = SoftPinAction.ENABLE if pinned else SoftPinAction.PRESERVE
+
+
+def put_options(config: ReplicateConfig | None, own_segment: str | None = None) -> _native.PutOptions | None:
+    """Only the put that honours prefer_alloc_in_same_node passes `own_segment`."""
+    if config is None:
+        return None
+    if not isinstance(config, ReplicateConfig):
+        raise TypeError(f"config must be a ReplicateConfig, not {type(config).__name__}")
+    if config.nof_replica_num or config.dfs_replica_num:
+        raise _convert.RejectedError("NVMe-oF and DFS replicas are not offered; leave their numbers at 0")
+    preferred = [config.preferred_segment] if config.preferred_segment else config.preferred_segments
+    if config.prefer_alloc_in_same_node:
+        if own_segment is None:
+            raise _convert.RejectedError(
+                "only batch_put_from_multi_buffers takes prefer_alloc_in_same_node; set preferred_segment instead"
+            )
+        preferred = preferred or [own_segment]
+
+    # ctypes would wrap a number that is out of range; clamped, it is still refused or as good as endless.
+    options = _native.PutOptions(
+        ctypes.sizeof(_native.PutOptions),
+        max(0, min(index(config.replica_num), 2**31 - 1)),
+        (_native.HARD_PIN if config.with_hard_pin else 0) | (_native.SOFT_PIN if config.with_soft_pin else 0),
+        -1 if config.soft_pin_ttl_ms is None else max(-2, min(index(config.soft_pin_ttl_ms), 2**63 - 1)),
+    )
+    if preferred:
+        options.preferred_segments = _convert.strings(preferred)
+    if config.group_ids is not None:
+        options.groups = ctypes.pointer(_convert.strings(config.group_ids))
+    return options

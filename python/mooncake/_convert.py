@@ -1,0 +1,102 @@
+"""Turns Python arguments into the library's arrays, a whole list at a time."""
+
+import ctypes
+import struct
+from array import array
+from collections.abc import Collection, Sequence
+from itertools import chain
+from typing import Any, TypeAlias
+
+from ._native import Slices, Strings
+
+Key: TypeAlias = str | bytes
+# Any object with the buffer protocol; Python has no type for that before 3.12.
+Value: TypeAlias = Any
+
+
+class RejectedError(Exception):
+    """Arguments of the right types that make no sense. Callers turn it into -600."""
+
+
+def encode(key: Key) -> bytes:
+    if isinstance(key, str):
+        return key.encode()
+    if isinstance(key, bytes):
+        return key
+    raise TypeError(f"a key must be str or bytes, not {type(key).__name__}")
+
+
+def words(numbers: Collection[int]) -> bytes:
+    try:
+        return struct.pack(f"{len(numbers)}N", *numbers)
+    except struct.error as error:
+        raise TypeError(f"addresses, sizes and offsets must be ints of 0 or more: {error}") from None
+
+
+def strings(keys: Sequence[Key]) -> Strings:
+    if isinstance(keys, (str, bytes)):
+        raise TypeError("expected a list of keys, not one key")
+    try:
+        text = "".join(keys)  # type: ignore[arg-type]
+        plain = text.isascii()
+    except TypeError:
+        plain = False
+    if plain:  # then characters are bytes, and no key needs encoding on its own
+        joined = text.encode()
+    else:
+        keys = encoded = [encode(key) for key in keys]
+        joined = b"".join(encoded)
+    return Strings(len(keys), joined, struct.pack(f"{len(keys)}N", *map(len, keys)))
+
+
+def slices(count: int, addresses: Sequence[int], sizes: Sequence[int]) -> Slices:
+    """Describes one slice for each of `count` keys."""
+    if not count == len(addresses) == len(sizes):
+        raise RejectedError(
+            f"{count} keys came with {len(addresses)} buffers and {len(sizes)} sizes; pass lists of one length"
+        )
+    return Slices(None, words(addresses), words(sizes))
+
+
+def flatten(count: int, *columns: Sequence[Sequence[int]]) -> list[bytes]:
+    """Returns each key's number of slices, then each column's lists laid end to end."""
+    counts = list(map(len, columns[0]))
+    if len(counts) != count or any(list(map(len, column)) != counts for column in columns[1:]):
+        raise RejectedError(
+            f"the nested lists differ in length; for each of the {count} keys, pass lists with one entry per slice"
+        )
+    return [words(counts), *(words(list(chain.from_iterable(column))) for column in columns)]
+
+
+_ZERO = array("q", [0])
+
+
+def results(count: int) -> "array[int]":
+    return _ZERO * count
+
+
+class _PyBuffer(ctypes.Structure):
+    """Py_buffer, whose ten other fields take nine words."""
+
+    _fields_ = (("buf", ctypes.c_size_t), ("rest", ctypes.c_size_t * 9))
+
+
+_get_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(_PyBuffer), ctypes.c_int)(
+    ("PyObject_GetBuffer", ctypes.pythonapi)
+)
+_release_buffer = ctypes.PYFUNCTYPE(None, ctypes.POINTER(_PyBuffer))(("PyBuffer_Release", ctypes.pythonapi))
+
+
+def view(value: Value) -> memoryview:
+    """Returns the value's bytes in order. While the view lives, they cannot move."""
+    whole = memoryview(value)
+    return whole if whole.c_contiguous else memoryview(whole.tobytes())
+
+
+def address(contiguous: Value) -> int:
+    """Works on read-only memory too, which ctypes' own from_buffer refuses."""
+    buffer = _PyBuffer()
+    _get_buffer(contiguous, buffer, 0)
+    start: int = buffer.buf
+    _release_buffer(buffer)
+    return start

@@ -1,0 +1,85 @@
+"""The objects that reads and lookups return."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
+from typing import NoReturn, SupportsIndex
+
+from . import _convert
+from ._native import lib
+
+
+class BufferHandle(bytearray):
+    """A value as writable bytes. It takes up local buffer until it is collected.
+
+    Before Python 3.12 only a subclass of a built-in type can be passed to memoryview.
+    """
+
+    _release: "partial[None] | None" = None
+
+    def ptr(self) -> int:
+        return _convert.address(self)
+
+    def size(self) -> int:
+        return len(self)
+
+    def __repr__(self) -> str:
+        return f"<BufferHandle of {len(self)} bytes>"
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[type[bytearray], tuple[bytes]]:
+        """A copy is a plain bytearray, so that it does not give the local buffer back too."""
+        return bytearray, (bytes(self),)
+
+    def __del__(self) -> None:
+        if self._release:
+            self._release()
+
+
+def release_with(handle: BufferHandle, store: int) -> None:
+    handle._release = partial(lib.py_release, store, len(handle))
+
+
+class ReplicaStatus(IntEnum):
+    UNDEFINED = 0
+    INITIALIZED = 1
+    PROCESSING = 2
+    COMPLETE = 3
+    REMOVED = 4
+    FAILED = 5
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """Where a replica starts: `buffer_address` is an offset in the segment named `transport_endpoint`."""
+
+    size: int
+    buffer_address: int
+    transport_endpoint: str
+
+
+@dataclass(frozen=True)
+class MemoryDescriptor:
+    buffer_descriptor: Descriptor
+
+
+@dataclass(frozen=True)
+class ReplicaDescriptor:
+    """One replica of a value. Every replica is in memory."""
+
+    _memory: MemoryDescriptor
+    status: ReplicaStatus = ReplicaStatus.COMPLETE
+
+    def is_memory_replica(self) -> bool:
+        return True
+
+    def is_disk_replica(self) -> bool:
+        return False
+
+    def is_local_disk_replica(self) -> bool:
+        return False
+
+    def get_memory_descriptor(self) -> MemoryDescriptor:
+        return self._memory
+
+    def get_disk_descriptor(self) -> NoReturn:
+        raise RuntimeError("the replica is in memory; check is_disk_replica() first")
