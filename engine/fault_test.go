@@ -142,6 +142,7 @@ func TestAFrozenCallerDoesNotBlameItsPeer(t *testing.T) {
 	awaitScribbles(t, r)
 	network.armed.Store(true)
 	<-network.delayed
+	time.Sleep(20 * time.Millisecond) // Its timeout starts to count.
 	caller.freeze()
 	time.Sleep(childStall + 100*time.Millisecond)
 	woken := time.Now()

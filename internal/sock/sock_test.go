@@ -162,32 +162,3 @@ func TestIdleConnectionsHoldNoThreads(t *testing.T) {
 		t.Fatalf("threads went from %d to %d", before, after)
 	}
 }
-
-// BenchmarkRoundTrip calls from a locked thread, as a cgo callback does.
-func BenchmarkRoundTrip(b *testing.B) {
-	for _, name := range []string{"net", "sock"} {
-		b.Run(name, func(b *testing.B) {
-			caller, server := plainPair(b)
-			if name == "sock" {
-				var err error
-				caller, err = Wrap(caller)
-				must(b, err)
-				server, err = WrapAccepted(server)
-				must(b, err)
-			}
-			defer caller.Close()
-			go func() {
-				defer server.Close()
-				_, _ = io.Copy(struct{ io.Writer }{server}, struct{ io.Reader }{server})
-			}()
-			runtime.LockOSThread()
-			defer runtime.UnlockOSThread()
-			for message := make([]byte, 100); b.Loop(); {
-				_, written := caller.Write(message)
-				if _, err := io.ReadFull(caller, message); err != nil || written != nil {
-					b.Fatal(written, err)
-				}
-			}
-		})
-	}
-}

@@ -151,21 +151,26 @@ func (c *Conn) park(ctx context.Context, s *side) error {
 // Patiently runs step, which cannot report progress, and cancels it with
 // ErrStalled once this process has been awake for the stall timeout.
 func Patiently(ctx context.Context, stall time.Duration, step func(context.Context) error) error {
-	ctx, cancel := context.WithCancelCause(ctx)
+	// The step is not shown the deadline. A dial would time out by it a moment
+	// before ctx ends, and that would pass for the peer's fault.
+	inner, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancel(nil)
 	go func() {
 		for range stallTicks {
 			select {
+			case <-inner.Done():
+				return
 			case <-ctx.Done():
+				cancel(ctx.Err())
 				return
 			case <-time.After(stall / stallTicks):
 			}
 		}
 		cancel(ErrStalled)
 	}()
-	err := step(ctx)
-	if err != nil && errors.Is(context.Cause(ctx), ErrStalled) {
-		return ErrStalled
+	err := step(inner)
+	if err != nil && inner.Err() != nil {
+		return context.Cause(inner)
 	}
 	return err
 }
