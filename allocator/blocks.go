@@ -1,0 +1,126 @@
+package allocator
+
+import "math/bits"
+
+// Free blocks are listed by size class: a power of two, cut into steps. Two
+// bitmaps find the next class that has a block, as in TLSF.
+const (
+	stepBits = 4
+	steps    = 1 << stepBits
+	// ownClassTries bounds the search in a request's own class, whose blocks may
+	// be too short. Without it, a hole of exactly the wanted size would stay unused.
+	ownClassTries = 4
+)
+
+type blockID uint32
+
+const none blockID = 0
+
+type block struct {
+	Range
+	prev, next blockID
+}
+
+// blocks is the set of free blocks, found by size and by either edge.
+type blocks struct {
+	all             []block // all[none] is scratch space
+	unused          blockID
+	byOffset, byEnd map[uint64]blockID
+	heads           [64][steps]blockID
+	powersInUse     uint64
+	stepsInUse      [64]uint16
+}
+
+func newBlocks() blocks {
+	return blocks{all: make([]block, 1), byOffset: map[uint64]blockID{}, byEnd: map[uint64]blockID{}}
+}
+
+func classOf(n uint64) (power, step int) {
+	if n < steps {
+		return 0, int(n)
+	}
+	shift := bits.Len64(n) - 1 - stepBits
+	return shift + 1, int(n>>shift) - steps
+}
+
+func (b *blocks) at(id blockID) Range { return b.all[id].Range }
+
+func (b *blocks) add(r Range) {
+	id := b.unused
+	if id == none {
+		id = blockID(len(b.all))
+		b.all = append(b.all, block{})
+	}
+	b.unused = b.all[id].next
+	power, step := classOf(r.Length)
+	head := &b.heads[power][step]
+	b.all[id] = block{Range: r, next: *head}
+	b.all[*head].prev = id
+	*head = id
+	b.powersInUse |= 1 << power
+	b.stepsInUse[power] |= 1 << step
+	b.byOffset[r.Offset], b.byEnd[r.End()] = id, id
+}
+
+func (b *blocks) remove(id blockID) Range {
+	gone := b.all[id]
+	power, step := classOf(gone.Length)
+	b.all[gone.next].prev = gone.prev
+	if gone.prev != none {
+		b.all[gone.prev].next = gone.next
+	} else if b.heads[power][step] = gone.next; gone.next == none {
+		if b.stepsInUse[power] &^= 1 << step; b.stepsInUse[power] == 0 {
+			b.powersInUse &^= 1 << power
+		}
+	}
+	delete(b.byOffset, gone.Offset)
+	delete(b.byEnd, gone.End())
+	b.all[id] = block{next: b.unused}
+	b.unused = id
+	return gone.Range
+}
+
+// fit finds a block of at least n bytes, from the smallest class that it can.
+func (b *blocks) fit(n uint64) blockID {
+	power, step := classOf(n)
+	for id, try := b.heads[power][step], 0; id != none && try < ownClassTries; id, try = b.all[id].next, try+1 {
+		if b.all[id].Length >= n {
+			return id
+		}
+	}
+	longer := b.stepsInUse[power] >> (step + 1) << (step + 1)
+	if longer == 0 {
+		powers := b.powersInUse >> (power + 1) << (power + 1)
+		if powers == 0 {
+			return none
+		}
+		power = bits.TrailingZeros64(powers)
+		longer = b.stepsInUse[power]
+	}
+	return b.heads[power][bits.TrailingZeros16(longer)]
+}
+
+func (b *blocks) largest() Range {
+	if b.powersInUse == 0 {
+		return Range{}
+	}
+	power := bits.Len64(b.powersInUse) - 1
+	return b.at(b.heads[power][bits.Len16(b.stepsInUse[power])-1])
+}
+
+// around finds the block that holds all of r, which is not empty.
+func (b *blocks) around(r Range) blockID {
+	holds := func(id blockID) bool { return b.all[id].Offset <= r.Offset && r.End() <= b.all[id].End() }
+	if id := b.byOffset[r.Offset]; holds(id) {
+		return id
+	}
+	if id := b.byEnd[r.End()]; holds(id) {
+		return id
+	}
+	for id := range blockID(len(b.all)) {
+		if holds(id) {
+			return id
+		}
+	}
+	return none
+}

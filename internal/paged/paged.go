@@ -1,0 +1,21 @@
+// Package paged has an array that grows without copying, so that adding the
+// ten-millionth item pauses its owner no longer than adding the first.
+package paged
+
+const (
+	pageBits = 12
+	pageSize = 1 << pageBits
+)
+
+// Array is indexed from 0, and its zero value is empty. Items never move.
+type Array[T any] struct{ pages []*[pageSize]T }
+
+// At returns item i, which Grow must have covered.
+func (a *Array[T]) At(i uint32) *T { return &a.pages[i>>pageBits][i%pageSize] }
+
+// Grow makes room for items 0 to i. New items are zero.
+func (a *Array[T]) Grow(i uint32) {
+	for int(i>>pageBits) >= len(a.pages) {
+		a.pages = append(a.pages, new([pageSize]T))
+	}
+}
