@@ -1,0 +1,98 @@
+package pb
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/mooncake/mooncake/internal/object"
+)
+
+// maxHints bounds the lists of preferred and avoided segments.
+const maxHints = 4096
+
+// Check refuses a request that is malformed or past a limit. The master's state
+// machine relies on it.
+func (r *Request) Check() error {
+	if l := r.Lookup; l != nil {
+		return errors.Join(l.Keys.check(1), atMost("avoided segments", len(l.Avoid), maxHints))
+	}
+	c := r.Change
+	if c == nil {
+		return nil
+	}
+	return errors.Join(
+		atMost("lanes", int(c.Lane)+1, MaxLanes),
+		atMost("released reservations", len(c.Release), MaxKeys*MaxReplicas),
+		c.Commit.check(), c.Reserve.check(), c.Remove.GetKeys().check(1))
+}
+
+func (c *Commit) check() error {
+	if c == nil {
+		return nil
+	}
+	n, reservations := c.Keys.Len(), 0
+	for _, count := range c.Counts {
+		if count < 1 || count > MaxReplicas {
+			return fmt.Errorf("a key is committed with %d replicas; 1 to %d are possible", count, MaxReplicas)
+		}
+		reservations += int(count)
+	}
+	if len(c.Counts) != n || len(c.Reservations) != reservations ||
+		!noneOr(len(c.Checksums), n) || !noneOr(c.Groups.Len(), n) {
+		return errors.New("the lists of a commit differ in length")
+	}
+	return errors.Join(c.Keys.check(1), c.Groups.check(0), atMost("replicas", int(c.WantedReplicas), MaxReplicas))
+}
+
+func (r *Reserve) check() error {
+	if r == nil {
+		return nil
+	}
+	if !noneOr(r.Keys.Len(), len(r.Sizes)) {
+		return errors.New("the lists of a reservation differ in length")
+	}
+	if slices.ContainsFunc(r.Sizes, func(size uint64) bool { return size == 0 || size > object.MaxSize }) {
+		return fmt.Errorf("a value must have 1 to %d bytes", uint64(object.MaxSize))
+	}
+	return errors.Join(r.Keys.check(1),
+		atMost("values", len(r.Sizes), MaxKeys), atMost("replicas", int(r.Replicas), MaxReplicas),
+		atMost("preferred and avoided segments", len(r.Preferred)+len(r.Avoid), maxHints))
+}
+
+func (k *Keys) check(shortest uint32) error {
+	total := 0
+	for _, n := range k.GetLengths() {
+		if n < shortest || n > MaxKeyLength {
+			return fmt.Errorf("a key has %d bytes; %d to %d are possible", n, shortest, MaxKeyLength)
+		}
+		total += int(n)
+	}
+	if total != len(k.GetData()) {
+		return errors.New("the keys do not match their lengths")
+	}
+	return atMost("keys", k.Len(), MaxKeys)
+}
+
+// Check refuses names that are past their limit.
+func (r *OpenSessionRequest) Check() error {
+	return errors.Join(atMost("bytes in a tenant's name", len(r.Tenant), MaxNameLength),
+		atMost("bytes in a client's name", len(r.Name), MaxNameLength))
+}
+
+// Check refuses a segment that nobody could use.
+func (s *Segment) Check() error {
+	if s.GetSize() == 0 || s.Size > object.MaxSize || s.Address == "" {
+		return fmt.Errorf("a segment needs an address and 1 to %d bytes", uint64(object.MaxSize))
+	}
+	return atMost("bytes in a segment's address or host", max(len(s.Address), len(s.Host)), MaxNameLength)
+}
+
+func noneOr(n, want int) bool { return n == 0 || n == want }
+
+func atMost(what string, n, limit int) error {
+	if n > limit {
+		return fmt.Errorf("a request has %d %s; the limit is %d", n, what, limit)
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package pb
+
+import (
+	"bufio"
+	"encoding/binary"
+	"fmt"
+	"io"
+
+	"google.golang.org/protobuf/proto"
+)
+
+const (
+	// maxFrame is above the largest legal request: full keys, twice, and groups.
+	maxFrame   = 64 << 20
+	headerSize = 4
+	// keptBuffer bounds the memory that a lane holds between calls.
+	keptBuffer = 1 << 20
+)
+
+// Framer sends and receives the messages of one lane.
+type Framer struct {
+	conn   io.Writer
+	in     *bufio.Reader
+	buffer []byte
+}
+
+// NewFramer returns a framer of conn.
+func NewFramer(conn io.ReadWriter) *Framer { return &Framer{conn: conn, in: bufio.NewReader(conn)} }
+
+// Send writes m with one system call.
+func (f *Framer) Send(m proto.Message) error {
+	frame, err := proto.MarshalOptions{}.MarshalAppend(append(f.buffer[:0], 0, 0, 0, 0), m)
+	if err != nil {
+		return err
+	}
+	f.keep(frame)
+	binary.LittleEndian.PutUint32(frame, uint32(len(frame)-headerSize))
+	_, err = f.conn.Write(frame)
+	return err
+}
+
+// Receive reads the next message into m, which then shares no memory with f.
+func (f *Framer) Receive(m proto.Message) error {
+	header, err := f.in.Peek(headerSize)
+	if err != nil {
+		return err
+	}
+	size := int(binary.LittleEndian.Uint32(header))
+	if size > maxFrame {
+		return fmt.Errorf("a frame has %d bytes; the limit is %d", size, maxFrame)
+	}
+	frame := f.buffer
+	if cap(frame) < headerSize+size {
+		frame = make([]byte, headerSize+size)
+		f.keep(frame)
+	}
+	frame = frame[:headerSize+size]
+	if _, err := io.ReadFull(f.in, frame); err != nil {
+		return err
+	}
+	return proto.Unmarshal(frame[headerSize:], m)
+}
+
+func (f *Framer) keep(buffer []byte) {
+	if cap(buffer) <= keptBuffer {
+		f.buffer = buffer
+	}
+}

@@ -1,0 +1,46 @@
+// Package pb is the wire protocol between clients and masters: the code that
+// `make proto` generates, its limits, and the framing of lanes.
+package pb
+
+import "iter"
+
+// Limits of one request. Clients split larger batches.
+const (
+	MaxKeyLength = 4096
+	MaxKeys      = 4096
+	MaxReplicas  = 16
+	// MaxNameLength bounds tenants, addresses and host names.
+	MaxNameLength = 512
+	// MaxLanes is how many calls one client has in flight.
+	MaxLanes = 8
+)
+
+// NewKeys packs n keys, of which key gives each.
+func NewKeys(n int, key func(i int) string) *Keys {
+	keys, total := &Keys{Lengths: make([]uint32, n)}, 0
+	for i := range n {
+		keys.Lengths[i] = uint32(len(key(i)))
+		total += len(key(i))
+	}
+	keys.Data = make([]byte, 0, total)
+	for i := range n {
+		keys.Data = append(keys.Data, key(i)...)
+	}
+	return keys
+}
+
+// Len is the number of keys; k may be nil.
+func (k *Keys) Len() int { return len(k.GetLengths()) }
+
+// All yields each key of a list that has passed its request's Check.
+func (k *Keys) All() iter.Seq2[int, []byte] {
+	return func(yield func(int, []byte) bool) {
+		rest := k.GetData()
+		for i, n := range k.GetLengths() {
+			if !yield(i, rest[:n:n]) {
+				return
+			}
+			rest = rest[n:]
+		}
+	}
+}

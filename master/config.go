@@ -1,0 +1,86 @@
+package master
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+)
+
+// Config configures a master. Start from DefaultConfig.
+type Config struct {
+	// Address is where clients and other masters connect. Port 0 picks a free one.
+	Address string
+	// HTTPAddress serves /health and the other routes. Empty turns them off.
+	HTTPAddress string
+	// MetadataAddress serves /metadata. Empty turns it off.
+	MetadataAddress string
+	// DataDir holds the log and snapshots. Empty means a folder named after the
+	// port, under $XDG_STATE_HOME/mooncake.
+	DataDir string
+	// SyncAlways syncs each log entry to disk before answering, so that the cache
+	// also outlives a power loss under a lone master.
+	SyncAlways bool
+	// SnapshotAfter is how many bytes of log lead to a snapshot. The log may also
+	// grow to the size of the last snapshot.
+	SnapshotAfter int64
+
+	// LeaseTTL is how long a lookup protects a value from eviction and from
+	// removal without force.
+	LeaseTTL time.Duration
+	// ClientTTL is how long a client may stay silent before its segment is dropped.
+	ClientTTL time.Duration
+	// SoftPinTTL is the term of a soft pin that names none.
+	SoftPinTTL time.Duration
+	// MaxSoftPinTTL is the longest term that a put may ask for.
+	MaxSoftPinTTL time.Duration
+	// EvictSoftPinned lets soft-pinned values go when nothing else can.
+	EvictSoftPinned bool
+
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+}
+
+// DefaultConfig returns the settings of mooncake_master without flags.
+func DefaultConfig() Config {
+	return Config{
+		Address:         "0.0.0.0:50051",
+		HTTPAddress:     "0.0.0.0:9003",
+		SnapshotAfter:   32 << 20,
+		LeaseTTL:        10 * time.Second,
+		ClientTTL:       10 * time.Second,
+		SoftPinTTL:      30 * time.Minute,
+		MaxSoftPinTTL:   24 * time.Hour,
+		EvictSoftPinned: true,
+	}
+}
+
+func (c *Config) check() error {
+	switch {
+	case c.LeaseTTL < 0:
+		return fmt.Errorf("the lease (--default_kv_lease_ttl) is %v; it cannot be negative", c.LeaseTTL)
+	case c.ClientTTL < time.Second:
+		return fmt.Errorf("the client TTL (--client_ttl) is %v; give 1s or more", c.ClientTTL)
+	case c.SoftPinTTL < 0 || c.SoftPinTTL > c.MaxSoftPinTTL:
+		return fmt.Errorf("the soft pin's default term (--default_kv_soft_pin_ttl) is %v; give 0 to its maximum "+
+			"(--max_kv_soft_pin_ttl), which is %v", c.SoftPinTTL, c.MaxSoftPinTTL)
+	case c.SnapshotAfter <= 0:
+		return errors.New("the log size that leads to a snapshot (--snapshot_after) must be above 0")
+	}
+	return nil
+}
+
+func defaultDataDir(port int) (string, error) {
+	base := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(base) {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("there is no default data folder (%w); give one with --data_dir", err)
+		}
+		base = filepath.Join(home, ".local", "state")
+	}
+	return filepath.Join(base, "mooncake", "master-"+strconv.Itoa(port)), nil
+}

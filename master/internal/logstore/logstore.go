@@ -1,0 +1,159 @@
+// Package logstore keeps the Raft log in Pebble.
+package logstore
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/hashicorp/raft"
+
+	"github.com/mooncake/mooncake/internal/codec"
+)
+
+// Options configures a Store.
+type Options struct {
+	// MustExist refuses to start a new log where one is expected.
+	MustExist bool
+	// Fail is told when the log can no longer be written or trusted.
+	Fail   func(error)
+	Logger *slog.Logger
+	// FS is for tests to inject faults; nil is the real file system.
+	FS vfs.FS
+}
+
+// Store implements raft.LogStore. Writes are synced unless SkipSyncs was called.
+type Store struct {
+	db        *pebble.DB
+	fail      func(error)
+	skipSyncs atomic.Bool
+}
+
+// Open opens or creates the log in dir.
+func Open(dir string, opts Options) (*Store, error) {
+	s := &Store{fail: opts.Fail}
+	if opts.FS == nil {
+		opts.FS = vfs.Default
+	}
+	options := &pebble.Options{
+		FS:               walFS{opts.FS, &s.skipSyncs},
+		ErrorIfNotExists: opts.MustExist,
+		// Named, since raising it is a change of stored format. From this version
+		// on, Pebble can tell a damaged write-ahead log from one cut short.
+		FormatMajorVersion: pebble.FormatWALSyncChunks,
+		MemTableSize:       8 << 20,
+		CacheSize:          1 << 20,
+		Logger:             pebbleLogger{opts.Logger, opts.Fail},
+		EventListener:      &pebble.EventListener{BackgroundError: opts.Fail},
+	}
+	// Entries are mostly hashes, and are deleted within minutes.
+	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	var err error
+	if s.db, err = pebble.Open(dir, options); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// SkipSyncs makes writes return once the kernel has them. They then outlive the
+// process but not the host, until Sync or Close.
+func (s *Store) SkipSyncs() { s.skipSyncs.Store(true) }
+
+// Sync makes all writes durable, past and future.
+func (s *Store) Sync() error {
+	s.skipSyncs.Store(false)
+	return s.db.Flush()
+}
+
+// Close syncs and closes the log.
+func (s *Store) Close() error { return errors.Join(s.Sync(), s.db.Close()) }
+
+// IsMonotonic tells Raft to clear the log when it installs a snapshot.
+func (s *Store) IsMonotonic() bool { return true }
+
+// FirstIndex implements raft.LogStore.
+func (s *Store) FirstIndex() (uint64, error) { return s.edge((*pebble.Iterator).First) }
+
+// LastIndex implements raft.LogStore.
+func (s *Store) LastIndex() (uint64, error) { return s.edge((*pebble.Iterator).Last) }
+
+func (s *Store) edge(seek func(*pebble.Iterator) bool) (index uint64, err error) {
+	iter, err := s.db.NewIter(nil)
+	if err != nil {
+		return 0, err
+	}
+	if seek(iter) {
+		index = binary.BigEndian.Uint64(iter.Key())
+	}
+	return index, iter.Close()
+}
+
+// GetLog implements raft.LogStore.
+func (s *Store) GetLog(index uint64, log *raft.Log) error {
+	value, closer, err := s.db.Get(key(index))
+	if errors.Is(err, pebble.ErrNotFound) {
+		return raft.ErrLogNotFound
+	}
+	if err != nil {
+		return err
+	}
+	r := codec.NewReader(append([]byte(nil), value...))
+	*log = raft.Log{Index: index, Term: r.Uint(), Type: raft.LogType(r.Uint()), Data: r.Bytes()}
+	return errors.Join(r.Err(), closer.Close())
+}
+
+// StoreLog implements raft.LogStore.
+func (s *Store) StoreLog(log *raft.Log) error { return s.StoreLogs([]*raft.Log{log}) }
+
+// StoreLogs implements raft.LogStore.
+func (s *Store) StoreLogs(logs []*raft.Log) error {
+	batch := s.db.NewBatch()
+	for _, log := range logs {
+		var scratch [3 * binary.MaxVarintLen64]byte
+		header := codec.AppendUints(scratch[:0], log.Term, uint64(log.Type), uint64(len(log.Data)))
+		set := batch.SetDeferred(8, len(header)+len(log.Data))
+		binary.BigEndian.PutUint64(set.Key, log.Index)
+		copy(set.Value[copy(set.Value, header):], log.Data)
+		if err := set.Finish(); err != nil {
+			return err
+		}
+	}
+	return s.report(errors.Join(batch.Commit(pebble.Sync), batch.Close()))
+}
+
+// DeleteRange implements raft.LogStore.
+func (s *Store) DeleteRange(first, last uint64) error {
+	return s.report(s.db.DeleteRange(key(first), key(last+1), pebble.Sync))
+}
+
+func (s *Store) report(err error) error {
+	if err != nil {
+		s.fail(err)
+	}
+	return err
+}
+
+func key(index uint64) []byte { return binary.BigEndian.AppendUint64(nil, index) }
+
+type pebbleLogger struct {
+	log  *slog.Logger
+	fail func(error)
+}
+
+func (l pebbleLogger) Infof(format string, args ...any) {
+	l.log.Debug("log store", "says", fmt.Sprintf(format, args...))
+}
+
+func (l pebbleLogger) Errorf(format string, args ...any) {
+	l.log.Error("log store", "says", fmt.Sprintf(format, args...))
+}
+
+// Fatalf must not return, and a library must not exit: it stops its caller.
+func (l pebbleLogger) Fatalf(format string, args ...any) {
+	l.fail(fmt.Errorf(format, args...))
+	select {}
+}

@@ -1,0 +1,56 @@
+package service
+
+import (
+	"errors"
+	"net"
+
+	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/state"
+)
+
+// ServeLane answers the calls on one lane until it closes.
+func (s *Service) ServeLane(conn net.Conn) {
+	defer func() { _ = conn.Close() }()
+	for framer := pb.NewFramer(conn); ; {
+		request := &pb.Request{}
+		if framer.Receive(request) != nil || framer.Send(s.answer(request)) != nil {
+			return
+		}
+	}
+}
+
+func (s *Service) answer(request *pb.Request) *pb.Reply {
+	reply := &pb.Reply{}
+	err := request.Check()
+	switch {
+	case err != nil:
+	case request.Lookup != nil:
+		reply.Found = &pb.Found{}
+		err = s.read(func(now clock.Time) (bool, error) {
+			s.renewEarly(now)
+			return s.state.Lookup(request.Session, request.Lookup, reply.Found, now)
+		})
+	case request.Change != nil:
+		err = s.propose(func(p *state.Plan) (err error) {
+			reply.Outcome, err = p.Change(request.Session, request.Change)
+			return err
+		})
+	default:
+		reply.Role = s.Role()
+	}
+	if err != nil {
+		return &pb.Reply{Refusal: refusal(err), Reason: err.Error()}
+	}
+	return reply
+}
+
+func refusal(err error) pb.Refusal {
+	switch {
+	case errors.Is(err, errNotLeader):
+		return pb.Refusal_REFUSAL_NOT_LEADER
+	case errors.Is(err, state.ErrNoSession):
+		return pb.Refusal_REFUSAL_NO_SESSION
+	}
+	return pb.Refusal_REFUSAL_INVALID
+}

@@ -1,0 +1,93 @@
+// Package service joins the state machine to Raft and answers clients from it.
+//
+// Every request passes one of two gates. A change is planned into a log entry
+// and answered once that has applied (propose). A question is answered from
+// memory, under the leader's lease (read).
+package service
+
+import (
+	"errors"
+	"log/slog"
+	"sync"
+
+	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/node"
+	"github.com/mooncake/mooncake/master/internal/state"
+)
+
+var errNotLeader = errors.New("this master is not the leader")
+
+// Config configures a Service.
+type Config struct {
+	State state.Config
+	// Node is started by the service, which sets its FSM.
+	Node node.Config
+	// SnapshotAfter is the least size of log, in bytes, that is worth a snapshot.
+	SnapshotAfter int64
+}
+
+// Service is one master's share of the cluster.
+type Service struct {
+	config Config
+	log    *slog.Logger
+	node   *node.Node
+
+	// turn is held, by sending to it, while an entry is planned and in flight.
+	turn    chan struct{}
+	renew   chan struct{} // asks for the lease to be extended ahead of its end
+	stop    chan struct{}
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	planDone sync.Cond // on mu
+	state    *state.State
+	broken   error // why the state is unusable
+	queue    []*proposal
+	// term is that of this member's reign, or 0 while it does not serve.
+	term     uint64
+	leaseEnd clock.Time
+	// The sizes of the last snapshot and of the log since.
+	snapshotBytes, logBytes int64
+}
+
+// Start starts Raft. The service answers once it has been elected.
+func Start(config Config) (*Service, error) {
+	s := &Service{config: config, log: config.Node.Logger, state: state.New(config.State),
+		turn: make(chan struct{}, 1), renew: make(chan struct{}, 1), stop: make(chan struct{})}
+	s.planDone.L = &s.mu
+	config.Node.FSM = fsm{s}
+	var err error
+	if s.node, err = node.Start(config.Node); err != nil {
+		// Raft reports a failed restore without its cause.
+		return nil, errors.Join(s.broken, err)
+	}
+	s.running.Go(s.lead)
+	s.running.Go(s.compact)
+	return s, nil
+}
+
+// Close stops serving, then stops Raft.
+func (s *Service) Close() error {
+	close(s.stop)
+	s.running.Wait()
+	// Raft never answers an entry that is in flight when it shuts down.
+	s.turn <- struct{}{}
+	s.abdicate()
+	<-s.turn
+	return s.node.Close()
+}
+
+// Role says whether this member serves, as far as it knows.
+func (s *Service) Role() *pb.Role {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return &pb.Role{Serving: s.term != 0, Term: s.term}
+}
+
+// Stats summarises this member's copy of the state, which may lag the leader's.
+func (s *Service) Stats() state.Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state.Stats()
+}

@@ -1,0 +1,303 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/mooncake/mooncake/allocator"
+	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/codec"
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/index"
+)
+
+// ErrVoid reports an entry that was planned against other state than it met,
+// which happens around a change of leader. It changed nothing, on every member.
+var ErrVoid = errors.New("the entry was planned by an earlier leader")
+
+// Apply carries out an entry that was logged in the given term. After any error
+// but ErrVoid the state is unusable, and the member must stop.
+func (s *State) Apply(entry []byte, term uint64, now clock.Time) error {
+	r := codec.NewReader(entry)
+	if err := checkFormat("a log entry", r.Uint()); err != nil {
+		return err
+	}
+	if plannedIn, after := r.Uint(), r.Uint(); r.Err() == nil && (plannedIn != term || after != s.entries) {
+		return ErrVoid
+	}
+	s.entries++
+	a := applier{State: s, r: &r, now: now}
+	for r.More() {
+		tag := r.Uint()
+		if err := a.apply(tag); err != nil {
+			return fmt.Errorf("operation %d of log entry %d: %w", tag, s.entries, err)
+		}
+	}
+	return r.Err()
+}
+
+// applier carries out the operations of one entry. Each reads all of its fields
+// and checks them before it changes anything.
+type applier struct {
+	*State
+	r        *codec.Reader
+	now      clock.Time
+	incoming object.Decoder
+}
+
+func (a *applier) apply(tag uint64) error {
+	switch tag {
+	case opFound:
+		a.cluster = a.r.Uint()
+		return nil
+	case opOpen:
+		return a.open()
+	case opEnd:
+		return a.end()
+	case opMount:
+		return a.mount()
+	case opReserve:
+		return a.reserve()
+	case opRelease:
+		return a.release()
+	case opStore:
+		return a.store()
+	case opDelete:
+		return a.delete()
+	case opThaw:
+		return a.thaw()
+	case opAnswer:
+		return a.answer()
+	}
+	return errors.New("this build does not know the operation; run the release that wrote it, or a later one")
+}
+
+var errMismatch = errors.New("it does not match the state")
+
+// check fails if a read failed, or if the operation makes no sense in this state.
+func (a *applier) check(sensible bool) error {
+	if err := a.r.Err(); err != nil || sensible {
+		return err
+	}
+	return errMismatch
+}
+
+func (a *applier) open() error {
+	c := readSession(a.r)
+	if err := a.check(c.id >= a.nextID); err != nil {
+		return err
+	}
+	a.sessions[c.id], a.nextID = c, c.id+1
+	return nil
+}
+
+func (a *applier) end() error {
+	c := a.sessions[a.r.Uint()]
+	if err := a.check(c != nil && c.endedIn == 0); err != nil {
+		return err
+	}
+	a.ring = slices.DeleteFunc(a.ring, func(seg *segment) bool {
+		if seg.holder == c {
+			delete(a.segments, seg.Id)
+			a.topology++
+			a.sweepAgain = true
+		}
+		return seg.holder == c
+	})
+	if len(c.reservations) == 0 {
+		delete(a.sessions, c.id)
+		return nil
+	}
+	for _, res := range c.reservations {
+		a.count(c, res, -res.Size())
+	}
+	a.roster++
+	c.endedIn, c.lanes = a.roster, [pb.MaxLanes]lane{}
+	for _, res := range c.reservations {
+		a.count(c, res, res.Size())
+	}
+	return nil
+}
+
+func (a *applier) mount() error {
+	c, seg := a.sessions[a.r.Uint()], readSegment(a.r)
+	if err := a.check(c != nil && c.endedIn == 0 && seg.Id >= a.nextSegment); err != nil {
+		return err
+	}
+	a.addSegment(seg, c).space = allocator.New(seg.Size)
+	a.nextSegment = seg.Id + 1
+	a.topology++
+	return nil
+}
+
+func (s *State) addSegment(described *pb.Segment, holder *session) *segment {
+	seg := &segment{Segment: described, holder: holder}
+	s.segments[seg.Id], s.ring = seg, append(s.ring, seg)
+	return seg
+}
+
+func (a *applier) reserve() error {
+	a.incoming.Reset()
+	c, stash, replica := a.sessions[a.r.Uint()], a.r.Bool(), a.incoming.Replica(a.r)
+	if err := a.check(c != nil && c.endedIn == 0 && replica.ID >= a.nextID && !a.lost(replica)); err != nil {
+		return err
+	}
+	for _, e := range replica.Extents {
+		if err := a.segments[e.Segment].space.Claim(rangeOf(e)); err != nil {
+			return err
+		}
+	}
+	a.addReservation(c, replica, stash)
+	a.nextID = replica.ID + 1
+	return nil
+}
+
+func (s *State) addReservation(c *session, replica object.Replica, stash bool) {
+	replica.Extents = slices.Clone(replica.Extents)
+	res := &reservation{Replica: replica, stash: stash}
+	c.reservations[res.ID] = res
+	s.count(c, res, res.Size())
+}
+
+// count adds bytes, which may have wrapped to subtract, to the totals that res belongs in.
+func (s *State) count(c *session, res *reservation, bytes uint64) {
+	if c.endedIn != 0 {
+		s.setAside += bytes
+		return
+	}
+	s.reserved += bytes
+	if res.stash {
+		s.stashed += bytes
+	}
+}
+
+func (a *applier) dropReservation(c *session, res *reservation) {
+	a.count(c, res, -res.Size())
+	delete(c.reservations, res.ID)
+	if c.endedIn != 0 && len(c.reservations) == 0 {
+		delete(a.sessions, c.id)
+	}
+}
+
+func (a *applier) release() error {
+	c, id := a.sessions[a.r.Uint()], a.r.Uint()
+	if err := a.check(c != nil && c.reservations[id] != nil); err != nil {
+		return err
+	}
+	a.discard(c.reservations[id].Extents, false)
+	a.dropReservation(c, c.reservations[id])
+	return nil
+}
+
+// store sets a key to an object. Replicas that are new to the key come from the
+// session's reservations, and those that it no longer lists start to cool.
+func (a *applier) store() error {
+	c, key, value := a.sessions[a.r.Uint()], a.r.Bytes(), a.r.Bytes()
+	a.incoming.Reset()
+	encoded := codec.NewReader(value)
+	next := a.incoming.Object(&encoded)
+	if err := a.check(len(key) > 0 && encoded.Err() == nil); err != nil {
+		return err
+	}
+	hash := a.objects.Hash(key)
+	id := a.objects.Find(key, hash)
+	var before object.Object
+	if id != index.None {
+		before = a.object(id)
+	}
+	if err := a.transfer(c, before.Replicas, next.Replicas); err != nil {
+		return err
+	}
+	if id != index.None && before.Version == next.Version {
+		a.preserve(id)
+		a.objects.SetValue(id, value)
+		return nil
+	}
+	if id != index.None {
+		a.forget(id)
+	}
+	id = a.objects.Insert(key, hash, value)
+	*a.objects.Extra(id) = slot{reign: a.reign, snapshotEpoch: a.snapshotEpoch, ranked: !next.HardPin}
+	if !next.HardPin {
+		a.policy.Add(id)
+	}
+	return nil
+}
+
+// transfer accounts for a key's replicas changing from before, which it overwrites, to after.
+func (a *applier) transfer(c *session, before, after []object.Replica) error {
+	for _, replica := range after {
+		same := func(other object.Replica) bool {
+			return other.ID == replica.ID && slices.Equal(other.Extents, replica.Extents)
+		}
+		switch kept := slices.IndexFunc(before, same); {
+		case kept >= 0:
+			before = slices.Delete(before, kept, kept+1)
+		case c != nil && c.reservations[replica.ID] != nil && same(c.reservations[replica.ID].Replica):
+			a.dropReservation(c, c.reservations[replica.ID])
+		default:
+			return errMismatch
+		}
+	}
+	for _, replica := range before {
+		a.discard(replica.Extents, true)
+	}
+	return nil
+}
+
+func (a *applier) delete() error {
+	id, cool := a.find(a.r.Bytes()), a.r.Bool()
+	if err := a.check(id != index.None); err != nil {
+		return err
+	}
+	for _, replica := range a.object(id).Replicas {
+		a.discard(replica.Extents, cool)
+	}
+	a.forget(id)
+	return nil
+}
+
+func (a *applier) forget(id index.ID) {
+	a.preserve(id)
+	a.unpark(id)
+	if a.objects.Extra(id).ranked {
+		a.policy.Remove(id)
+	}
+	a.objects.Delete(id)
+}
+
+// discard frees extents, or starts to cool them.
+func (a *applier) discard(extents []object.Extent, cool bool) {
+	for _, e := range extents {
+		switch seg := a.segments[e.Segment]; {
+		case seg == nil:
+		case cool:
+			a.cooling = append(a.cooling, cooling{e, a.now})
+		default:
+			seg.space.Free(rangeOf(e))
+		}
+	}
+}
+
+func (a *applier) thaw() error {
+	n := a.r.Uint()
+	if err := a.check(n <= uint64(len(a.cooling))); err != nil {
+		return err
+	}
+	for _, c := range a.cooling[:n] {
+		a.discard([]object.Extent{c.Extent}, false)
+	}
+	a.cooling = a.cooling[n:]
+	return nil
+}
+
+func (a *applier) answer() error {
+	c, number, sequence, outcome := a.sessions[a.r.Uint()], a.r.Uint(), a.r.Uint(), a.r.Bytes()
+	if err := a.check(c != nil && number < pb.MaxLanes); err != nil {
+		return err
+	}
+	c.lanes[number] = lane{sequence, slices.Clone(outcome)}
+	return nil
+}

@@ -1,0 +1,192 @@
+package state
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/mooncake/mooncake/internal/codec"
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/index"
+)
+
+// Change plans a change whose request has passed Check. After an error the plan
+// is as it was.
+func (p *Plan) Change(ref *pb.Session, change *pb.Change) (*pb.Outcome, error) {
+	if err := p.join(); err != nil {
+		return nil, err
+	}
+	c, err := p.liveSession(ref)
+	if err != nil {
+		return nil, err
+	}
+	outcome, last := &pb.Outcome{}, &c.lanes[change.Lane]
+	if _, busy := p.busyLanes[last]; busy {
+		return nil, ErrNextPlan
+	}
+	if change.Sequence == last.sequence {
+		return outcome, proto.Unmarshal(last.outcome, outcome)
+	}
+	if change.Sequence < last.sequence {
+		return nil, fmt.Errorf("%w: its sender has since made a later one", ErrInvalid)
+	}
+	if err := p.checkCommit(c, change); err != nil {
+		return nil, err
+	}
+	if p.busyLanes == nil {
+		p.busyLanes = map[*lane]struct{}{}
+	}
+	p.busyLanes[last] = struct{}{}
+
+	for _, id := range change.Release {
+		if res := c.reservations[id]; res != nil && res.usedIn != p {
+			p.release(c, res)
+		}
+	}
+	if change.Commit != nil {
+		outcome.Committed = p.commit(c, change.Commit)
+	}
+	if change.Reserve != nil {
+		outcome.Reserved, outcome.Grants = p.reserve(c, change.Reserve)
+	}
+	for _, key := range change.Remove.GetKeys().All() {
+		outcome.Removed = append(outcome.Removed, byte(p.remove(p.find(p.scoped(c, key)), change.Remove.Force)))
+	}
+	if change.Purge != nil {
+		outcome.Purged, outcome.Cursor = p.purge(c, change.Purge)
+	}
+
+	// Only strings can fail to marshal, and an outcome has none.
+	p.value, _ = proto.MarshalOptions{}.MarshalAppend(p.value[:0], outcome)
+	p.log(opAnswer, c.id, uint64(change.Lane), change.Sequence)
+	p.entry = codec.AppendBytes(p.entry, p.value)
+	return outcome, nil
+}
+
+// checkCommit refuses a commit that would make an entry which cannot apply.
+func (p *Plan) checkCommit(c *session, change *pb.Change) error {
+	commit := change.Commit
+	if commit == nil {
+		return nil
+	}
+	if ttl := time.Duration(commit.SoftPinNs); ttl < 0 || ttl > p.config.MaxSoftPinTTL {
+		return fmt.Errorf("%w: a soft pin of %v is outside 0 to %v; ask for less, or raise the master's "+
+			"--max_kv_soft_pin_ttl", ErrInvalid, ttl, p.config.MaxSoftPinTTL)
+	}
+	ids := slices.Concat(commit.Reservations, change.Release)
+	slices.Sort(ids)
+	if len(slices.Compact(ids)) != len(ids) {
+		return fmt.Errorf("%w: it names a reservation twice", ErrInvalid)
+	}
+	ids = commit.Reservations
+	for _, n := range commit.Counts {
+		for _, id := range ids[:n] {
+			if res := c.reservations[id]; res == nil || res.usedIn == p || res.Size() != c.reservations[ids[0]].Size() {
+				return fmt.Errorf("%w: reservation %d is not the session's, or differs in size from its twin", ErrInvalid, id)
+			}
+		}
+		ids = ids[n:]
+	}
+	return nil
+}
+
+func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
+	o := object.Object{Wanted: max(1, commit.WantedReplicas), HardPin: commit.HardPin, HasChecksum: len(commit.Checksums) > 0}
+	if commit.SoftPin {
+		ttl := cmp.Or(time.Duration(commit.SoftPinNs), p.config.SoftPinTTL)
+		o.SoftPinEnd = p.now.UnixMilli + uint64(ttl.Milliseconds())
+	}
+	if p.newKeys == nil {
+		p.newKeys = make(map[uint64]struct{}, commit.Keys.Len())
+	}
+	statuses, ids, groups := make([]byte, commit.Keys.Len()), commit.Reservations, commit.Groups.GetData()
+	for i, key := range commit.Keys.All() {
+		if o.HasChecksum {
+			o.Checksum = commit.Checksums[i]
+		}
+		if commit.Groups.Len() > 0 {
+			o.Group, groups = groups[:commit.Groups.Lengths[i]], groups[commit.Groups.Lengths[i]:]
+		}
+		statuses[i] = byte(p.commitOne(c, p.scoped(c, key), ids[:commit.Counts[i]], &o))
+		ids = ids[commit.Counts[i]:]
+	}
+	return statuses
+}
+
+// commitOne stores o, with the given reservations as its replicas, unless the
+// key has a value: the first commit wins.
+func (p *Plan) commitOne(c *session, key []byte, reservations []uint64, o *object.Object) pb.Status {
+	hash := p.objects.Hash(key)
+	id := p.objects.Find(key, hash)
+	if _, isNew := p.newKeys[hash]; isNew || id != index.None && p.objects.Extra(id).changing {
+		return pb.Status_STATUS_AGAIN
+	}
+	_, exists := p.standing(id)
+	o.Replicas = o.Replicas[:0]
+	for _, reservation := range reservations {
+		if res := c.reservations[reservation]; exists || p.lost(res.Replica) {
+			p.release(c, res)
+		} else {
+			p.useUp(res)
+			o.Replicas = append(o.Replicas, res.Replica)
+		}
+	}
+	switch {
+	case exists:
+		return pb.Status_STATUS_EXISTS
+	case len(o.Replicas) == 0:
+		return pb.Status_STATUS_LOST
+	case id != index.None:
+		p.mark(id)
+	}
+	p.newKeys[hash] = struct{}{}
+	o.Version = o.Replicas[0].ID
+	p.store(c.id, key, o)
+	return pb.Status_STATUS_OK
+}
+
+// remove treats a key that this entry stores as absent: the two requests are
+// concurrent, and the removal counts as the earlier.
+func (p *Plan) remove(id index.ID, force bool) pb.Status {
+	if _, present := p.standing(id); !present {
+		return pb.Status_STATUS_NOT_FOUND
+	}
+	if p.objects.Extra(id).changing {
+		return pb.Status_STATUS_AGAIN
+	}
+	if !force && p.now.Time < p.leaseEnd(id) {
+		return pb.Status_STATUS_LEASED
+	}
+	p.delete(id)
+	return pb.Status_STATUS_OK
+}
+
+// purge removes the tenant's keys from one stretch of the index. IDs mean nothing
+// on another member, so a cursor from another term starts over.
+func (p *Plan) purge(c *session, purge *pb.Purge) (removed uint64, cursor *pb.Cursor) {
+	id := index.ID(1)
+	if purge.Cursor.GetTerm() == p.term {
+		id = max(id, purge.Cursor.Next)
+	}
+	for prefix := p.scoped(c, nil); id < p.objects.End(); id++ {
+		if p.effort--; p.effort < 0 || len(p.entry) >= fullEntry {
+			return removed, &pb.Cursor{Term: p.term, Next: id}
+		}
+		if !p.objects.InUse(id) || !bytes.HasPrefix(p.objects.Key(id), prefix) {
+			continue
+		}
+		switch p.remove(id, purge.Force) {
+		case pb.Status_STATUS_OK:
+			removed++
+		case pb.Status_STATUS_AGAIN:
+			return removed, &pb.Cursor{Term: p.term, Next: id}
+		default:
+		}
+	}
+	return removed, nil
+}

@@ -1,0 +1,113 @@
+package state
+
+import (
+	"time"
+
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/index"
+)
+
+const (
+	// soon is how near a lease's end must be for a put to wait for it. It is also
+	// how long an object on an unreachable holder is passed over.
+	soon = time.Second
+	// maxPassedOver bounds the search for room for a further replica.
+	maxPassedOver = 1024
+)
+
+// nextVictim returns an object whose eviction frees eligible space at once. If
+// there is none, the status says whether to ask again, to wait or to give up.
+func (pl *placer) nextVictim() (index.ID, pb.Status) {
+	pl.returnParked(&pl.leased)
+	pl.returnParked(&pl.pinned)
+	for len(pl.passedOver) < maxPassedOver {
+		if pl.effort--; pl.effort < 0 {
+			return index.None, pb.Status_STATUS_AGAIN
+		}
+		id, inLine := pl.policy.Take()
+		if !inLine {
+			// Soft-pinned objects go last, and never for a stash.
+			if id = pl.pinned.first().id; id == index.None || !pl.config.EvictSoftPinned || pl.stash {
+				return index.None, pl.outlook()
+			}
+		}
+		pl.unpark(id)
+		if pl.objects.Extra(id).changing {
+			continue // Finish puts it back in line
+		}
+		if end := pl.leaseEnd(id); pl.now.Time < end {
+			pl.park(&pl.leased, id, end)
+			continue
+		}
+		if pl.now.Time < pl.windowEnd(id) {
+			// The reign has just begun, and this holds for nearly every object.
+			pl.policy.Return(id)
+			return index.None, pb.Status_STATUS_WAIT
+		}
+		o, present := pl.standing(id)
+		switch {
+		case !present:
+			return id, pb.Status_STATUS_OK
+		case inLine && o.SoftPinEnd > pl.now.UnixMilli:
+			pl.park(&pl.pinned, id, pl.now.Add(time.Duration(o.SoftPinEnd-pl.now.UnixMilli)*time.Millisecond))
+		case pl.uses(&o, pl.eligible):
+			return id, pb.Status_STATUS_OK
+		case pl.uses(&o, func(seg *segment) bool { return seg.reachable(pl.request.Avoid) }):
+			pl.passedOver = append(pl.passedOver, id)
+		default:
+			pl.park(&pl.leased, id, pl.now.Add(soon))
+		}
+	}
+	return index.None, pb.Status_STATUS_NO_SPACE
+}
+
+// outlook says whether space will come free without anything else happening.
+func (pl *placer) outlook() pb.Status {
+	next := pl.leased.first()
+	if pl.thawed < len(pl.cooling) || pl.reserved > 0 || pl.anyReserve ||
+		next.id != index.None && next.until.Sub(pl.now.Time) <= soon {
+		return pb.Status_STATUS_WAIT
+	}
+	return pb.Status_STATUS_NO_SPACE
+}
+
+// uses reports whether a standing object has bytes on a segment that matches.
+func (pl *placer) uses(o *object.Object, match func(*segment) bool) bool {
+	for _, replica := range o.Replicas {
+		for _, e := range replica.Extents {
+			if match(pl.segments[e.Segment]) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (pl *placer) evict(id index.ID) {
+	for _, replica := range pl.object(id).Replicas {
+		for _, e := range replica.Extents {
+			if seg := pl.segments[e.Segment]; seg != nil && seg.reachable(pl.request.Avoid) {
+				pl.free += e.Length
+				pl.loosened = append(pl.loosened, seg)
+			}
+		}
+	}
+	pl.delete(id)
+}
+
+// returnParked puts the objects whose time has come back in line.
+func (pl *placer) returnParked(from *parking) {
+	for next := from.first(); next.id != index.None && next.until <= pl.now.Time && pl.effort > 0; next = from.first() {
+		pl.effort--
+		pl.unpark(next.id)
+		pl.policy.Return(next.id)
+	}
+}
+
+func (pl *placer) returnPassedOver() {
+	for i := len(pl.passedOver) - 1; i >= 0; i-- {
+		pl.policy.Return(pl.passedOver[i])
+	}
+	pl.passedOver = pl.passedOver[:0]
+}

@@ -1,0 +1,89 @@
+package state
+
+import (
+	"slices"
+	"time"
+
+	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/index"
+)
+
+// Lookup answers the keys that found has no status for yet. It stops short, and
+// reports false, at a key that the plan in flight alters; the caller goes on
+// once that plan is finished. now must have been read after the request arrived.
+func (s *State) Lookup(ref *pb.Session, lookup *pb.Lookup, found *pb.Found, now clock.Time) (done bool, err error) {
+	c, err := s.liveSession(ref)
+	if err != nil {
+		return false, err
+	}
+	found.WindowNs = int64(s.window())
+	found.Statuses = slices.Grow(found.Statuses, lookup.Keys.Len()-len(found.Statuses))
+	for i, key := range lookup.Keys.All() {
+		if i < len(found.Statuses) {
+			continue
+		}
+		id := s.find(s.scoped(c, key))
+		if id != index.None && s.objects.Extra(id).changing {
+			return false, nil
+		}
+		found.Statuses = append(found.Statuses, byte(s.lookUp(id, lookup, found, now)))
+	}
+	return true, nil
+}
+
+func (s *State) lookUp(id index.ID, lookup *pb.Lookup, found *pb.Found, now clock.Time) pb.Status {
+	o, present := s.standing(id)
+	if !present {
+		return pb.Status_STATUS_NOT_FOUND
+	}
+	if lookup.Purpose != pb.Lookup_PURPOSE_VERIFY {
+		o.Replicas = slices.DeleteFunc(o.Replicas, func(r object.Replica) bool {
+			return slices.ContainsFunc(r.Extents, func(e object.Extent) bool {
+				return !s.segments[e.Segment].reachable(lookup.Avoid)
+			})
+		})
+		if len(o.Replicas) == 0 {
+			return pb.Status_STATUS_UNREACHABLE
+		}
+		slot := s.objects.Extra(id)
+		slot.readAt = now
+		if slot.ranked {
+			s.policy.Touch(id)
+		}
+	}
+	if lookup.Purpose != pb.Lookup_PURPOSE_EXISTS {
+		found.Objects = o.Append(found.Objects)
+	}
+	return pb.Status_STATUS_OK
+}
+
+// window is how long after a lookup its extents are not reused.
+func (s *State) window() time.Duration { return min(MaxWindow, s.config.LeaseTTL) }
+
+// leaseEnd is when an object may next be evicted, or removed without force.
+func (s *State) leaseEnd(id index.ID) clock.Time {
+	if readAt := s.objects.Extra(id).readAt; readAt != 0 {
+		return readAt.Add(s.config.LeaseTTL)
+	}
+	return 0
+}
+
+// windowEnd is when the last reader stops trusting an object's extents unasked.
+// A leader cannot know what an earlier one answered, so it assumes the worst.
+func (s *State) windowEnd(id index.ID) (end clock.Time) {
+	slot := s.objects.Extra(id)
+	if slot.readAt != 0 {
+		end = slot.readAt.Add(s.window())
+	}
+	if slot.reign != s.reign {
+		end = max(end, s.reignStart.Add(MaxWindow))
+	}
+	return end
+}
+
+// cooledAt is windowEnd for an extent that has left its object.
+func (s *State) cooledAt(c cooling) clock.Time {
+	return max(c.since.Add(s.window()), s.reignStart.Add(MaxWindow))
+}

@@ -1,0 +1,177 @@
+package state
+
+import (
+	"math"
+	"slices"
+
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/index"
+)
+
+const (
+	// maxExtents is how many pieces a replica may have, plus one per segment crossed.
+	maxExtents = 16
+	// A replica that crosses segments is lost with any of them, so it is placed
+	// only once this share of the pool (1%) lies free and unusable otherwise.
+	slackShare = 100
+)
+
+// placer finds the extents for one request's values.
+type placer struct {
+	*Plan
+	session *session
+	request *pb.Reserve
+	wanted  int
+	stash   bool
+
+	preferred      []*segment
+	mounted        uint64 // the size of all segments
+	capacity, free uint64 // of the reachable ones
+	widest         uint64 // the size of the largest reachable one
+	// No segment had room for this size when last all were tried. Only
+	// evictions make room since, and those add their segments to loosened.
+	noRoomFor uint64
+	loosened  []*segment
+
+	// For the value being placed.
+	replicas   []object.Replica
+	extents    []object.Extent
+	taken      []*segment // by its replicas so far
+	otherHost  bool       // whether the next replica must avoid their hosts too
+	passedOver []index.ID
+}
+
+func (p *Plan) newPlacer(c *session, request *pb.Reserve) *placer {
+	pl := &placer{Plan: p, session: c, request: request, wanted: max(1, int(request.Replicas)),
+		stash: request.Keys == nil, noRoomFor: math.MaxUint64}
+	for _, seg := range p.ring {
+		if !seg.reachable(request.Avoid) {
+			if !slices.Contains(request.Avoid, seg.Id) {
+				pl.mounted += seg.Size
+			}
+			continue
+		}
+		pl.mounted += seg.Size
+		pl.capacity += seg.Size
+		pl.free += seg.space.Available()
+		pl.widest = max(pl.widest, seg.Size)
+	}
+	for _, name := range request.Preferred {
+		for _, seg := range p.ring {
+			if seg.Address == name {
+				pl.preferred = append(pl.preferred, seg)
+			}
+		}
+	}
+	return pl
+}
+
+// eligible reports whether the replica being placed may use seg.
+func (pl *placer) eligible(seg *segment) bool {
+	return seg.reachable(pl.request.Avoid) && !slices.ContainsFunc(pl.taken, func(other *segment) bool {
+		return other == seg || pl.otherHost && other.Host == seg.Host
+	})
+}
+
+// chooseEligible keeps the next replica off the hosts of the others if it can,
+// and reports whether the eligible segments could hold it at all.
+func (pl *placer) chooseEligible(size uint64) bool {
+	if len(pl.taken) == 0 {
+		return size <= pl.capacity
+	}
+	for _, pl.otherHost = range []bool{true, false} {
+		var total uint64
+		for _, seg := range pl.ring {
+			if pl.eligible(seg) {
+				if total += seg.Size; total >= size {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// fitFree places a replica within one segment without evicting. It goes round
+// the segments, so that a batch is spread over the holders.
+func (pl *placer) fitFree(size uint64) bool {
+	for _, seg := range pl.preferred {
+		if pl.fit(seg, size) {
+			return true
+		}
+	}
+	if size >= pl.noRoomFor {
+		return pl.fitLoosened(size)
+	}
+	for range pl.ring {
+		pl.nextInRing = (pl.nextInRing + 1) % len(pl.ring)
+		if pl.fit(pl.ring[pl.nextInRing], size) {
+			return true
+		}
+	}
+	if len(pl.taken) == 0 {
+		pl.noRoomFor = size
+	}
+	return false
+}
+
+func (pl *placer) fitLoosened(size uint64) bool {
+	for n := len(pl.loosened); n > 0; n-- {
+		if pl.fit(pl.loosened[n-1], size) {
+			return true
+		}
+		pl.loosened = pl.loosened[:n-1]
+	}
+	return false
+}
+
+// fit places a replica within seg, in one extent if it can.
+func (pl *placer) fit(seg *segment, size uint64) bool {
+	if seg.space.Available() < size || seg.space.Largest()*maxExtents < size || !pl.eligible(seg) {
+		return false
+	}
+	return pl.gather(size, []*segment{seg})
+}
+
+func (pl *placer) shouldSpan(size uint64) bool {
+	return pl.free >= size+pl.capacity/slackShare || size > pl.widest
+}
+
+// span places a replica across segments.
+func (pl *placer) span(size uint64) bool {
+	if pl.free < size {
+		return false
+	}
+	return pl.gather(size, slices.DeleteFunc(slices.Clone(pl.ring), func(seg *segment) bool { return !pl.eligible(seg) }))
+}
+
+// gather takes the largest blocks of the segments until they add up to size, or
+// takes nothing.
+func (pl *placer) gather(size uint64, from []*segment) bool {
+	first, mark, allowed := len(pl.extents), pl.journal.Mark(), maxExtents
+	for size > 0 && len(from) > 0 && len(pl.extents)-first < allowed {
+		seg := from[0]
+		for _, other := range from[1:] {
+			if other.space.Largest() > seg.space.Largest() {
+				seg = other
+			}
+		}
+		length := min(size, seg.space.Largest())
+		if length == 0 {
+			break
+		}
+		if earlier := pl.extents[first:]; len(earlier) > 0 &&
+			!slices.ContainsFunc(earlier, func(e object.Extent) bool { return e.Segment == seg.Id }) {
+			allowed++
+		}
+		r, _ := pl.journal.Allocate(seg.space, length)
+		pl.extents = append(pl.extents, object.Extent{Segment: seg.Id, Offset: r.Offset, Length: r.Length})
+		size -= length
+	}
+	if size > 0 {
+		pl.extents = pl.extents[:first]
+		pl.journal.Rewind(mark)
+	}
+	return size == 0
+}

@@ -1,0 +1,140 @@
+package state
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/mooncake/mooncake/allocator"
+	"github.com/mooncake/mooncake/internal/codec"
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/master/internal/index"
+)
+
+// restorer rebuilds what a snapshot leaves out because it can be derived.
+type restorer struct {
+	*State
+	used map[object.SegmentID][]allocator.Range
+	ages []age
+}
+
+type age struct {
+	version uint64
+	id      index.ID
+}
+
+// Restore reads a snapshot. Objects are then ranked in the order of their puts,
+// since their later use was only ever known to a leader.
+func Restore(config Config, from io.Reader) (*State, error) {
+	in := bufio.NewReader(from)
+	format, err := binary.ReadUvarint(in)
+	if err != nil {
+		return nil, fmt.Errorf("the snapshot has no header: %w", err)
+	}
+	if err := checkFormat("the snapshot", format); err != nil {
+		return nil, err
+	}
+	s := restorer{State: New(config), used: map[object.SegmentID][]allocator.Range{}}
+	if err := s.readFrames(in); err != nil {
+		return nil, fmt.Errorf("the snapshot is damaged: %w", err)
+	}
+	for _, seg := range s.ring {
+		if seg.space, err = allocator.Rebuild(seg.Size, s.used[seg.Id]); err != nil {
+			return nil, fmt.Errorf("the snapshot is damaged: segment %d: %w", seg.Id, err)
+		}
+	}
+	slices.SortFunc(s.ages, func(a, b age) int { return cmp.Compare(a.version, b.version) })
+	for _, a := range s.ages {
+		s.policy.Add(a.id)
+	}
+	return s.State, nil
+}
+
+func (s *restorer) readFrames(in io.Reader) error {
+	var frame bytes.Buffer
+	for read := s.readTables; ; read = s.readObjects {
+		var size int64
+		if err := binary.Read(in, binary.LittleEndian, &size); err != nil || size == 0 {
+			return err
+		}
+		// Copying grows the buffer only as bytes arrive, whatever the size claims.
+		frame.Reset()
+		if _, err := io.CopyN(&frame, in, size); err != nil {
+			return err
+		}
+		r := codec.NewReader(frame.Bytes())
+		if read(&r); r.Err() != nil || r.More() {
+			return codec.ErrMalformed
+		}
+	}
+}
+
+func (s *restorer) readTables(r *codec.Reader) {
+	s.cluster, s.entries, s.nextID, s.nextSegment = r.Uint(), r.Uint(), r.Uint(), r.Uint32()
+	s.topology, s.roster = r.Uint(), r.Uint()
+	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
+		s.readSession(r)
+	}
+	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
+		if holder, seg := s.sessions[r.Uint()], readSegment(r); holder != nil && s.segments[seg.Id] == nil {
+			s.addSegment(seg, holder)
+		} else {
+			r.Fail()
+		}
+	}
+	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
+		e := object.Extent{Segment: r.Uint32(), Offset: r.Uint(), Length: r.Uint()}
+		s.cooling = append(s.cooling, cooling{Extent: e})
+		s.use(e)
+	}
+}
+
+func (s *restorer) readSession(r *codec.Reader) {
+	c := readSession(r)
+	c.endedIn, s.sessions[c.id] = r.Uint(), c
+	lanes := r.Count()
+	if lanes > len(c.lanes) {
+		r.Fail()
+		return
+	}
+	for i := range lanes {
+		c.lanes[i] = lane{r.Uint(), slices.Clone(r.Bytes())}
+	}
+	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
+		s.decoder.Reset()
+		replica := s.decoder.Replica(r)
+		s.addReservation(c, replica, r.Bool())
+		s.use(replica.Extents...)
+	}
+}
+
+func (s *restorer) readObjects(r *codec.Reader) {
+	for r.More() {
+		key, value := r.Bytes(), r.Bytes()
+		s.decoder.Reset()
+		encoded, hash := codec.NewReader(value), s.objects.Hash(key)
+		o := s.decoder.Object(&encoded)
+		if len(key) == 0 || encoded.Err() != nil || s.objects.Find(key, hash) != index.None {
+			r.Fail()
+			return
+		}
+		id := s.objects.Insert(key, hash, value)
+		if !o.HardPin {
+			s.objects.Extra(id).ranked = true
+			s.ages = append(s.ages, age{o.Version, id})
+		}
+		for _, replica := range o.Replicas {
+			s.use(replica.Extents...)
+		}
+	}
+}
+
+func (s *restorer) use(extents ...object.Extent) {
+	for _, e := range extents {
+		s.used[e.Segment] = append(s.used[e.Segment], rangeOf(e))
+	}
+}

@@ -1,0 +1,92 @@
+package state
+
+import (
+	"encoding/binary"
+
+	"github.com/mooncake/mooncake/internal/codec"
+	"github.com/mooncake/mooncake/master/internal/index"
+)
+
+// snapshotStep is how many objects one call of Next copies.
+const snapshotStep = 4096
+
+// Snapshot is the state as of one moment, read out in steps between which
+// entries go on applying. An object that is about to change is copied first.
+//
+// Its bytes are the format as a uvarint, then frames, each behind its length as
+// a little-endian uint64: one of everything but the objects, any number of keys
+// and objects, and an empty one to show that nothing was cut off.
+type Snapshot struct {
+	state     *State
+	tables    []byte
+	preserved []byte
+	next, end index.ID
+	done      bool
+}
+
+// Snapshot starts a snapshot. The one before must have been released.
+func (s *State) Snapshot() *Snapshot {
+	s.snapshotEpoch++
+	s.snapshot = &Snapshot{state: s, next: 1, end: s.objects.End(),
+		tables: appendFrame(codec.AppendUints(nil, Format), s.appendTables(nil))}
+	return s.snapshot
+}
+
+// Next returns the snapshot's next bytes, which may be none, and whether more follow.
+func (sn *Snapshot) Next() (data []byte, more bool) {
+	data, sn.tables = sn.tables, nil
+	if sn.done {
+		return nil, false
+	}
+	for stop := min(sn.end, sn.next+snapshotStep); sn.next < stop; sn.next++ {
+		if sn.state.objects.InUse(sn.next) {
+			sn.state.preserve(sn.next)
+		}
+	}
+	if len(sn.preserved) > 0 {
+		data, sn.preserved = appendFrame(data, sn.preserved), sn.preserved[:0]
+	}
+	if sn.done = sn.next == sn.end; sn.done {
+		data = appendFrame(data, nil)
+	}
+	return data, !sn.done
+}
+
+// Release ends the snapshot, finished or not.
+func (sn *Snapshot) Release() { sn.state.snapshot = nil }
+
+// preserve copies an object into the snapshot under way, if that still lacks it.
+func (s *State) preserve(id index.ID) {
+	if slot, sn := s.objects.Extra(id), s.snapshot; sn != nil && slot.snapshotEpoch != s.snapshotEpoch {
+		slot.snapshotEpoch = s.snapshotEpoch
+		sn.preserved = codec.AppendBytes(codec.AppendBytes(sn.preserved, s.objects.Key(id)), s.objects.Value(id))
+	}
+}
+
+func appendFrame(b, frame []byte) []byte {
+	return append(binary.LittleEndian.AppendUint64(b, uint64(len(frame))), frame...)
+}
+
+func (s *State) appendTables(b []byte) []byte {
+	b = codec.AppendUints(b, s.cluster, s.entries, s.nextID, uint64(s.nextSegment), s.topology, s.roster)
+	b = codec.AppendUints(b, uint64(len(s.sessions)))
+	for _, c := range inOrder(s.sessions) {
+		b = codec.AppendUints(appendSession(b, c), c.endedIn, uint64(len(c.lanes)))
+		for _, l := range c.lanes {
+			b = codec.AppendBytes(codec.AppendUints(b, l.sequence), l.outcome)
+		}
+		b = codec.AppendUints(b, uint64(len(c.reservations)))
+		for _, res := range inOrder(c.reservations) {
+			b = codec.AppendUints(res.Append(b), codec.Flag(res.stash))
+		}
+	}
+	b = codec.AppendUints(b, uint64(len(s.ring)))
+	for _, seg := range s.ring {
+		b = appendSegment(codec.AppendUints(b, seg.holder.id), seg.Segment)
+	}
+	b = codec.AppendUints(b, uint64(len(s.cooling)))
+	for _, c := range s.cooling {
+		b = codec.AppendUints(b, uint64(c.Segment), c.Offset, c.Length)
+	}
+	return b
+}

@@ -1,0 +1,251 @@
+// Package state is the master's state machine: sessions, segments,
+// reservations and objects. It does no I/O and has no clock or lock of its own.
+//
+// Replicated state changes only in Apply. The leader decides what should happen
+// in a Plan, which yields a log entry of outcomes and leaves replicated state as
+// it was. One plan is in flight at a time, so each starts from applied state;
+// requests that arrive meanwhile share the next one.
+//
+// Soft state (leases, recency, who was last heard) is the leader's own. It steers
+// plans and is never needed to apply one.
+//
+// Invariant: every byte of a segment is free, reserved, in an object, or cooling.
+// It becomes free only when no writer can reach it (see reclaim) and every
+// reader's window on it has closed (see windowEnd). One-sided transfers bypass
+// the holder's CPU, so earlier reuse would serve one key's bytes as another's
+// with no error anywhere.
+package state
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/mooncake/mooncake/allocator"
+	"github.com/mooncake/mooncake/eviction"
+	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/codec"
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/index"
+)
+
+// MaxWindow bounds the read window of every leader, whatever its settings, so
+// that the next leader knows how long to wait.
+const MaxWindow = 500 * time.Millisecond
+
+var (
+	// ErrNoSession reports a session that has ended, or is another cluster's.
+	ErrNoSession = errors.New("the session has ended")
+	// ErrInvalid reports a request that no client of ours sends.
+	ErrInvalid = errors.New("invalid request")
+	// ErrNextPlan asks for the request to be made again in the next plan.
+	ErrNextPlan = errors.New("the request must wait for the next plan")
+)
+
+// Config is the leader's policy. Members may differ in it.
+type Config struct {
+	LeaseTTL        time.Duration
+	ClientTTL       time.Duration
+	SoftPinTTL      time.Duration
+	MaxSoftPinTTL   time.Duration
+	EvictSoftPinned bool
+}
+
+// Now is a moment on both clocks.
+type Now struct {
+	clock.Time
+	UnixMilli uint64
+}
+
+// State is one member's copy of the cluster's state.
+type State struct {
+	config Config
+
+	cluster     uint64
+	entries     uint64 // applied so far
+	nextID      uint64 // of sessions and reservations
+	nextSegment object.SegmentID
+	topology    uint64 // raised when the segments change
+	roster      uint64 // raised when a session ends with space reserved
+	sessions    map[uint64]*session
+	segments    map[object.SegmentID]*segment
+	objects     *index.Index[slot] // by scoped key
+	cooling     []cooling          // oldest first
+
+	// Derived from the above.
+	ring     []*segment // by id
+	reserved uint64     // bytes, in live sessions
+	stashed  uint64     // the part of reserved that awaits no particular put
+	setAside uint64     // bytes reserved by sessions that have ended
+
+	// Soft state.
+	policy        eviction.Policy
+	leased        parking // candidates that wait for a lease to end
+	pinned        parking // candidates that wait for a soft pin to end
+	reign         uint32  // counts takeovers
+	reignStart    clock.Time
+	lastTick      clock.Time
+	nextInRing    int
+	sweepNext     index.ID // None when no sweep is under way
+	sweepAgain    bool
+	snapshot      *Snapshot // the one being written, if any
+	snapshotEpoch uint32
+
+	// Scratch space, to spare allocations.
+	journal allocator.Journal
+	decoder object.Decoder
+	key     []byte
+	value   []byte
+}
+
+type session struct {
+	id, nonce    uint64
+	tenant, name string
+	reservations map[uint64]*reservation
+	lanes        [pb.MaxLanes]lane
+	// endedIn is the first roster that revokes the session, or 0 while it lives.
+	// An ended session stays until its reservations have been reclaimed.
+	endedIn uint64
+
+	// Soft state, from heartbeats.
+	silence      time.Duration
+	fencedRoster uint64
+	stillWriting []uint64
+}
+
+// lane remembers the latest change, so that a repeat of it has no second effect.
+type lane struct {
+	sequence uint64
+	outcome  []byte
+}
+
+type reservation struct {
+	object.Replica
+	stash bool
+	// usedIn is the plan that commits or releases it.
+	usedIn *Plan
+}
+
+type segment struct {
+	*pb.Segment // never changed, so answers may share it
+	holder      *session
+	space       *allocator.Allocator
+}
+
+// cooling is an extent that has left its object but may still be being read.
+type cooling struct {
+	object.Extent
+	since clock.Time // soft
+}
+
+// slot is the soft state of an object.
+type slot struct {
+	readAt        clock.Time // the last lookup, or 0
+	reign         uint32     // in which it was stored
+	snapshotEpoch uint32     // the latest snapshot that has it, or that began before it
+	parkedAt      uint32     // 1 + its place in a parking, or 0
+	parkedPinned  bool       // which parking
+	ranked        bool       // known to the policy: not hard-pinned
+	changing      bool       // the plan in flight alters it
+}
+
+// New returns the state before the first entry.
+func New(config Config) *State {
+	s := &State{
+		config:      config,
+		nextID:      1,
+		nextSegment: 1,
+		topology:    1,
+		sessions:    map[uint64]*session{},
+		segments:    map[object.SegmentID]*segment{},
+		objects:     index.New[slot](),
+		policy:      eviction.NewLRU(),
+	}
+	s.leased.objects, s.pinned.objects = s.objects, s.objects
+	return s
+}
+
+// TakeOver starts a reign. The caller has applied every earlier entry, and has
+// waited until no earlier leader can still answer.
+func (s *State) TakeOver(now clock.Time) {
+	s.reign++
+	s.reignStart, s.lastTick, s.sweepAgain = now, now, true
+	for _, c := range s.sessions {
+		c.silence = 0
+	}
+}
+
+// Stats is a summary of the state.
+type Stats struct {
+	Keys, Sessions int
+	Capacity, Used uint64
+	// SetAside is the part of Used that waits for writers to be cut off.
+	SetAside uint64
+	Segments []string
+}
+
+// Stats summarises the state.
+func (s *State) Stats() Stats {
+	stats := Stats{Keys: s.objects.Len(), Sessions: len(s.sessions), SetAside: s.setAside}
+	for _, seg := range s.ring {
+		stats.Capacity += seg.Size
+		stats.Used += seg.Size - seg.space.Available()
+		stats.Segments = append(stats.Segments, seg.Address)
+	}
+	return stats
+}
+
+func (s *State) liveSession(ref *pb.Session) (*session, error) {
+	if c := s.sessions[ref.GetId()]; c != nil && c.endedIn == 0 && ref.GetCluster() == s.cluster {
+		return c, nil
+	}
+	return nil, ErrNoSession
+}
+
+// scoped returns key as the index has it: behind its tenant, whose length comes
+// first so that no two tenants can spell the same key. It is valid until the next call.
+func (s *State) scoped(c *session, key []byte) []byte {
+	s.key = append(codec.AppendBytes(s.key[:0], c.tenant), key...)
+	return s.key
+}
+
+func (s *State) find(key []byte) index.ID { return s.objects.Find(key, s.objects.Hash(key)) }
+
+// object decodes an indexed object, valid until the next call.
+func (s *State) object(id index.ID) object.Object {
+	s.decoder.Reset()
+	r := codec.NewReader(s.objects.Value(id))
+	return s.decoder.Object(&r)
+}
+
+// lost reports whether part of a replica was on a segment that has gone.
+// Unmounting leaves objects as they are, to stay quick; a sweep catches up.
+func (s *State) lost(r object.Replica) bool {
+	return slices.ContainsFunc(r.Extents, func(e object.Extent) bool { return s.segments[e.Segment] == nil })
+}
+
+// standing returns an object without its lost replicas. With none left, it
+// counts as absent. The object is valid until the next call of this or of object.
+func (s *State) standing(id index.ID) (o object.Object, present bool) {
+	if id == index.None {
+		return o, false
+	}
+	o = s.object(id)
+	o.Replicas = slices.DeleteFunc(o.Replicas, s.lost)
+	return o, len(o.Replicas) > 0
+}
+
+func rangeOf(e object.Extent) allocator.Range {
+	return allocator.Range{Offset: e.Offset, Length: e.Length}
+}
+
+// inOrder lists a map's values by key, so that map order decides nothing.
+func inOrder[V any](m map[uint64]V) []V {
+	values := make([]V, 0, len(m))
+	for _, id := range slices.Sorted(maps.Keys(m)) {
+		values = append(values, m[id])
+	}
+	return values
+}

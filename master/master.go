@@ -1,0 +1,169 @@
+// Package master runs the server that knows where every value is. Values never
+// pass through it.
+package master
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/mooncake/mooncake/internal/door"
+	"github.com/mooncake/mooncake/internal/metadata"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/node"
+	"github.com/mooncake/mooncake/master/internal/service"
+	"github.com/mooncake/mooncake/master/internal/state"
+	"github.com/mooncake/mooncake/master/internal/web"
+)
+
+const (
+	httpTimeout = 30 * time.Second
+	// stuckAfter is how long Close waits for a master that has failed. A log
+	// store that has lost its disk never returns.
+	stuckAfter = 2 * time.Second
+)
+
+// Master is a running master.
+type Master struct {
+	// Only the first is always there.
+	main, pages, metadata net.Listener
+
+	service *service.Service
+	doors   *door.Server
+	grpc    *grpc.Server
+	http    []*http.Server
+
+	failed context.Context
+	close  func() error
+}
+
+// Start starts a master. It listens at once and serves within about a second,
+// which clients wait for.
+func Start(config Config) (*Master, error) {
+	if err := config.check(); err != nil {
+		return nil, err
+	}
+	config.Logger = cmp.Or(config.Logger, slog.Default())
+	failed, fail := context.WithCancelCause(context.Background())
+	m := &Master{failed: failed}
+	m.close = sync.OnceValue(m.stop)
+	if err := m.start(config, fail); err != nil {
+		return nil, errors.Join(err, m.release())
+	}
+	return m, nil
+}
+
+func (m *Master) start(config Config, fail func(error)) (err error) {
+	if m.main, err = listen(cmp.Or(config.Address, DefaultConfig().Address), "--rpc_port"); err != nil {
+		return err
+	}
+	if m.pages, err = listen(config.HTTPAddress, "--metrics_port"); err != nil {
+		return err
+	}
+	if m.metadata, err = listen(config.MetadataAddress, "--http_metadata_server_port"); err != nil {
+		return err
+	}
+	if config.DataDir == "" {
+		if config.DataDir, err = defaultDataDir(m.main.Addr().(*net.TCPAddr).Port); err != nil {
+			return err
+		}
+	}
+	control, members := door.NewListener(m.main.Addr()), door.NewListener(m.main.Addr())
+	m.service, err = service.Start(service.Config{
+		State: state.Config{LeaseTTL: config.LeaseTTL, ClientTTL: config.ClientTTL, SoftPinTTL: config.SoftPinTTL,
+			MaxSoftPinTTL: config.MaxSoftPinTTL, EvictSoftPinned: config.EvictSoftPinned},
+		Node: node.Config{Dir: config.DataDir, SyncAlways: config.SyncAlways, Listener: members,
+			Fail: fail, Logger: config.Logger},
+		SnapshotAfter: config.SnapshotAfter,
+	})
+	if err != nil {
+		return err
+	}
+	m.grpc = grpc.NewServer(grpc.WaitForHandlers(true))
+	pb.RegisterControlServer(m.grpc, m.service.Control())
+	go func() { _ = m.grpc.Serve(control) }()
+	m.doors = door.Serve(m.main, door.Handlers{
+		door.Control: control.Handle, door.Raft: members.Handle, door.Lane: m.service.ServeLane,
+	}, config.Logger)
+	m.serveHTTP(m.pages, web.Handler(m.service))
+	m.serveHTTP(m.metadata, metadata.Handler())
+	config.Logger.Info("master started", "address", m.Addr(), "http", m.HTTPAddr(), "data_dir", config.DataDir)
+	return nil
+}
+
+func listen(address, flag string) (net.Listener, error) {
+	if address == "" {
+		return nil, nil
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w; stop what uses that address, or choose another (%s)", err, flag)
+	}
+	return listener, nil
+}
+
+func (m *Master) serveHTTP(listener net.Listener, handler http.Handler) {
+	if listener != nil {
+		server := &http.Server{Handler: handler, ReadTimeout: httpTimeout, WriteTimeout: httpTimeout}
+		m.http = append(m.http, server)
+		go func() { _ = server.Serve(listener) }()
+	}
+}
+
+// Addr is the address that the master listens on for clients.
+func (m *Master) Addr() string { return m.main.Addr().String() }
+
+// HTTPAddr is the address of the HTTP routes, or "" if they are off.
+func (m *Master) HTTPAddr() string {
+	if m.pages == nil {
+		return ""
+	}
+	return m.pages.Addr().String()
+}
+
+// Failed is closed when the master can no longer serve, as when its disk is
+// full. Close then returns the reason.
+func (m *Master) Failed() <-chan struct{} { return m.failed.Done() }
+
+// Close stops the master. Its data folder keeps the cache for the next start.
+func (m *Master) Close() error { return m.close() }
+
+func (m *Master) stop() error {
+	released := make(chan error, 1)
+	go func() { released <- m.release() }()
+	select {
+	case err := <-released:
+		return cmp.Or(context.Cause(m.failed), err)
+	case <-m.failed.Done():
+	}
+	select {
+	case <-released:
+	case <-time.After(stuckAfter):
+	}
+	return context.Cause(m.failed)
+}
+
+func (m *Master) release() (err error) {
+	for _, server := range m.http {
+		_ = server.Close()
+	}
+	if m.service != nil {
+		err = m.service.Close()
+		m.grpc.Stop()
+		m.doors.Close()
+	}
+	for _, listener := range []net.Listener{m.main, m.pages, m.metadata} {
+		if listener != nil {
+			_ = listener.Close()
+		}
+	}
+	return err
+}
