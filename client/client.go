@@ -1,0 +1,192 @@
+// Package client is the Go library of the store.
+//
+// Values are immutable and live in the memory of clients that mount a segment.
+// The master says where; bytes move directly between the caller's memory and
+// those holders. PutBatch and GetBatch are the two general calls, and the other
+// forms adapt to them.
+//
+// A get returns exactly one completed put of its key, or an error. After an
+// error its buffer may hold anything. Once any call has returned, nothing
+// touches the caller's memory, and the client keeps none of its keys or slices.
+//
+// A Client is safe for concurrent use.
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/masterlink"
+)
+
+// farewellTimeout bounds Close's wait for the master, which otherwise finds out
+// from the missing heartbeats.
+const farewellTimeout = 2 * time.Second
+
+// Client is a member of a store.
+type Client struct {
+	config  Config
+	link    *masterlink.Link
+	engine  *engine.Engine
+	session atomic.Pointer[session]
+
+	life       context.Context
+	end        context.CancelFunc
+	calls      sync.RWMutex // held for reading by each call, so that Close can wait
+	background sync.WaitGroup
+	closeOnce  sync.Once
+}
+
+// Open joins a store, and mounts a segment if config asks for one. The context
+// bounds only the call.
+func Open(ctx context.Context, config Config) (*Client, error) {
+	if err := config.complete(); err != nil {
+		return nil, err
+	}
+	c := &Client{config: config, link: masterlink.New(config.Masters, config.Timeout)}
+	c.life, c.end = context.WithCancel(context.Background())
+	if err := c.open(ctx); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	c.background.Go(c.keepAlive)
+	return c, nil
+}
+
+func (c *Client) open(ctx context.Context) error {
+	localHost, err := c.link.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	if c.engine, err = engine.New(advertise(c.config.Engine, localHost)); err != nil {
+		return invalid(err)
+	}
+	s, err := c.join(ctx)
+	if err == nil {
+		c.session.Store(s)
+	}
+	return err
+}
+
+// invalid marks an error of a lower layer as the caller's to mend.
+func invalid(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, engine.ErrClosed):
+		return ErrClosed
+	}
+	return invalidError{err}
+}
+
+type invalidError struct{ error }
+
+func (e invalidError) Unwrap() []error { return []error{e.error, ErrInvalid} }
+
+// Close ends the calls in flight, waits for them, and unmounts the segment, whose
+// values are lost unless they have other replicas. It may be called again.
+func (c *Client) Close() error {
+	c.closeOnce.Do(func() {
+		c.end()
+		c.background.Wait()
+		s := c.session.Load()
+		if s != nil {
+			s.farewell()
+		}
+		c.link.Close()
+		if s != nil {
+			s.close()
+		}
+		c.calls.Lock()
+		defer c.calls.Unlock()
+		if c.engine != nil {
+			_ = c.engine.Close()
+		}
+	})
+	return nil
+}
+
+// Name is this client's host:port, and the name of its segment.
+func (c *Client) Name() string { return c.engine.Addr() }
+
+// Register announces memory that will be used in puts and gets, so that paths
+// can prepare it once. Host memory also works without. The memory must stay
+// valid until Unregister or Close.
+func (c *Client) Register(buf []byte) error { return invalid(c.engine.Register(buf)) }
+
+// Unregister undoes Register for the buffer that starts at base.
+func (c *Client) Unregister(base uintptr) error { return invalid(c.engine.Unregister(base)) }
+
+// Ping checks that the master answers.
+func (c *Client) Ping(ctx context.Context) error {
+	return c.inSession(ctx, func(s *session) error { return s.beat(ctx) })
+}
+
+// Route says how this client's bytes reach a segment.
+type Route struct {
+	Segment string
+	Path    engine.Path
+	Why     string
+	// Err is set if the holder cannot be reached.
+	Err error
+}
+
+// Routes lists every mounted segment, and connects to its holder if need be.
+func (c *Client) Routes(ctx context.Context) (routes []Route, err error) {
+	err = c.inSession(ctx, func(s *session) error {
+		if err := s.beat(ctx); err != nil {
+			return err
+		}
+		holders := s.topology.Load().ordered
+		routes = make([]Route, len(holders))
+		var asking sync.WaitGroup
+		for i, h := range holders {
+			asking.Go(func() {
+				path, why, err := h.peer.Route(ctx)
+				routes[i] = Route{Segment: h.Address, Path: path, Why: why, Err: err}
+			})
+		}
+		asking.Wait()
+		return nil
+	})
+	return routes, err
+}
+
+// inSession runs call, and runs it again in the next session if this one has ended.
+func (c *Client) inSession(ctx context.Context, call func(*session) error) error {
+	c.calls.RLock()
+	defer c.calls.RUnlock()
+	for c.life.Err() == nil {
+		s := c.session.Load()
+		err := s.life.Err()
+		if err == nil {
+			if err = call(s); !errors.Is(err, masterlink.ErrNoSession) {
+				return err
+			}
+			s.end()
+		}
+		select {
+		case <-s.replaced:
+		case <-c.life.Done():
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(c.config.Timeout):
+			return fmt.Errorf("%w this client: its session ended and it has not been able to rejoin; its log says why",
+				ErrUnavailable)
+		}
+	}
+	return ErrClosed
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

@@ -1,0 +1,104 @@
+package client
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/segment"
+)
+
+const (
+	defaultMaster   = "127.0.0.1:50051"
+	defaultTimeout  = 10 * time.Second
+	defaultHugePage = 2 << 20
+)
+
+// Config holds a client's settings. The zero value joins a master on this host
+// and adds no capacity.
+type Config struct {
+	// Masters lists host:port of the master, or of any members of its group.
+	Masters []string
+	// Engine says where this client listens and which paths it uses. A Host of
+	// 0.0.0.0 listens everywhere, and advertises the address that reaches the master.
+	Engine engine.Config
+	// SegmentSize is how much of this process's memory joins the pool: 0, or 1 MiB and more.
+	SegmentSize int64
+	// HugePageSize puts the segment on reserved huge pages of 2 MiB or 1 GiB.
+	HugePageSize int64
+	// Tenant names a key space. Empty is the same as "default".
+	Tenant string
+	// Timeout is how long a call looks for a master that answers. The default is 10s.
+	Timeout time.Duration
+	// Logger defaults to slog.Default(). Errors that are returned are not logged.
+	Logger *slog.Logger
+}
+
+// ReadEnv applies the engine's variables, MC_STORE_USE_HUGEPAGE,
+// MC_STORE_HUGEPAGE_SIZE and MC_RPC_TIMEOUT_MS. The lookup function is like os.LookupEnv.
+func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
+	useHuge, hugeSize := c.HugePageSize != 0, cmp.Or(c.HugePageSize, defaultHugePage)
+	milliseconds := func(text string) (time.Duration, error) { return setting.ParseDuration(text, time.Millisecond) }
+	err := errors.Join(c.Engine.ReadEnv(lookup),
+		setting.FromEnv(lookup, "MC_STORE_USE_HUGEPAGE", setting.ParseBool, &useHuge),
+		setting.FromEnv(lookup, "MC_STORE_HUGEPAGE_SIZE", setting.ParseSize, &hugeSize),
+		setting.FromEnv(lookup, "MC_RPC_TIMEOUT_MS", milliseconds, &c.Timeout))
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	if c.HugePageSize = 0; useHuge {
+		c.HugePageSize = hugeSize
+	}
+	return nil
+}
+
+// complete fills in the defaults and checks the result.
+func (c *Config) complete() error {
+	if c.Masters = setting.ParseList(strings.Join(c.Masters, ",")); len(c.Masters) == 0 {
+		c.Masters = []string{defaultMaster}
+	}
+	if c.Tenant == "default" {
+		c.Tenant = ""
+	}
+	c.Timeout, c.Logger = cmp.Or(c.Timeout, defaultTimeout), cmp.Or(c.Logger, slog.Default())
+	c.Engine.Logger = cmp.Or(c.Engine.Logger, c.Logger)
+	for _, address := range c.Masters {
+		if _, port, err := net.SplitHostPort(address); err != nil || port == "" || strings.Contains(address, "/") {
+			return fmt.Errorf("%w: %q is not a master's address; write host:port, or for a group its members' "+
+				"addresses with commas between", ErrInvalid, address)
+		}
+	}
+	switch {
+	case c.SegmentSize != 0 && c.SegmentSize < segment.MinSize:
+		return fmt.Errorf("%w: a segment of %d bytes is too small; give 0, or %s and more",
+			ErrInvalid, c.SegmentSize, setting.FormatSize(segment.MinSize))
+	case c.Timeout < 0:
+		return fmt.Errorf("%w: the timeout is %v; it cannot be negative", ErrInvalid, c.Timeout)
+	case len(c.Tenant) > pb.MaxNameLength:
+		return fmt.Errorf("%w: the tenant's name has %d bytes; the limit is %d", ErrInvalid, len(c.Tenant), pb.MaxNameLength)
+	}
+	return nil
+}
+
+// advertise replaces a wildcard host, which peers cannot dial, with localHost.
+func advertise(config engine.Config, localHost string) engine.Config {
+	host, port, err := net.SplitHostPort(config.Host)
+	if err != nil {
+		host, port = strings.Trim(config.Host, "[]"), ""
+	}
+	if !net.ParseIP(host).IsUnspecified() {
+		return config
+	}
+	config.Bind, config.Host = cmp.Or(config.Bind, host), localHost
+	if port != "" {
+		config.Host = net.JoinHostPort(localHost, port)
+	}
+	return config
+}

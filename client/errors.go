@@ -1,0 +1,60 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/mooncake/mooncake/internal/masterlink"
+	"github.com/mooncake/mooncake/internal/pb"
+)
+
+// Errors to match with errors.Is. A call may also return its context's error.
+var (
+	// ErrNotFound is a miss.
+	ErrNotFound = errors.New("no such key")
+	// ErrUnreachable is a miss too, and matches ErrNotFound. The key has a value,
+	// but none of its holders answers, so it may be back later.
+	ErrUnreachable = fmt.Errorf("%w within reach: its holders do not answer", ErrNotFound)
+	// ErrInvalid reports a bad key, value, range, option or setting.
+	ErrInvalid = masterlink.ErrInvalid
+	// ErrShortBuffer reports a value that is larger than the memory given for it.
+	ErrShortBuffer = errors.New("the buffer is too short")
+	// ErrNoSpace reports that evicting all that may go would not make room.
+	ErrNoSpace = errors.New("no space in the pool")
+	// ErrLeased reports a removal of a value that was looked up a moment ago.
+	ErrLeased = errors.New("the value is leased to a reader; wait for the lease to end, or force the removal")
+	// ErrReadExpired reports a value that went while it was being read.
+	ErrReadExpired = errors.New("the value was removed, replaced or evicted during the read; treat it as a miss")
+	// ErrTransfer reports that bytes could not be moved to or from any holder.
+	ErrTransfer = errors.New("the transfer failed")
+	// ErrUnavailable reports that no master answered within Config.Timeout. A put
+	// or a removal may have taken effect all the same.
+	ErrUnavailable = masterlink.ErrUnavailable
+	// ErrClosed reports a call on a closed client.
+	ErrClosed = masterlink.ErrClosed
+)
+
+var errBadReply = fmt.Errorf("%w sensibly: a reply is malformed; run the same release everywhere", ErrUnavailable)
+
+func checkKey(key string) error {
+	if key == "" || len(key) > pb.MaxKeyLength {
+		return fmt.Errorf("%w: a key has %d bytes; give it 1 to %d", ErrInvalid, len(key), pb.MaxKeyLength)
+	}
+	return nil
+}
+
+// statusError is the error for a key's final status.
+func statusError(status byte) error {
+	switch pb.Status(status) {
+	case pb.Status_STATUS_OK, pb.Status_STATUS_EXISTS:
+		return nil
+	case pb.Status_STATUS_NOT_FOUND:
+		return ErrNotFound
+	case pb.Status_STATUS_UNREACHABLE:
+		return ErrUnreachable
+	case pb.Status_STATUS_LEASED:
+		return ErrLeased
+	default:
+		return errBadReply
+	}
+}

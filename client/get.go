@@ -1,0 +1,243 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pb"
+)
+
+// maxReadRounds bounds a read whose replicas keep failing or moving.
+const maxReadRounds = pb.MaxReplicas + 2
+
+// Read says which value to read and where its bytes go.
+type Read struct {
+	Key string
+	// Slices are filled in order with the whole value. They may total more.
+	Slices [][]byte
+	// Offsets, if set, makes the read a ranged one: Slices[i] is filled with the
+	// value's bytes from Offsets[i] on.
+	Offsets []int64
+	// Alloc, if set, gives the memory for the whole value in place of Slices. It
+	// runs on the calling goroutine, and again if the value changes size meanwhile.
+	Alloc func(size int64) ([]byte, error)
+	// Version, if not 0, fails the read with ErrReadExpired unless the key still
+	// has the value that Stat described. It ties several ranged reads to one put.
+	Version uint64
+}
+
+// Result is the outcome of a Read.
+type Result struct {
+	// N is the number of bytes read.
+	N   int64
+	Err error
+}
+
+// Get returns a value.
+func (c *Client) Get(ctx context.Context, key string) ([]byte, error) {
+	var value []byte
+	alloc := func(size int64) ([]byte, error) {
+		value = make([]byte, size)
+		return value, nil
+	}
+	if err := c.GetBatch(ctx, []Read{{Key: key, Alloc: alloc}})[0].Err; err != nil {
+		return nil, err
+	}
+	return value, nil
+}
+
+// GetInto reads a value into the start of buf, and returns its size.
+func (c *Client) GetInto(ctx context.Context, key string, buf []byte) (int64, error) {
+	result := c.GetBatch(ctx, []Read{{Key: key, Slices: [][]byte{buf}}})[0]
+	return result.N, result.Err
+}
+
+// GetBatch does the reads, and returns a result for each. It leases the values.
+func (c *Client) GetBatch(ctx context.Context, reads []Read) []Result {
+	g := getter{reads: reads, results: make([]Result, len(reads))}
+	c.inBatches(ctx, len(reads), func(i int) error { return reads[i].check() }, g.fail,
+		func(s *session, batch []int) (_ []int, err error) {
+			g.session, g.failures = s, failures{}
+			for round := 0; len(batch) > 0 && err == nil; round++ {
+				if round == maxReadRounds {
+					return batch, g.exhausted()
+				}
+				batch, err = g.round(ctx, batch)
+			}
+			return batch, err
+		})
+	return g.results
+}
+
+func (r *Read) check() error {
+	switch {
+	case r.Alloc != nil && (r.Slices != nil || r.Offsets != nil):
+		return fmt.Errorf("%w: a read has Alloc as well as Slices or Offsets; give one or the other", ErrInvalid)
+	case r.Offsets != nil && len(r.Offsets) != len(r.Slices):
+		return fmt.Errorf("%w: a read has %d offsets for %d slices; give one each", ErrInvalid, len(r.Offsets), len(r.Slices))
+	}
+	return checkReadKey(r.Key)
+}
+
+// getter is one call of GetBatch.
+type getter struct {
+	*session
+	reads     []Read
+	results   []Result
+	allocated map[int][]byte
+	failures  failures
+}
+
+// attempt is a read from one replica.
+type attempt struct {
+	index   int
+	replica object.Replica
+}
+
+func (g *getter) fail(i int, err error) { g.results[i] = Result{Err: err} }
+
+func (g *getter) exhausted() error {
+	if g.failures.cause != nil {
+		return fmt.Errorf("%w: %w", ErrTransfer, g.failures.cause)
+	}
+	return ErrReadExpired
+}
+
+// round looks the batch up and copies it, and returns the reads to do again.
+//
+// Invariant: bytes count only if they were copied within the window, timed from
+// before the lookup, or if the master says afterwards that their replica still
+// stands. Otherwise the space may have been reused in mid-copy.
+func (g *getter) round(ctx context.Context, batch []int) (again []int, err error) {
+	asked := clock.Now()
+	keys := pb.NewKeys(len(batch), func(j int) string { return g.reads[batch[j]].Key })
+	locations, window, err := g.locate(ctx, keys, pb.Lookup_PURPOSE_READ, g.failures.segments)
+	if err != nil {
+		return batch, err
+	}
+	t := transfer{}
+	if t.topology, err = g.covering(ctx, func(j int) []object.Replica { return locations[j].Replicas }, len(batch)); err != nil {
+		return batch, err
+	}
+	for _, i := range batch {
+		t.expected += max(1, len(g.reads[i].Slices))
+	}
+	attempts := make([]attempt, 0, len(batch))
+	for j, i := range batch {
+		if err := g.reads[i].accept(&locations[j]); err != nil {
+			g.fail(i, err)
+		} else if replica, ok := t.topology.nearest(locations[j].Replicas, int(g.ref.Id)+j); !ok {
+			again = append(again, i)
+		} else if err := g.add(&t, i, replica); err != nil {
+			g.fail(i, err)
+		} else {
+			attempts = append(attempts, attempt{i, replica})
+		}
+	}
+
+	err = t.run(ctx, g.session, (*engine.Peer).Read)
+	g.failures.note(&t)
+	copied := attempts[:0]
+	for _, a := range attempts {
+		if err == nil && t.moved(a.replica) {
+			copied = append(copied, a)
+		} else {
+			again = append(again, a.index)
+		}
+	}
+	if len(copied) == 0 || withinWindow(asked, window) {
+		return again, err
+	}
+	moved, err := g.verify(ctx, copied)
+	return append(again, moved...), err
+}
+
+// withinWindow leaves room for a master whose clock runs 5% faster.
+func withinWindow(asked clock.Time, window time.Duration) bool {
+	return clock.Since(asked) < window-window/20
+}
+
+// verify fails the reads whose value has gone, and returns those whose replica has.
+func (g *getter) verify(ctx context.Context, copied []attempt) (again []int, err error) {
+	keys := pb.NewKeys(len(copied), func(j int) string { return g.reads[copied[j].index].Key })
+	locations, _, err := g.locate(ctx, keys, pb.Lookup_PURPOSE_VERIFY, nil)
+	for j, a := range copied {
+		switch {
+		case err == nil && locations[j].err != nil:
+			g.fail(a.index, ErrReadExpired)
+		case err != nil || !locations[j].Has(a.replica.ID):
+			again = append(again, a.index)
+		}
+	}
+	return again, err
+}
+
+// accept returns nil if the master found the value that r is for.
+func (r *Read) accept(at *location) error {
+	if r.Version != 0 && at.Version != r.Version && !errors.Is(at.err, ErrUnreachable) {
+		return ErrReadExpired
+	}
+	return at.err
+}
+
+// nearest picks a usable replica. Among equals, spread decides.
+func (t *topology) nearest(replicas []object.Replica, spread int) (best object.Replica, ok bool) {
+	bestNearness := -1
+	for i := range replicas {
+		replica := replicas[(spread+i)%len(replicas)]
+		if t.usable(replica) {
+			if nearness := t.byID[replica.Extents[0].Segment].nearness; nearness > bestNearness {
+				best, bestNearness = replica, nearness
+			}
+		}
+	}
+	return best, bestNearness >= 0
+}
+
+// add puts read i in the transfer, and sets the result that it has if that succeeds.
+func (g *getter) add(t *transfer, i int, replica object.Replica) error {
+	read, size := &g.reads[i], replica.Size()
+	if read.Offsets != nil {
+		for k, local := range read.Slices {
+			if offset := uint64(read.Offsets[k]); offset > size || uint64(len(local)) > size-offset {
+				return fmt.Errorf("%w: %d bytes at offset %d lie outside a value of %d bytes",
+					ErrInvalid, len(local), read.Offsets[k], size)
+			}
+		}
+		for k, local := range read.Slices {
+			t.add(replica, uint64(read.Offsets[k]), local)
+		}
+		g.results[i] = Result{N: int64(totalLength(read.Slices))}
+		return nil
+	}
+	into := read.Slices
+	if read.Alloc != nil {
+		buf, err := g.allocate(i, size)
+		if err != nil {
+			return err
+		}
+		into = [][]byte{buf}
+	}
+	if room := totalLength(into); room < size {
+		return fmt.Errorf("%w: the value has %d bytes and the buffer %d; give a larger one", ErrShortBuffer, size, room)
+	}
+	t.addWhole(replica, into)
+	g.results[i] = Result{N: int64(size)}
+	return nil
+}
+
+func (g *getter) allocate(i int, size uint64) (buf []byte, err error) {
+	if buf = g.allocated[i]; uint64(len(buf)) == size {
+		return buf, nil
+	}
+	if g.allocated == nil {
+		g.allocated = make(map[int][]byte, len(g.reads))
+	}
+	g.allocated[i], err = g.reads[i].Alloc(int64(size))
+	return g.allocated[i], err
+}

@@ -1,0 +1,128 @@
+package client
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/transport"
+)
+
+const probePause = 250 * time.Millisecond
+
+// topology is the mounted segments. It is replaced, never changed.
+type topology struct {
+	version  uint64
+	byID     map[object.SegmentID]*holder
+	ordered  []*holder
+	capacity uint64
+}
+
+// holder is a segment and the way to it.
+type holder struct {
+	*pb.Segment
+	peer *engine.Peer
+	// nearness is 2 for the client's own segment, 1 on its host, else 0.
+	nearness int
+	// down is set from a failed transfer until the holder answers a probe. Calls
+	// go round it meanwhile, so that only the first waits for a timeout.
+	down atomic.Bool
+
+	mounted context.Context
+	unmount context.CancelFunc
+}
+
+func (h *holder) close() {
+	h.unmount()
+	h.peer.Close()
+}
+
+func (s *session) setTopology(update *pb.Topology) {
+	old, here := s.topology.Load(), thisHost()
+	next := &topology{version: update.Version, byID: make(map[object.SegmentID]*holder, len(update.Segments))}
+	for _, seg := range update.Segments {
+		h := old.byID[seg.Id]
+		if h == nil {
+			h = s.newHolder(seg, here)
+		}
+		next.byID[seg.Id], next.ordered = h, append(next.ordered, h)
+		next.capacity += seg.Size
+	}
+	s.topology.Store(next)
+	for _, h := range old.ordered {
+		if next.byID[h.Id] == nil {
+			go h.close() // It waits for copies and unmaps, which must not delay a heartbeat.
+		}
+	}
+}
+
+func (s *session) newHolder(seg *pb.Segment, here string) *holder {
+	h := &holder{Segment: seg, peer: s.client.engine.Peer(seg.Address, transport.Writer{Cluster: s.ref.Cluster, Session: s.ref.Id})}
+	h.mounted, h.unmount = context.WithCancel(s.life)
+	switch {
+	case seg.Address == s.client.Name():
+		h.nearness = 2
+	case seg.Host == here:
+		h.nearness = 1
+	}
+	h.peer.Prepare(transport.RegionID(seg.Region))
+	return h
+}
+
+// covering returns a topology at least as new as the answer that named these
+// replicas. A segment that it still lacks has been unmounted since.
+func (s *session) covering(ctx context.Context, replicas func(i int) []object.Replica, n int) (*topology, error) {
+	t := s.topology.Load()
+	for i := range n {
+		for _, replica := range replicas(i) {
+			if slices.ContainsFunc(replica.Extents, func(e object.Extent) bool { return t.byID[e.Segment] == nil }) {
+				err := s.beat(ctx)
+				return s.topology.Load(), err
+			}
+		}
+	}
+	return t, nil
+}
+
+// usable reports whether all of a replica's holders are mounted and not down.
+func (t *topology) usable(replica object.Replica) bool {
+	return !slices.ContainsFunc(replica.Extents, func(e object.Extent) bool {
+		h := t.byID[e.Segment]
+		return h == nil || h.down.Load()
+	})
+}
+
+// avoid lists the segments that are down, and those that have failed a call before.
+func (t *topology) avoid(failed []object.SegmentID) []object.SegmentID {
+	ids := slices.Clone(failed)
+	for _, h := range t.ordered {
+		if h.down.Load() {
+			ids = append(ids, h.Id)
+		}
+	}
+	return ids
+}
+
+// giveUpOn marks a holder as down until it answers again.
+func (s *session) giveUpOn(h *holder, cause error) {
+	if h.mounted.Err() != nil || !h.down.CompareAndSwap(false, true) {
+		return
+	}
+	s.client.config.Logger.Warn("a holder does not answer; calls go round it until it does", "holder", h.Address, "error", cause)
+	go func() {
+		h.settle()
+		h.down.Store(false)
+	}()
+}
+
+// settle returns once no write that has failed can still land on the segment,
+// or once the segment or the session is gone.
+func (h *holder) settle() {
+	for h.mounted.Err() == nil && h.peer.Settle(h.mounted) != nil {
+		_ = sleep(h.mounted, probePause)
+	}
+}

@@ -1,0 +1,172 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/mooncake/mooncake/internal/codec"
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pb"
+)
+
+// location is the master's answer for one key.
+type location struct {
+	object.Object
+	err error
+}
+
+// ask looks up at most pb.MaxKeys valid keys.
+func (s *session) ask(ctx context.Context, keys *pb.Keys, purpose pb.Lookup_Purpose, failed []object.SegmentID) (*pb.Found, error) {
+	found, err := s.client.link.Lookup(ctx, s.ref, &pb.Lookup{Keys: keys, Purpose: purpose, Avoid: s.topology.Load().avoid(failed)})
+	if err == nil && len(found.GetStatuses()) != keys.Len() {
+		err = errBadReply
+	}
+	return found, err
+}
+
+// locate is ask with the objects decoded. It also returns the read window.
+func (s *session) locate(ctx context.Context, keys *pb.Keys, purpose pb.Lookup_Purpose, failed []object.SegmentID) (
+	[]location, time.Duration, error,
+) {
+	found, err := s.ask(ctx, keys, purpose, failed)
+	if err != nil {
+		return nil, 0, err
+	}
+	locations := make([]location, keys.Len())
+	r, decoder := codec.NewReader(found.Objects), object.NewDecoder(keys.Len())
+	for i, status := range found.Statuses {
+		if locations[i].err = statusError(status); locations[i].err == nil {
+			locations[i].Object = decoder.Object(&r)
+		}
+	}
+	if r.Err() != nil {
+		return nil, 0, errBadReply
+	}
+	return locations, time.Duration(found.WindowNs), nil
+}
+
+// inBatches splits items 0 to n-1 into batches that fit a request, and runs each
+// in a session. Items that check refuses get its error. run returns the items
+// that it has not finished, which get its error or another run in the next session.
+func (c *Client) inBatches(ctx context.Context, n int, check func(i int) error, fail func(i int, err error),
+	run func(s *session, batch []int) (left []int, err error),
+) {
+	valid := make([]int, 0, n)
+	for i := range n {
+		if err := check(i); err != nil {
+			fail(i, err)
+		} else {
+			valid = append(valid, i)
+		}
+	}
+	for batch := range slices.Chunk(valid, pb.MaxKeys) {
+		err := c.inSession(ctx, func(s *session) (err error) {
+			batch, err = run(s, batch)
+			return err
+		})
+		for _, i := range batch {
+			fail(i, err)
+		}
+	}
+}
+
+func keysOf(keys []string, batch []int) *pb.Keys {
+	return pb.NewKeys(len(batch), func(j int) string { return keys[batch[j]] })
+}
+
+// Exists reports for each key whether a get would find it, and leases those
+// that it finds. A key that cannot be stored is absent.
+func (c *Client) Exists(ctx context.Context, keys ...string) ([]bool, error) {
+	present := make([]bool, len(keys))
+	var failure error
+	fail := func(_ int, err error) {
+		if !errors.Is(err, ErrNotFound) {
+			failure = err
+		}
+	}
+	c.inBatches(ctx, len(keys), func(i int) error { return checkReadKey(keys[i]) }, fail,
+		func(s *session, batch []int) ([]int, error) {
+			found, err := s.ask(ctx, keysOf(keys, batch), pb.Lookup_PURPOSE_EXISTS, nil)
+			if err != nil {
+				return batch, err
+			}
+			for j, i := range batch {
+				present[i] = pb.Status(found.Statuses[j]) == pb.Status_STATUS_OK
+			}
+			return nil, nil
+		})
+	if failure != nil {
+		return nil, failure
+	}
+	return present, nil
+}
+
+// Info describes a value.
+type Info struct {
+	Size int64
+	// Version is unique to one put. See Read.Version.
+	Version uint64
+	// Replicas lists the copies that are within reach.
+	Replicas []Replica
+	Err      error
+}
+
+// Replica is one copy of a value: its extents, joined in order.
+type Replica struct{ Extents []Extent }
+
+// Extent is a span of the segment with that name.
+type Extent struct {
+	Segment        string
+	Offset, Length int64
+}
+
+// Stat describes each key's value, and leases it.
+func (c *Client) Stat(ctx context.Context, keys ...string) []Info {
+	infos := make([]Info, len(keys))
+	c.inBatches(ctx, len(keys), func(i int) error { return checkReadKey(keys[i]) }, func(i int, err error) { infos[i].Err = err },
+		func(s *session, batch []int) ([]int, error) {
+			locations, _, err := s.locate(ctx, keysOf(keys, batch), pb.Lookup_PURPOSE_DESCRIBE, nil)
+			if err != nil {
+				return batch, err
+			}
+			t, err := s.covering(ctx, func(j int) []object.Replica { return locations[j].Replicas }, len(batch))
+			if err != nil {
+				return batch, err
+			}
+			for j, i := range batch {
+				infos[i] = t.describe(&locations[j])
+			}
+			return nil, nil
+		})
+	return infos
+}
+
+func (t *topology) describe(at *location) Info {
+	if at.err != nil {
+		return Info{Err: at.err}
+	}
+	info := Info{Size: int64(at.Size()), Version: at.Version}
+	for _, replica := range at.Replicas {
+		if t.usable(replica) {
+			extents := make([]Extent, len(replica.Extents))
+			for i, e := range replica.Extents {
+				extents[i] = Extent{t.byID[e.Segment].Address, int64(e.Offset), int64(e.Length)}
+			}
+			info.Replicas = append(info.Replicas, Replica{extents})
+		}
+	}
+	if info.Replicas == nil {
+		return Info{Err: ErrUnreachable}
+	}
+	return info
+}
+
+// checkReadKey makes a key that cannot be stored a miss.
+func checkReadKey(key string) error {
+	if checkKey(key) != nil {
+		return ErrNotFound
+	}
+	return nil
+}

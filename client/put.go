@@ -1,0 +1,76 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/mooncake/mooncake/internal/pb"
+)
+
+// Item is a value to store: its slices, joined in order.
+type Item struct {
+	Key    string
+	Slices [][]byte
+	// Group, if set, is stored with the value.
+	Group string
+}
+
+// PutOptions says how values are placed and kept. The zero value is one
+// replica, anywhere, not pinned.
+type PutOptions struct {
+	// Replicas go on distinct segments, and on distinct hosts where they can. If
+	// fewer fit, the put succeeds with at least one. 0 means 1.
+	Replicas int
+	// PreferredSegments names segments to try first. Unknown and full ones are skipped.
+	PreferredSegments []string
+	// HardPin keeps the values until they are removed or their holders go.
+	HardPin bool
+	// SoftPin makes the values the last to be evicted, for SoftPinTTL or, if that
+	// is 0, the master's default term.
+	SoftPin    bool
+	SoftPinTTL time.Duration
+}
+
+// Put stores a value, unless the key has one.
+func (c *Client) Put(ctx context.Context, key string, value []byte) error {
+	return c.PutBatch(ctx, []Item{{Key: key, Slices: [][]byte{value}}}, PutOptions{})[0]
+}
+
+// PutBatch stores the items, evicting as need be, and returns an error or nil for
+// each. Nil means that the key has a value: the first one stored stays.
+func (c *Client) PutBatch(ctx context.Context, items []Item, options PutOptions) []error {
+	errs, optionsErr := make([]error, len(items)), options.check()
+	check := func(i int) error {
+		if optionsErr != nil {
+			return optionsErr
+		}
+		return items[i].check()
+	}
+	c.inBatches(ctx, len(items), check, func(i int, err error) { errs[i] = err },
+		func(s *session, batch []int) ([]int, error) {
+			w := writer{session: s, items: items, options: &options, errs: errs}
+			return w.run(ctx, batch)
+		})
+	return errs
+}
+
+func (o *PutOptions) check() error {
+	switch {
+	case o.Replicas < 0 || o.Replicas > pb.MaxReplicas:
+		return fmt.Errorf("%w: %d replicas are asked for; give 1 to %d", ErrInvalid, o.Replicas, pb.MaxReplicas)
+	case o.SoftPinTTL < 0 || o.SoftPinTTL > 0 && !o.SoftPin:
+		return fmt.Errorf("%w: a soft pin's term is %v; give one above 0, and only with a soft pin", ErrInvalid, o.SoftPinTTL)
+	}
+	return nil
+}
+
+func (item *Item) check() error {
+	switch {
+	case totalLength(item.Slices) == 0:
+		return fmt.Errorf("%w: a value is empty; give it a byte at least", ErrInvalid)
+	case len(item.Group) > pb.MaxKeyLength:
+		return fmt.Errorf("%w: a group's name has %d bytes; the limit is %d", ErrInvalid, len(item.Group), pb.MaxKeyLength)
+	}
+	return checkKey(item.Key)
+}

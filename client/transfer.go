@@ -1,0 +1,127 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/masterlink"
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/transport"
+)
+
+// transfer gathers a batch's ranges into one exchange per holder.
+type transfer struct {
+	topology *topology
+	expected int // ranges in all, as a hint
+	moves    map[object.SegmentID]*move
+	last     *move
+	failed   []*move
+}
+
+type move struct {
+	holder *holder
+	ranges []transport.Range
+	err    error
+}
+
+// add pairs local with the bytes of a usable replica that start at offset.
+func (t *transfer) add(replica object.Replica, offset uint64, local []byte) {
+	for _, e := range replica.Extents {
+		if len(local) == 0 {
+			return
+		}
+		if offset >= e.Length {
+			offset -= e.Length
+			continue
+		}
+		m, n := t.moveFor(e.Segment), min(e.Length-offset, uint64(len(local)))
+		m.ranges = append(m.ranges,
+			transport.Range{Region: transport.RegionID(m.holder.Region), Offset: e.Offset + offset, Local: local[:n]})
+		offset, local = 0, local[n:]
+	}
+}
+
+// addWhole pairs a replica with as much of the slices as it fills.
+func (t *transfer) addWhole(replica object.Replica, slices [][]byte) {
+	var offset uint64
+	for _, local := range slices {
+		t.add(replica, offset, local)
+		offset += uint64(len(local))
+	}
+}
+
+func (t *transfer) moveFor(id object.SegmentID) *move {
+	if t.last != nil && t.last.holder.Id == id {
+		return t.last
+	}
+	if t.last = t.moves[id]; t.last == nil {
+		t.last = &move{holder: t.topology.byID[id], ranges: make([]transport.Range, 0, 1+t.expected/len(t.topology.ordered))}
+		if t.moves == nil {
+			t.moves = map[object.SegmentID]*move{}
+		}
+		t.moves[id] = t.last
+	}
+	return t.last
+}
+
+// run serves the holders in parallel. One that fails is given up on and listed in
+// t.failed; an error means that the whole call must end or start over.
+func (t *transfer) run(ctx context.Context, s *session, do func(*engine.Peer, context.Context, []transport.Range) error) error {
+	var others sync.WaitGroup
+	for _, m := range t.moves {
+		if m != t.last {
+			others.Go(func() { m.err = do(m.holder.peer, ctx, m.ranges) })
+		}
+	}
+	if m := t.last; m != nil {
+		m.err = do(m.holder.peer, ctx, m.ranges)
+	}
+	others.Wait()
+
+	var fatal error
+	for _, m := range t.moves {
+		if m.err == nil {
+			continue
+		}
+		t.failed = append(t.failed, m)
+		switch {
+		case ctx.Err() != nil:
+			fatal = ctx.Err()
+		case s.life.Err() != nil || errors.Is(m.err, transport.ErrRevoked):
+			fatal = masterlink.ErrNoSession
+		default:
+			s.giveUpOn(m.holder, m.err)
+		}
+	}
+	return fatal
+}
+
+// moved reports whether all that was added of a replica got through.
+func (t *transfer) moved(replica object.Replica) bool {
+	return len(t.failed) == 0 || !slices.ContainsFunc(replica.Extents, func(e object.Extent) bool {
+		m := t.moves[e.Segment]
+		return m != nil && m.err != nil
+	})
+}
+
+// failures is what a call remembers of its failed transfers.
+type failures struct {
+	segments []object.SegmentID
+	cause    error
+}
+
+func (f *failures) note(t *transfer) {
+	for _, m := range t.failed {
+		f.segments, f.cause = append(f.segments, m.holder.Id), m.err
+	}
+}
+
+func totalLength(slices [][]byte) (n uint64) {
+	for _, s := range slices {
+		n += uint64(len(s))
+	}
+	return n
+}

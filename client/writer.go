@@ -1,0 +1,275 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/codec"
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/setting"
+)
+
+const (
+	// spaceWait is how long a put waits, without progress, for space that the
+	// master expects to come free.
+	spaceWait     = 2 * time.Second
+	maxSpacePause = 50 * time.Millisecond
+	// maxPlacements is how often a value is placed anew after its holders failed.
+	maxPlacements = 4
+)
+
+// writer takes one batch through reserve, write and commit, in rounds until each
+// value is stored or has failed.
+type writer struct {
+	*session
+	items    []Item
+	options  *PutOptions
+	errs     []error
+	pending  []write
+	failures failures
+}
+
+// write is a value on its way.
+type write struct {
+	index      int
+	size       uint64
+	replicas   []object.Replica // its reservations; nil until it has some
+	written    bool
+	done       bool
+	placements int
+}
+
+// run returns the items that an error left unfinished.
+func (w *writer) run(ctx context.Context, batch []int) (left []int, err error) {
+	w.pending = make([]write, len(batch))
+	for j, i := range batch {
+		w.pending[j] = write{index: i, size: totalLength(w.items[i].Slices)}
+	}
+	w.stash.take(w.topology.Load(), w.options, w.pending)
+	for waited := time.Duration(0); len(w.pending) > 0 && err == nil; {
+		before := len(w.pending)
+		var mustWait bool
+		if mustWait, err = w.reserve(ctx, waited >= spaceWait); err == nil {
+			err = w.write(ctx)
+		}
+		if err == nil {
+			err = w.commit(ctx)
+		}
+		w.pending = slices.DeleteFunc(w.pending, func(p write) bool { return p.done })
+		if len(w.pending) < before {
+			waited = 0
+		} else if mustWait && err == nil {
+			w.stash.expire(time.Now().Add(time.Hour)) // It may be what is in the way.
+			pause := min(waited+time.Millisecond, maxSpacePause)
+			err, waited = sleep(ctx, pause), waited+pause
+		}
+	}
+	for _, p := range w.pending {
+		w.stash.releaseReplicas(p.replicas)
+		left = append(left, p.index)
+	}
+	return left, err
+}
+
+func (w *writer) finish(p *write, err error) { w.errs[p.index], p.done, p.replicas = err, true, nil }
+
+func (w *writer) those(match func(*write) bool) []*write {
+	var matching []*write
+	for j := range w.pending {
+		if p := &w.pending[j]; !p.done && match(p) {
+			if matching == nil {
+				matching = make([]*write, 0, len(w.pending)-j)
+			}
+			matching = append(matching, p)
+		}
+	}
+	return matching
+}
+
+func (w *writer) keys(writes []*write) *pb.Keys {
+	return pb.NewKeys(len(writes), func(j int) string { return w.items[writes[j].index].Key })
+}
+
+func (w *writer) request(writes []*write) *pb.Reserve {
+	request := &pb.Reserve{Sizes: make([]uint64, len(writes)), Replicas: uint32(w.options.Replicas),
+		Preferred: w.options.PreferredSegments, Avoid: w.topology.Load().avoid(w.failures.segments)}
+	for j, p := range writes {
+		request.Sizes[j] = p.size
+	}
+	return request
+}
+
+// grants returns the replicas granted for each size, or nil.
+func grants(outcome *pb.Outcome) ([][]object.Replica, error) {
+	granted := make([][]object.Replica, len(outcome.Reserved))
+	r, decoder := codec.NewReader(outcome.Grants), object.NewDecoder(len(granted))
+	for j, status := range outcome.Reserved {
+		if pb.Status(status) == pb.Status_STATUS_OK {
+			granted[j] = decoder.Replicas(&r)
+		}
+	}
+	if r.Err() != nil {
+		return nil, errBadReply
+	}
+	return granted, nil
+}
+
+// reserve asks for space for the values that have none, and reports whether some must wait for it.
+func (w *writer) reserve(ctx context.Context, lastTry bool) (mustWait bool, err error) {
+	writes := w.those(func(p *write) bool { return p.replicas == nil })
+	if writes == nil {
+		return false, nil
+	}
+	request := w.request(writes)
+	request.Keys = w.keys(writes)
+	outcome, err := w.change(ctx, &pb.Change{Reserve: request})
+	if err != nil {
+		return false, err
+	}
+	granted, err := grants(outcome)
+	if err != nil {
+		return false, err
+	}
+	for j, p := range writes {
+		switch status := pb.Status(outcome.Reserved[j]); {
+		case status == pb.Status_STATUS_OK:
+			p.replicas = granted[j]
+		case status == pb.Status_STATUS_AGAIN:
+		case status == pb.Status_STATUS_WAIT && !lastTry:
+			mustWait = true
+		case status == pb.Status_STATUS_WAIT || status == pb.Status_STATUS_NO_SPACE:
+			w.finish(p, w.noSpace(p.size, len(request.Avoid)))
+		default:
+			w.finish(p, statusError(outcome.Reserved[j]))
+		}
+	}
+	return mustWait, nil
+}
+
+func (w *writer) noSpace(size uint64, avoided int) error {
+	t := w.topology.Load()
+	switch {
+	case w.failures.cause != nil:
+		return fmt.Errorf("%w, and no other holder has room: %w", ErrTransfer, w.failures.cause)
+	case t.capacity == 0:
+		return fmt.Errorf("%w: no segment is mounted; start mooncake_client, or give a client a segment", ErrNoSpace)
+	case size > t.capacity:
+		return fmt.Errorf("%w: the value has %s and the whole pool %s; mount more memory",
+			ErrNoSpace, setting.FormatSize(int64(size)), setting.FormatSize(int64(t.capacity)))
+	case avoided > 0:
+		return fmt.Errorf("%w: %d of its %d holders do not answer; check them and the network", ErrNoSpace, avoided, len(t.ordered))
+	}
+	return fmt.Errorf("%w: what it holds is leased, pinned or being written; try again later, or mount more memory", ErrNoSpace)
+}
+
+// write copies the values that have space. Each keeps the replicas that got through.
+func (w *writer) write(ctx context.Context) (err error) {
+	writes := w.those(func(p *write) bool { return p.replicas != nil && !p.written })
+	t := transfer{}
+	if t.topology, err = w.covering(ctx, func(j int) []object.Replica { return writes[j].replicas }, len(writes)); err != nil {
+		return err
+	}
+	for _, p := range writes {
+		t.expected += len(p.replicas) * len(w.items[p.index].Slices)
+	}
+	for _, p := range writes {
+		p.replicas = slices.DeleteFunc(p.replicas, func(replica object.Replica) bool {
+			usable := t.topology.usable(replica)
+			if usable {
+				t.addWhole(replica, w.items[p.index].Slices)
+			} else {
+				w.stash.release(replica.ID)
+			}
+			return !usable
+		})
+	}
+
+	err = t.run(ctx, w.session, (*engine.Peer).Write)
+	w.failures.note(&t)
+	var tainted []uint64
+	for _, p := range writes {
+		p.replicas = slices.DeleteFunc(p.replicas, func(replica object.Replica) bool {
+			if !t.moved(replica) {
+				tainted = append(tainted, replica.ID)
+			}
+			return !t.moved(replica)
+		})
+		if p.written = len(p.replicas) > 0; !p.written && err == nil {
+			w.placeAgain(p)
+		}
+	}
+	if tainted != nil {
+		go w.releaseOnceSettled(t.failed, tainted)
+	}
+	return err
+}
+
+// releaseOnceSettled gives back reservations whose writes failed.
+//
+// Invariant: not before each holder has confirmed that those writes are cut off.
+// Bytes that we gave up on may still sit in a frozen holder's socket, and would
+// land in whatever had been given the space next.
+func (s *session) releaseOnceSettled(failed []*move, reservations []uint64) {
+	for _, m := range failed {
+		m.holder.settle()
+	}
+	if s.life.Err() == nil {
+		s.stash.release(reservations...)
+	}
+}
+
+func (w *writer) placeAgain(p *write) {
+	p.replicas, p.written = nil, false
+	if p.placements++; p.placements < maxPlacements {
+		return
+	}
+	err := fmt.Errorf("%w on %d holders in a row; check them and the network", ErrTransfer, maxPlacements)
+	if w.failures.cause != nil {
+		err = fmt.Errorf("%w: %w", err, w.failures.cause)
+	}
+	w.finish(p, err)
+}
+
+// commit publishes the written values, and asks for the space of the next such batch.
+func (w *writer) commit(ctx context.Context) error {
+	writes := w.those(func(p *write) bool { return p.written })
+	if writes == nil {
+		return nil
+	}
+	commit := &pb.Commit{Keys: w.keys(writes), Counts: make([]uint32, len(writes)),
+		Reservations: make([]uint64, 0, len(writes)), WantedReplicas: uint32(w.options.Replicas),
+		HardPin: w.options.HardPin, SoftPin: w.options.SoftPin, SoftPinNs: int64(w.options.SoftPinTTL)}
+	for j, p := range writes {
+		commit.Counts[j] = uint32(len(p.replicas))
+		for _, replica := range p.replicas {
+			commit.Reservations = append(commit.Reservations, replica.ID)
+		}
+	}
+	if slices.ContainsFunc(writes, func(p *write) bool { return w.items[p.index].Group != "" }) {
+		commit.Groups = pb.NewKeys(len(writes), func(j int) string { return w.items[writes[j].index].Group })
+	}
+	change := &pb.Change{Commit: commit}
+	if w.stash.worthRefilling(w.topology.Load(), w.options, writes) {
+		change.Reserve = w.request(writes)
+	}
+	outcome, err := w.change(ctx, change)
+	if err != nil {
+		return err
+	}
+	for j, p := range writes {
+		switch pb.Status(outcome.Committed[j]) {
+		case pb.Status_STATUS_AGAIN:
+		case pb.Status_STATUS_LOST:
+			w.placeAgain(p)
+		default:
+			w.finish(p, statusError(outcome.Committed[j]))
+		}
+	}
+	granted, err := grants(outcome)
+	w.stash.refill(w.options, granted)
+	return err
+}
