@@ -1,8 +1,8 @@
 # Needs Go, gcc, make and Python. Each target sets up the rest under build/.
 
-BUILD  ?= build
-PYTHON ?= python3
-GO     ?= go
+BUILD  := build
+PYTHON := python3
+GO     := go
 
 GOLANGCI_LINT      := v2.15.0
 PROTOC_GEN_GO      := v1.36.12
@@ -23,7 +23,7 @@ export CGO_ENABLED := 1
 .DEFAULT_GOAL := build
 
 # Starts a master and holders, and measures puts and gets between them.
-run: build
+run: commands
 	$(BUILD)/bin/mooncake_bench
 
 build: commands library

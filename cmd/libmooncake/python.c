@@ -150,6 +150,10 @@ void mooncake_py_get_values(mooncake_store store, const mooncake_strings *keys, 
     }
 }
 
+void mooncake_py_get_value(mooncake_store store, const char *key, size_t length, PyObject *list) {
+    mooncake_py_get_values(store, &(mooncake_strings){1, key, &length}, list, NULL);
+}
+
 void mooncake_py_release(mooncake_store store, size_t size) {
     if (!forked) {
         mooncakeGoRelease(store, size);

@@ -75,6 +75,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "py_get_one": (c_int64, _STORE, c_char_p, c_size_t, c_void_p, c_size_t),
     "py_exists_one": (c_int64, _STORE, c_char_p, c_size_t),
     "py_get_values": (None, _STORE, _KEYS, py_object, c_void_p),
+    "py_get_value": (None, _STORE, c_char_p, c_size_t, py_object),
     "py_release": (None, _STORE, c_size_t),
     "py_describe": (c_void_p, _STORE, _KEYS, _RESULTS),
     "py_free": (None, c_void_p),
@@ -90,8 +91,8 @@ class _Library:
             raise AttributeError(name)
         if not PATH.exists():
             raise ImportError(f"{PATH} is missing; install the package with `pip install .`, which builds it")
-        # py_get_values makes Python objects, and releases the GIL itself.
-        prototype = ctypes.PYFUNCTYPE if name == "py_get_values" else ctypes.CFUNCTYPE
+        # Functions that handle Python objects start with the GIL, and release it themselves.
+        prototype = ctypes.PYFUNCTYPE if py_object in _SIGNATURES[name] else ctypes.CFUNCTYPE
         function = prototype(*_SIGNATURES[name])((f"mooncake_{name}", ctypes.CDLL(str(PATH))))
         setattr(self, name, function)
         return function

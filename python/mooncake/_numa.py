@@ -5,10 +5,12 @@ import os
 from operator import index
 from pathlib import Path
 
+NODES = Path("/sys/devices/system/node")
+
 
 def bind_to_numa_node(node: int) -> None:
     """Runs the calling thread on the node's CPUs, so that pages it touches first lie there. Only warns on failure."""
-    cpus = Path(f"/sys/devices/system/node/node{index(node)}").glob("cpu[0-9]*")
+    cpus = (NODES / f"node{index(node)}").glob("cpu[0-9]*")
     try:
         os.sched_setaffinity(0, {int(cpu.name.removeprefix("cpu")) for cpu in cpus})
     except OSError:

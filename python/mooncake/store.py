@@ -207,7 +207,9 @@ class MooncakeDistributedStore:
 
     def get(self, key: Key, /) -> bytes:
         """Gives the value, or b"" on a miss or any failure."""
-        return self.get_batch((key,))[0]
+        key, values = encode(key), [b""]
+        lib.py_get_value(self._handle, key, len(key), values)
+        return values[0]
 
     def get_batch(self, keys: Sequence[Key], /) -> list[bytes]:
         names = _convert.strings(keys)

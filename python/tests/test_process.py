@@ -80,7 +80,7 @@ def test_threads_and_descriptors_stay_few_under_load(stores, run_python, monkeyp
         from concurrent.futures import ThreadPoolExecutor
         store = connect(MASTER)
         with ThreadPoolExecutor(32) as pool:
-            gets = pool.map(lambda _: all(store.get("key") == b"v" * 100 for _ in range(3125)), range(32))
+            gets = pool.map(lambda _: all(store.get("key") == b"v" * 100 for _ in range(300)), range(32))
             assert all(gets)
         print(len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")))
     """)

@@ -1,7 +1,7 @@
 """Both forms of setup, and what they refuse."""
 
 import os
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -117,17 +117,17 @@ def test_setup_after_close(master, store, settings):
     assert store.get("key") == b"value"
 
 
-def test_binding_to_a_numa_node_affects_one_thread_and_only_warns(caplog):
-    before, seen = os.sched_getaffinity(0), []
+def test_binding_to_a_numa_node_affects_one_thread_and_only_warns(tmp_path, monkeypatch, caplog):
+    before = os.sched_getaffinity(0)
+    (tmp_path / f"node1/cpu{max(before)}").mkdir(parents=True)
+    monkeypatch.setattr("mooncake._numa.NODES", tmp_path)
 
-    def bind():
-        os.sched_setaffinity(0, {min(before)})
-        bind_to_numa_node(100_000)
-        seen.append(os.sched_getaffinity(0))
-        bind_to_numa_node(0)
+    def bind(node):
+        bind_to_numa_node(node)
+        return os.sched_getaffinity(0)
 
-    thread = threading.Thread(target=bind)
-    thread.start()
-    thread.join()
-    assert seen == [{min(before)}] and os.sched_getaffinity(0) == before
-    assert "NUMA node 100000" in caplog.records[0].getMessage()
+    with ThreadPoolExecutor(1) as pool:
+        assert list(pool.map(bind, [7, 1])) == [before, {max(before)}]
+    assert os.sched_getaffinity(0) == before
+    [warning] = caplog.messages
+    assert "NUMA node 7" in warning
