@@ -1,0 +1,260 @@
+package state
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/codec"
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/proptest"
+)
+
+// model drives random clients, and keeps what they were promised.
+type model struct {
+	*rig
+	members  []*member
+	held     map[*member][][]object.Replica
+	windows  []window
+	snapshot *Snapshot
+	taken    *bytes.Buffer
+	wanted   string // the state when the snapshot began
+}
+
+// window is an extent that a reader trusts.
+type window struct {
+	object.Extent
+	until clock.Time
+}
+
+var someKey = rapid.SampledFrom(strings.Fields("a b c d e f g h i j k l"))
+
+func TestRandomHistoriesKeepTheInvariants(t *testing.T) {
+	proptest.Check(t, func(t *rapid.T) {
+		m := &model{rig: newRig(t), held: map[*member][][]object.Replica{}}
+		m.join(t)
+		m.join(t)
+		t.Repeat(map[string]func(*rapid.T){
+			"join": m.join, "leave": m.leave, "read": m.read, "wait": m.wait, "snapshot": m.stepSnapshot,
+			"entry": m.entry, "entry again": m.entry, "entry once more": m.entry, "entry still": m.entry,
+			"lose an entry": m.loseEntry,
+		})
+	})
+}
+
+func (m *model) someone(t *rapid.T) *member { return rapid.SampledFrom(m.members).Draw(t, "member") }
+
+func (m *model) join(t *rapid.T) {
+	m.members = append(m.members, m.open(""))
+	if len(m.leader.ring) < 3 {
+		m.mount(m.members[len(m.members)-1], "s", rapid.SampledFrom([]string{"x", "y"}).Draw(t, "host"), 1024)
+	}
+}
+
+func (m *model) leave(t *rapid.T) {
+	if who := m.someone(t); rapid.IntRange(0, 3).Draw(t, "how") == 0 {
+		_ = m.propose(func(p *Plan) error { return p.CloseSession(who.Session) })
+	} else {
+		_, _ = m.leader.Heartbeat(&pb.HeartbeatRequest{Session: who.Session, Roster: m.leader.roster})
+	}
+}
+
+func (m *model) wait(t *rapid.T) {
+	m.pass(rapid.SampledFrom([]time.Duration{time.Millisecond, 300 * time.Millisecond, 11 * time.Second}).Draw(t, "d"), m.members)
+}
+
+func (m *model) read(t *rapid.T) {
+	o, _, _ := m.lookUp(m.someone(t), someKey.Draw(t, "key"), pb.Lookup_PURPOSE_READ)
+	for _, replica := range o.Replicas {
+		for _, e := range replica.Extents {
+			m.windows = append(m.windows, window{e, m.now.Add(MaxWindow)})
+		}
+	}
+}
+
+func (m *model) drawChange(t *rapid.T, who *member) *pb.Change {
+	who.sequence++
+	change := &pb.Change{Lane: uint32(who.sequence % pb.MaxLanes), Sequence: who.sequence}
+	for len(m.held[who]) > 0 && change.Commit == nil {
+		replicas := m.held[who][0]
+		if m.held[who] = m.held[who][1:]; rapid.IntRange(0, 7).Draw(t, "release") == 0 {
+			change.Release = append(change.Release, commitOf("", replicas).Reservations...)
+			continue
+		}
+		change.Commit = commitOf(someKey.Draw(t, "key"), replicas)
+		pin := rapid.IntRange(0, 9).Draw(t, "pin")
+		change.Commit.HardPin, change.Commit.SoftPin = pin == 9, pin == 8
+	}
+	switch kind := rapid.IntRange(0, 9).Draw(t, "kind"); kind {
+	case 9:
+		change.Purge = &pb.Purge{Force: rapid.Bool().Draw(t, "force")}
+	case 7, 8:
+		change.Remove = &pb.Remove{Keys: keys(someKey.Draw(t, "key"), someKey.Draw(t, "key")), Force: kind == 7}
+	default:
+		size := rapid.SampledFrom([]uint64{256, 300, 64, 1, 700, 1500}).Draw(t, "size")
+		change.Reserve = &pb.Reserve{Sizes: []uint64{size}, Replicas: rapid.Uint32Range(1, 3).Draw(t, "replicas")}
+		if kind > 0 {
+			change.Reserve.Keys = keys(someKey.Draw(t, "key"))
+		}
+	}
+	return change
+}
+
+// entry plans several changes together, with lookups while the entry is in flight.
+func (m *model) entry(t *rapid.T) {
+	p, granted := m.plan(), map[*member][][]object.Replica{}
+	for range rapid.IntRange(1, 4).Draw(t, "changes") {
+		who := m.someone(t)
+		outcome, err := p.Change(who.Session, m.drawChange(t, who))
+		if err == nil {
+			granted[who] = append(granted[who], grantsOf(outcome)...)
+		} else if !errors.Is(err, ErrNoSession) {
+			t.Fatal(err)
+		}
+	}
+	entry := p.Entry()
+	m.read(t)
+	m.read(t)
+	m.apply(p, entry)
+	m.check()
+	for who, grants := range granted {
+		m.held[who] = append(m.held[who], grants...)
+		for _, replicas := range grants {
+			m.checkGrant(t, replicas)
+		}
+	}
+}
+
+func (m *model) checkGrant(t *rapid.T, replicas []object.Replica) {
+	usedBy := map[object.SegmentID]uint64{}
+	for _, replica := range replicas {
+		for _, e := range replica.Extents {
+			if other := usedBy[e.Segment]; other != 0 && other != replica.ID {
+				t.Fatalf("two replicas share a segment: %v", replicas)
+			}
+			usedBy[e.Segment] = replica.ID
+			if slices.ContainsFunc(m.windows, func(w window) bool {
+				return m.now < w.until && w.Segment == e.Segment && w.Offset < e.Offset+e.Length && e.Offset < w.Offset+w.Length
+			}) {
+				t.Fatalf("%v was granted while a reader still trusts it", e)
+			}
+		}
+	}
+}
+
+// loseEntry deposes the leader with an entry in flight, which the next term then meets.
+func (m *model) loseEntry(t *rapid.T) {
+	p, who := m.plan(), m.someone(t)
+	_, _ = p.Change(who.Session, m.drawChange(t, who))
+	entry := p.Entry()
+	p.Finish()
+	m.failover()
+	for _, s := range []*State{m.leader, m.follower} {
+		if err := s.Apply(entry, m.term, m.now); !errors.Is(err, ErrVoid) {
+			t.Fatalf("an entry of an earlier term gave %v", err)
+		}
+	}
+	m.check()
+}
+
+// stepSnapshot begins a snapshot, or finishes one that entries have since gone past.
+func (m *model) stepSnapshot(t *rapid.T) {
+	if m.snapshot == nil {
+		m.snapshot, m.taken, m.wanted = m.leader.Snapshot(), new(bytes.Buffer), dump(m.leader)
+		return
+	}
+	restored, err := Restore(m.config, finishSnapshot(m.snapshot, m.taken))
+	m.must(err)
+	m.must(audit(restored))
+	if got := dump(restored); got != m.wanted {
+		t.Fatalf("the snapshot has\n%s\nwant\n%s", got, m.wanted)
+	}
+	// The follower goes on from a snapshot, and must keep agreeing with the leader's replay.
+	m.snapshot = nil
+	m.follower, err = Restore(m.config, finishSnapshot(m.leader.Snapshot(), new(bytes.Buffer)))
+	m.must(err)
+}
+
+// fill stores n values of one byte each, without the rig's checks.
+func (r *rig) fill(m *member, n int) {
+	var grants [][]object.Replica
+	for i := 0; i < n || len(grants) > 0; {
+		m.sequence++
+		change := &pb.Change{Sequence: m.sequence, Commit: &pb.Commit{}, Reserve: &pb.Reserve{}}
+		change.Commit.Keys = pb.NewKeys(len(grants), func(j int) string { return fmt.Sprint(i - len(grants) + j) })
+		for _, replicas := range grants {
+			change.Commit.Counts = append(change.Commit.Counts, 1)
+			change.Commit.Reservations = append(change.Commit.Reservations, replicas[0].ID)
+		}
+		change.Reserve.Sizes = slices.Repeat([]uint64{1}, min(n-i, pb.MaxKeys))
+		change.Reserve.Keys = pb.NewKeys(len(change.Reserve.Sizes), func(int) string { return "new" })
+		p := r.plan()
+		outcome, err := p.Change(m.Session, change)
+		r.must(err)
+		r.apply(p, p.Entry())
+		grants = grantsOf(outcome)
+		i += len(grants)
+	}
+}
+
+func TestLargeJobsGoInSteps(t *testing.T) {
+	const n = 2 * planEffort
+	r := newRig(t)
+	m := r.open("")
+	r.mount(m, "s", "", n)
+	r.fill(m, n)
+	snapshot, before := r.leader.Snapshot(), dump(r.leader)
+	first, more := snapshot.Next()
+
+	steps := 0
+	for status := pb.Status_STATUS_AGAIN; status != pb.Status_STATUS_OK; steps++ {
+		outcome, err := r.change(m, &pb.Change{Reserve: &pb.Reserve{Keys: keys("big"), Sizes: []uint64{n - 100}}})
+		r.must(err)
+		if status = pb.Status(outcome.Reserved[0]); status != pb.Status_STATUS_OK && status != pb.Status_STATUS_AGAIN {
+			t.Fatalf("the put gave %v", status)
+		}
+	}
+	if left := r.leader.Stats().Keys; steps < 2 || left != 100 || !more {
+		t.Fatalf("eviction took %d steps and left %d keys; the snapshot had more steps: %v", steps, left, more)
+	}
+
+	restored, err := Restore(r.config, finishSnapshot(snapshot, bytes.NewBuffer(first)))
+	r.must(err)
+	if dump(restored) != before {
+		t.Fatal("the snapshot shows changes made after it began")
+	}
+	if id, _ := restored.policy.Take(); string(restored.objects.Key(id)) != "\x000" {
+		t.Fatalf("after a restore %q goes first, not the oldest", restored.objects.Key(id))
+	}
+}
+
+func TestUnknownVersionsAreRefusedByNumber(t *testing.T) {
+	future := codec.AppendUints(nil, Format+1, 1, 0)
+	_, restoreErr := Restore(Config{}, bytes.NewReader(future))
+	for _, err := range []error{New(Config{}).Apply(future, 1, 1), restoreErr} {
+		if err == nil || !strings.Contains(err.Error(), fmt.Sprintf("version %d and this build reads version %d", Format+1, Format)) {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestASnapshotCutShortIsRefused(t *testing.T) {
+	r := newRig(t)
+	m := r.open("")
+	r.mount(m, "s", "", 64)
+	r.fill(m, 3)
+	whole := finishSnapshot(r.leader.Snapshot(), new(bytes.Buffer)).Bytes()
+	for n := range len(whole) {
+		if _, err := Restore(r.config, bytes.NewReader(whole[:n])); err == nil {
+			t.Fatalf("restored from %d of %d bytes", n, len(whole))
+		}
+	}
+}

@@ -1,0 +1,227 @@
+package state
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mooncake/mooncake/allocator"
+	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/codec"
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/index"
+)
+
+type failer interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+// rig is two members with a log between them and a clock that only the test moves.
+type rig struct {
+	t                failer
+	config           Config
+	leader, follower *State
+	term             uint64
+	now              clock.Time
+	nonce            uint64
+}
+
+type member struct {
+	*pb.Session
+	sequence uint64
+	silent   bool
+}
+
+func newRig(t failer) *rig {
+	config := Config{LeaseTTL: 10 * time.Second, ClientTTL: 10 * time.Second, SoftPinTTL: time.Minute,
+		MaxSoftPinTTL: time.Hour, EvictSoftPinned: true}
+	r := &rig{t: t, config: config, leader: New(config), follower: New(config), now: clock.Time(time.Hour)}
+	r.failover()
+	r.must(r.propose(func(p *Plan) error { return p.Found(7) }))
+	return r
+}
+
+func (r *rig) must(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatalf("%v", err)
+	}
+}
+
+func (r *rig) failover() {
+	r.term++
+	r.leader, r.follower = r.follower, r.leader
+	r.leader.TakeOver(r.now)
+}
+
+func (r *rig) plan() *Plan {
+	return r.leader.NewPlan(r.term, Now{r.now, uint64(time.Duration(r.now).Milliseconds())})
+}
+
+func (r *rig) apply(p *Plan, entry []byte) {
+	r.t.Helper()
+	r.must(r.leader.Apply(entry, r.term, r.now))
+	r.must(r.follower.Apply(entry, r.term, r.now))
+	p.Finish()
+}
+
+func (r *rig) propose(plan func(*Plan) error) error {
+	r.t.Helper()
+	p := r.plan()
+	err := plan(p)
+	r.apply(p, p.Entry())
+	r.check()
+	return err
+}
+
+func (r *rig) open(tenant string) *member {
+	m := &member{}
+	r.nonce++
+	r.must(r.propose(func(p *Plan) (err error) {
+		m.Session, err = p.OpenSession(&pb.OpenSessionRequest{Nonce: r.nonce, Tenant: tenant})
+		return err
+	}))
+	return m
+}
+
+func (r *rig) mount(m *member, name, host string, size uint64) {
+	r.nonce++
+	r.must(r.propose(func(p *Plan) error {
+		return p.Mount(&pb.MountRequest{Session: m.Session, Segment: &pb.Segment{Region: r.nonce, Size: size, Address: name, Host: host}})
+	}))
+}
+
+func (r *rig) change(m *member, change *pb.Change) (outcome *pb.Outcome, err error) {
+	m.sequence++
+	change.Sequence = m.sequence
+	r.must((&pb.Request{Change: change}).Check())
+	err = r.propose(func(p *Plan) (err error) {
+		outcome, err = p.Change(m.Session, change)
+		return err
+	})
+	return outcome, err
+}
+
+func keys(names ...string) *pb.Keys {
+	return pb.NewKeys(len(names), func(i int) string { return names[i] })
+}
+
+func grantsOf(outcome *pb.Outcome) (grants [][]object.Replica) {
+	var decoder object.Decoder
+	for r := codec.NewReader(outcome.Grants); r.More(); {
+		grants = append(grants, decoder.Replicas(&r))
+	}
+	return grants
+}
+
+func commitOf(key string, replicas []object.Replica) *pb.Commit {
+	commit := &pb.Commit{Keys: keys(key), Counts: []uint32{uint32(len(replicas))}, WantedReplicas: uint32(len(replicas))}
+	for _, replica := range replicas {
+		commit.Reservations = append(commit.Reservations, replica.ID)
+	}
+	return commit
+}
+
+func (r *rig) lookUp(m *member, key string, purpose pb.Lookup_Purpose) (o object.Object, status pb.Status, err error) {
+	found := &pb.Found{}
+	done, err := r.leader.Lookup(m.Session, &pb.Lookup{Keys: keys(key), Purpose: purpose}, found, r.now)
+	if !done {
+		return o, pb.Status_STATUS_AGAIN, err
+	}
+	encoded := codec.NewReader(found.Objects)
+	return new(object.Decoder).Object(&encoded), pb.Status(found.Statuses[0]), nil
+}
+
+// pass lets time go by, with the leader's upkeep and a heartbeat from each member that is not silent.
+func (r *rig) pass(d time.Duration, members []*member) {
+	for end := r.now.Add(d); r.now < end; {
+		r.now = min(end, r.now.Add(TickInterval))
+		for _, m := range members {
+			if c, err := r.leader.liveSession(m.Session); err == nil && !m.silent {
+				_, err := r.leader.Heartbeat(&pb.HeartbeatRequest{Session: m.Session, Roster: c.fencedRoster, StillWriting: c.stillWriting})
+				r.must(err)
+			}
+		}
+		if r.leader.Tick(r.now) {
+			r.must(r.propose(func(p *Plan) error {
+				_, err := p.Upkeep()
+				return err
+			}))
+		}
+	}
+}
+
+// check holds the invariants: no two extents overlap, the accounts balance, and both members agree.
+func (r *rig) check() {
+	r.t.Helper()
+	r.must(errors.Join(audit(r.leader), audit(r.follower)))
+	if a, b := dump(r.leader), dump(r.follower); a != b {
+		r.t.Fatalf("the leader has\n%s\nand the follower\n%s", a, b)
+	}
+}
+
+func audit(s *State) error {
+	used := map[object.SegmentID][]allocator.Range{}
+	use := func(extents ...object.Extent) {
+		for _, e := range extents {
+			used[e.Segment] = append(used[e.Segment], rangeOf(e))
+		}
+	}
+	var sums State
+	for _, c := range s.sessions {
+		for _, res := range c.reservations {
+			use(res.Extents...)
+			sums.count(c, res, res.Size())
+		}
+	}
+	if sums.reserved != s.reserved || sums.stashed != s.stashed || sums.setAside != s.setAside {
+		return fmt.Errorf("the totals of reservations are %d, %d, %d, want %d, %d, %d",
+			s.reserved, s.stashed, s.setAside, sums.reserved, sums.stashed, sums.setAside)
+	}
+	for _, c := range s.cooling {
+		use(c.Extent)
+	}
+	for id := index.ID(1); id < s.objects.End(); id++ {
+		if s.objects.InUse(id) {
+			for _, replica := range s.object(id).Replicas {
+				use(replica.Extents...)
+			}
+		}
+	}
+	for _, seg := range s.ring {
+		want, err := allocator.Rebuild(seg.Size, used[seg.Id])
+		if err != nil {
+			return err
+		}
+		if want.Available() != seg.space.Available() {
+			return fmt.Errorf("segment %d has %d bytes free, want %d", seg.Id, seg.space.Available(), want.Available())
+		}
+	}
+	return nil
+}
+
+// dump prints the replicated state.
+func dump(s *State) string {
+	var lines []string
+	for id := index.ID(1); id < s.objects.End(); id++ {
+		if s.objects.InUse(id) {
+			lines = append(lines, fmt.Sprintf("%q %x", s.objects.Key(id), s.objects.Value(id)))
+		}
+	}
+	slices.Sort(lines)
+	return fmt.Sprintf("%x\n%s", s.appendTables(nil), strings.Join(lines, "\n"))
+}
+
+func finishSnapshot(sn *Snapshot, into *bytes.Buffer) *bytes.Buffer {
+	defer sn.Release()
+	for data, more := []byte(nil), true; more; {
+		data, more = sn.Next()
+		into.Write(data)
+	}
+	return into
+}
