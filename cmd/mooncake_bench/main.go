@@ -70,7 +70,7 @@ func (o *options) run(c *cli.Context) (err error) {
 	report, err := bench.Run(c.Context, o.Config)
 	progress.clear()
 	switch {
-	case err != nil && c.Context.Err() != nil:
+	case err != nil && c.Err() != nil:
 		return errors.New("interrupted")
 	case err != nil:
 		return err

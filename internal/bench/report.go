@@ -82,13 +82,13 @@ func (r *Report) table() []string {
 	const shapeTitle, rateColumns = "keys x value size", " | %5s %7s %7s %7s"
 	pathWidth, shapeWidth := len("path"), len(shapeTitle)
 	for _, row := range r.Rows {
-		pathWidth, shapeWidth = max(pathWidth, len(row.Path)), max(shapeWidth, len(row.Shape.String()))
+		pathWidth, shapeWidth = max(pathWidth, len(row.Path)), max(shapeWidth, len(row.String()))
 	}
 	label := func(path, memory, shape string) string {
 		return fmt.Sprintf("%-*s %-6s %-*s", pathWidth, path, memory, shapeWidth, shape)
 	}
 	figures := func(rate Rate) string {
-		return fmt.Sprintf(rateColumns, fmt.Sprintf("%.2f", rate.GBPerSecond), fmt.Sprintf("%.0f", rate.OpsPerSecond),
+		return fmt.Sprintf(rateColumns, formatGB(rate.GBPerSecond), fmt.Sprintf("%.0f", rate.OpsPerSecond),
 			formatMicros(rate.P50Micros), formatMicros(rate.P99Micros))
 	}
 	titles := fmt.Sprintf(rateColumns, "GB/s", "ops/s", "p50", "p99")
@@ -98,7 +98,7 @@ func (r *Report) table() []string {
 		if i == 0 || row.Asked != r.Rows[i-1].Asked {
 			lines = append(lines, strings.Repeat("-", len(heading)))
 		}
-		lines = append(lines, label(row.Path, row.Memory, row.Shape.String())+figures(row.Put)+figures(row.Get))
+		lines = append(lines, label(row.Path, row.Memory, row.String())+figures(row.Put)+figures(row.Get))
 	}
 	return lines
 }
@@ -127,6 +127,13 @@ func counted(n int, noun string) string {
 		noun += "s"
 	}
 	return fmt.Sprintf("%d %s", n, noun)
+}
+
+func formatGB(rate float64) string {
+	if rate < 1 {
+		return fmt.Sprintf("%.3f", rate)
+	}
+	return fmt.Sprintf("%.2f", rate)
 }
 
 func formatMicros(micros float64) string {
