@@ -97,7 +97,7 @@ type Config struct {
 
 // DefaultConfig returns the run that takes about 20 seconds.
 func DefaultConfig() Config {
-	return Config{Shapes: DefaultShapes(1), Duration: 800 * time.Millisecond, WorkingSet: 256 * mib}
+	return Config{Shapes: DefaultShapes(1), Duration: 600 * time.Millisecond, WorkingSet: 256 * mib}
 }
 
 // resolve checks the settings and fills in those that depend on others.
