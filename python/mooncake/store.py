@@ -87,7 +87,9 @@ class MooncakeDistributedStore:
         worker = threading.Thread(target=lambda: codes.append(lib.setup(handle, settings)), daemon=True)
         try:
             worker.start()
-            worker.join()
+            while worker.is_alive():
+                # A signal that lands just before the wait, or on another thread, does not end it.
+                worker.join(0.05)
         finally:
             if codes != [0]:
                 self.close()
