@@ -78,6 +78,7 @@ func WrapAccepted(conn net.Conn) (*Conn, error) {
 		return nil, fmt.Errorf("take over a connection: %w; if descriptors ran out, raise ulimit -n", err)
 	}
 	c := &Conn{fd: fd, local: conn.LocalAddr(), remote: conn.RemoteAddr()}
+	unpace(fd, c.local, c.remote)
 	c.in.event, c.in.wake = unix.POLLIN, make(chan struct{}, 1)
 	c.out.event, c.out.wake = unix.POLLOUT, make(chan struct{}, 1)
 	return c, nil
