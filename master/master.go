@@ -137,10 +137,14 @@ func (m *Master) Failed() <-chan struct{} { return m.failed.Done() }
 func (m *Master) Close() error { return m.close() }
 
 func (m *Master) stop() error {
-	released := make(chan error, 1)
-	go func() { released <- m.release() }()
+	var err error
+	released := make(chan struct{})
+	go func() {
+		defer close(released)
+		err = m.release()
+	}()
 	select {
-	case err := <-released:
+	case <-released:
 		return cmp.Or(context.Cause(m.failed), err)
 	case <-m.failed.Done():
 	}

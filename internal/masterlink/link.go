@@ -92,11 +92,12 @@ func (l *Link) do(ctx context.Context, attempt func(*leader) error) error {
 			return ctx.Err()
 		}
 		l.doubt(ld)
-		if firstFailure.IsZero() {
+		switch {
+		case firstFailure.IsZero():
 			firstFailure = time.Now()
-		} else if time.Since(firstFailure) >= l.timeout {
+		case time.Since(firstFailure) >= l.timeout:
 			return l.unavailable(err)
-		} else {
+		default:
 			time.Sleep(retryPause)
 		}
 	}
