@@ -121,6 +121,9 @@ func (c *Client) Register(buf []byte) error { return invalid(c.engine.Register(b
 // Unregister undoes Register for the buffer that starts at base.
 func (c *Client) Unregister(base uintptr) error { return invalid(c.engine.Unregister(base)) }
 
+// Stats returns the counters of this client's engine.
+func (c *Client) Stats() engine.Stats { return c.engine.Stats() }
+
 // Ping checks that the master answers.
 func (c *Client) Ping(ctx context.Context) error {
 	return c.inSession(ctx, func(s *session) error { return s.beat(ctx) })

@@ -45,11 +45,10 @@ type Config struct {
 // MC_STORE_HUGEPAGE_SIZE and MC_RPC_TIMEOUT_MS. The lookup function is like os.LookupEnv.
 func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 	useHuge, hugeSize := c.HugePageSize != 0, cmp.Or(c.HugePageSize, defaultHugePage)
-	milliseconds := func(text string) (time.Duration, error) { return setting.ParseDuration(text, time.Millisecond) }
 	err := errors.Join(c.Engine.ReadEnv(lookup),
 		setting.FromEnv(lookup, "MC_STORE_USE_HUGEPAGE", setting.ParseBool, &useHuge),
 		setting.FromEnv(lookup, "MC_STORE_HUGEPAGE_SIZE", setting.ParseSize, &hugeSize),
-		setting.FromEnv(lookup, "MC_RPC_TIMEOUT_MS", milliseconds, &c.Timeout))
+		setting.FromEnv(lookup, "MC_RPC_TIMEOUT_MS", setting.ParseMilliseconds, &c.Timeout))
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}

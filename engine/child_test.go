@@ -3,6 +3,7 @@ package engine_test
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -30,7 +31,12 @@ func TestMain(m *testing.M) {
 	if !isChild {
 		os.Exit(m.Run())
 	}
-	e, err := engine.New(engine.Config{Host: "127.0.0.1:0", Force: engine.Path(force), StallTimeout: childStall})
+	config := configFor(engine.Path(force), childStall)
+	config.Host = "127.0.0.1:0"
+	if err := config.RDMA.ReadEnv(os.LookupEnv); err != nil {
+		panic(err)
+	}
+	e, err := engine.New(config)
 	if err != nil {
 		panic(err)
 	}
@@ -62,6 +68,10 @@ func obey(e *engine.Engine, line string) any {
 				return err
 			}
 		}
+	case "register":
+		return e.Register(make([]byte, number))
+	case "limit": // locked memory, from which root is exempt
+		return errors.Join(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: number, Max: number}), unix.Setresuid(-1, 1000, -1))
 	case "fork":
 		return bequeathSockets()
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/rdma"
 )
 
 const (
@@ -30,10 +31,13 @@ type Config struct {
 	MinPort, MaxPort int
 	// Protocol is "tcp", the default, or "rdma", which allows that path too.
 	Protocol string
-	// Devices names the RDMA devices to use.
+	// Devices names the RDMA devices to use. Without any, all active ports are used.
 	Devices []string
+	// RDMA tunes that path.
+	RDMA rdma.Settings
 	// Force sends all of this engine's transfers over PathTCP or PathRDMA, even
-	// on one host. It does not limit how peers reach this engine.
+	// on one host, and never over another path. It does not limit how peers reach
+	// this engine. PathRDMA implies the protocol "rdma".
 	Force Path
 	// StallTimeout fails a transfer that has made no progress for this long.
 	// The default is one second.
@@ -42,8 +46,9 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// ReadEnv applies MC_FORCE_TCP, MC_FORCE_RDMA, MC_STORE_CLIENT_MIN_PORT and
-// MC_STORE_CLIENT_MAX_PORT. The lookup function is like os.LookupEnv.
+// ReadEnv applies MC_FORCE_TCP, MC_FORCE_RDMA, MC_STALL_TIMEOUT_MS,
+// MC_STORE_CLIENT_MIN_PORT, MC_STORE_CLIENT_MAX_PORT and the variables of
+// rdma.Settings. The lookup function is like os.LookupEnv.
 func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 	var forceTCP, forceRDMA bool
 	err := errors.Join(
@@ -51,6 +56,8 @@ func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 		setting.FromEnv(lookup, "MC_FORCE_RDMA", setting.ParseBool, &forceRDMA),
 		setting.FromEnv(lookup, "MC_STORE_CLIENT_MIN_PORT", setting.ParseInt, &c.MinPort),
 		setting.FromEnv(lookup, "MC_STORE_CLIENT_MAX_PORT", setting.ParseInt, &c.MaxPort),
+		setting.FromEnv(lookup, "MC_STALL_TIMEOUT_MS", setting.ParseMilliseconds, &c.StallTimeout),
+		c.RDMA.ReadEnv(lookup),
 	)
 	switch {
 	case err != nil:
@@ -80,10 +87,11 @@ func (c *Config) complete() error {
 		return fmt.Errorf("%w: a stall timeout of %v is too short; give 1ms or more", ErrInvalid, c.StallTimeout)
 	case c.Protocol != string(PathTCP) && c.Protocol != string(PathRDMA):
 		return fmt.Errorf("%w: %q is unknown; use tcp or rdma", ErrProtocol, c.Protocol)
-	case c.Force == PathRDMA:
-		return fmt.Errorf("%w: RDMA is forced, but %s; unset MC_FORCE_RDMA", ErrProtocol, whyNoRDMA)
-	case c.Force != "" && c.Force != PathTCP:
+	case c.Force != "" && c.Force != PathTCP && c.Force != PathRDMA:
 		return fmt.Errorf("%w: the path %q cannot be forced; use tcp or rdma", ErrInvalid, c.Force)
+	}
+	if err := c.RDMA.Check(); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	return nil
 }

@@ -1,6 +1,6 @@
 // Package engine moves bytes between a caller's memory and the memory that
 // peers expose, over the best path to each: a copy within the process, shared
-// memory on the same host, or TCP.
+// memory on the same host, RDMA, or TCP.
 //
 // It knows nothing of keys or of the master. What it adds to the paths is the
 // means to tell when space may be reused: a writer calls Peer.Settle after a
@@ -12,14 +12,15 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/rdma"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/shm"
 	"github.com/mooncake/mooncake/tcp"
@@ -37,8 +38,6 @@ const (
 	PathRDMA         Path = "rdma"
 	PathTCP          Path = "tcp"
 )
-
-const whyNoRDMA = "this build has no RDMA transport"
 
 // Errors to match with errors.Is. A holder's refusals are in package transport.
 var (
@@ -58,8 +57,12 @@ type Engine struct {
 	self     link.Identity
 	table    *link.Table
 	doors    *door.Server
-	shm      *shm.Server // nil if its socket could not be opened
+	shm      *shm.Server  // nil if its socket could not be opened
+	fabric   *rdma.Fabric // nil without RDMA
+	noRDMA   error        // why, if it was asked for
 	registry registry
+
+	rdmaFallbacks atomic.Uint64
 
 	mu        sync.Mutex
 	peers     map[*Peer]struct{} // nil once closed
@@ -82,31 +85,50 @@ func New(cfg Config) (*Engine, error) {
 		table: link.NewTable(),
 		peers: map[*Peer]struct{}{},
 	}
-	if cfg.Protocol == string(PathRDMA) {
-		cfg.Logger.Warn("RDMA is not available; data goes over shared memory on this host and TCP between hosts",
-			slog.String("why", whyNoRDMA))
+	if err := e.openRDMA(); err != nil {
+		return nil, errors.Join(err, listener.Close())
 	}
 	if e.shm, err = shm.Serve(e.self, e.table, cfg.Logger); err != nil {
 		cfg.Logger.Warn("cannot open a Unix socket, so peers on this host will use TCP", "error", err)
 		e.self.Socket = 0
 	}
-	e.doors = door.Serve(listener, door.Handlers{
+	handlers := door.Handlers{
 		door.Peer: func(conn net.Conn) { e.table.Answer(conn, e.self) },
 		door.TCP:  func(conn net.Conn) { tcp.Serve(conn, e.table) },
-	}, cfg.Logger)
+	}
+	if e.fabric != nil {
+		handlers[door.RDMA] = func(conn net.Conn) { e.fabric.Serve(conn, e.table) }
+	}
+	e.doors = door.Serve(listener, handlers, cfg.Logger)
 	return e, nil
 }
 
 // Addr returns the host and port that peers are to be given.
 func (e *Engine) Addr() string { return e.addr }
 
+// Stats holds counters that only grow.
+type Stats struct {
+	// RDMAFallbacks counts the transfers that took TCP because RDMA had failed.
+	RDMAFallbacks uint64
+}
+
+// Stats returns the engine's counters.
+func (e *Engine) Stats() Stats { return Stats{RDMAFallbacks: e.rdmaFallbacks.Load()} }
+
 // Register announces a buffer that will be used in transfers. It must not be
-// empty or overlap another. Host memory also works without being registered.
+// empty or overlap another. Host memory also works without being registered,
+// over RDMA at the cost of a copy.
 func (e *Engine) Register(buf []byte) error {
 	if e.closed() {
 		return ErrClosed
 	}
-	return e.registry.add(buf)
+	if err := e.registry.add(buf); err != nil || e.fabric == nil {
+		return err
+	}
+	if err := e.fabric.Register(buf); err != nil {
+		return errors.Join(err, e.registry.remove(start(buf)))
+	}
+	return nil
 }
 
 // Unregister undoes Register for the buffer that starts at base.
@@ -114,14 +136,23 @@ func (e *Engine) Unregister(base uintptr) error {
 	if e.closed() {
 		return ErrClosed
 	}
+	if e.fabric != nil {
+		e.fabric.Unregister(base)
+	}
 	return e.registry.remove(base)
 }
 
-// Expose lets peers read and write s, as the region s.ID().
+// Expose lets peers read and write s, as the region s.ID(). With RDMA it waits
+// until all of s is populated and registered.
 func (e *Engine) Expose(s *segment.Segment) error {
 	err := e.table.Expose(s)
 	if err != nil && !errors.Is(err, ErrClosed) {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	if err == nil && e.fabric != nil {
+		if err = e.fabric.Expose(s); err != nil {
+			e.table.Withdraw(s.ID())
+		}
 	}
 	return err
 }
@@ -129,7 +160,12 @@ func (e *Engine) Expose(s *segment.Segment) error {
 // Withdraw undoes Expose, and returns when nothing in this engine touches the
 // region any more. Peers on this host are told to unmap it, but not waited for,
 // so a segment that was withdrawn must not be exposed again.
-func (e *Engine) Withdraw(id transport.RegionID) { e.table.Withdraw(id) }
+func (e *Engine) Withdraw(id transport.RegionID) {
+	e.table.Withdraw(id)
+	if e.fabric != nil {
+		e.fabric.Withdraw(id)
+	}
+}
 
 // Fence cuts off the sessions that r revokes, on every path and also on
 // connections not yet made. Of each cluster's rosters, the one with the highest
@@ -163,6 +199,9 @@ func (e *Engine) Close() error {
 			e.shm.Close()
 		}
 		e.doors.Close()
+		if e.fabric != nil {
+			e.fabric.Close()
+		}
 		e.registry.clear()
 	})
 	return nil

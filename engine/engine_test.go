@@ -10,8 +10,12 @@ import (
 	"unsafe"
 
 	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/rdma"
 	"github.com/mooncake/mooncake/segment"
 )
+
+// noDevices makes any host one without RDMA.
+var noDevices = rdma.Settings{Allowed: []string{"none"}}
 
 func TestBindsAndAdvertisesTheGivenHost(t *testing.T) {
 	host, port, err := net.SplitHostPort(newEngine(t, engine.Config{Host: "127.0.0.2"}).Addr())
@@ -49,7 +53,8 @@ func TestBadConfig(t *testing.T) {
 		want error
 	}{
 		{engine.Config{Protocol: "carrier pigeon"}, engine.ErrProtocol},
-		{engine.Config{Force: engine.PathRDMA}, engine.ErrProtocol},
+		{engine.Config{Force: engine.PathRDMA, RDMA: noDevices}, engine.ErrProtocol},
+		{engine.Config{RDMA: rdma.Settings{MTU: 1500}}, engine.ErrInvalid},
 		{engine.Config{Force: engine.PathOwn}, engine.ErrInvalid},
 		{engine.Config{Host: "127.0.0.1:port"}, engine.ErrInvalid},
 		{engine.Config{Host: "127.0.0.1:65536"}, engine.ErrInvalid},
@@ -79,7 +84,7 @@ func TestReadEnv(t *testing.T) {
 func TestRDMAFallsBackWithOneLine(t *testing.T) {
 	var log bytes.Buffer
 	r := newRig(t, engine.PathOwn, miB)
-	e := newEngine(t, engine.Config{Protocol: "rdma", Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	e := newEngine(t, engine.Config{Protocol: "rdma", RDMA: noDevices, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	must(t, e.Peer(r.holder.Addr(), alice).Write(t.Context(), r.at(0, []byte("a"))))
 	must(t, e.Close())
 	if strings.Count(log.String(), "\n") != 1 || !strings.Contains(log.String(), "RDMA is not available") {

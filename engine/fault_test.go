@@ -159,7 +159,7 @@ func awaitScribbles(t *testing.T, r *rig) {
 }
 
 func TestFrozenWriter(t *testing.T) {
-	for _, path := range []engine.Path{engine.PathSharedMemory, engine.PathTCP} {
+	for _, path := range remotePaths {
 		t.Run(string(path), func(t *testing.T) {
 			r, writer := newRig(t, engine.PathOwn, miB), startChild(t, path)
 			writer.tell("scribble", r.segment.ID(), r.holder.Addr())
@@ -191,7 +191,7 @@ func TestFrozenWriter(t *testing.T) {
 }
 
 func TestWithdrawDoesNotWaitForAFrozenWriter(t *testing.T) {
-	for _, path := range []engine.Path{engine.PathSharedMemory, engine.PathTCP} {
+	for _, path := range remotePaths {
 		t.Run(string(path), func(t *testing.T) {
 			r, writer := newRig(t, engine.PathOwn, miB), startChild(t, path)
 			writer.tell("scribble", r.segment.ID(), r.holder.Addr())
@@ -236,16 +236,19 @@ func TestAHoldersDeathIsSeenThoughItsChildKeepsTheSocket(t *testing.T) {
 }
 
 func TestAHolderRestartsAtItsAddress(t *testing.T) {
-	for _, path := range []engine.Path{engine.PathSharedMemory, engine.PathTCP} {
+	for _, path := range remotePaths {
 		t.Run(string(path), func(t *testing.T) {
 			// No other test has ports on this address, so the old one stays free.
-			holder := newEngine(t, engine.Config{Host: "127.0.0.77:0"})
+			config := holderConfig
+			config.Host = "127.0.0.77:0"
+			holder := newEngine(t, config)
+			config.Host = holder.Addr()
 			old := expose(t, holder, 4*miB)
 			peer, data := newEngine(t, configFor(path, patience)).Peer(holder.Addr(), alice), filled('a', 4*miB)
 			must(t, peer.Write(t.Context(), one(old.ID(), 0, data)))
 			for _, move := range []func(context.Context, []transport.Range) error{peer.Write, peer.Read} {
 				must(t, holder.Close())
-				holder = newEngine(t, engine.Config{Host: holder.Addr()})
+				holder = newEngine(t, config)
 				must(t, move(t.Context(), one(expose(t, holder, 4*miB).ID(), 0, data)))
 				wantError(t, move(t.Context(), one(old.ID(), 0, data)), transport.ErrNoRegion)
 				wantPath(t, peer, path)

@@ -7,6 +7,7 @@ import (
 	"math"
 	"sync"
 
+	"github.com/mooncake/mooncake/rdma"
 	"github.com/mooncake/mooncake/shm"
 	"github.com/mooncake/mooncake/tcp"
 	"github.com/mooncake/mooncake/transport"
@@ -67,6 +68,8 @@ func (p *Peer) Prepare(id transport.RegionID) {
 			switch r.path {
 			case PathSharedMemory:
 				return r.shm.Prepare(p.life, id)
+			case PathRDMA:
+				return r.rdma.Prepare(p.life, id)
 			case PathTCP:
 				return p.tcp.Connect(p.life)
 			}
@@ -125,7 +128,7 @@ func (p *Peer) onRoute(ctx context.Context, do func(*route) error) error {
 				shmFailure = err
 			}
 			continue
-		case r.path == PathTCP && !transport.IsRefusal(err):
+		case (r.path == PathTCP || r.path == PathRDMA) && !transport.IsRefusal(err) && !errors.Is(err, rdma.ErrUnavailable):
 			p.forget(r) // Whoever answers there next may offer a better path.
 		}
 		return err
@@ -148,11 +151,20 @@ func (p *Peer) Settle(ctx context.Context) error {
 
 // Route says which path transfers take and why. It connects if need be.
 func (p *Peer) Route(ctx context.Context) (path Path, why string, err error) {
-	r, err := p.awaitRoute(ctx, nil)
+	if !p.enter() {
+		return "", "", ErrClosed
+	}
+	defer p.busy.Done()
+	err = p.onRoute(ctx, func(r *route) (err error) {
+		if path, why = r.path, r.why; r.rdma != nil {
+			path, why, err = r.rdma.present(ctx, why)
+		}
+		return err
+	})
 	if err != nil {
 		return "", "", p.explain(ctx, "reach", err)
 	}
-	return r.path, r.why, nil
+	return path, why, nil
 }
 
 // explain adds the peer to an error, and names the cause where the path saw only an effect.
@@ -164,7 +176,7 @@ func (p *Peer) explain(ctx context.Context, doing string, err error) error {
 		err = ErrClosed
 	case ctx.Err() != nil:
 		err = ctx.Err()
-	case !transport.IsRefusal(err) && !errors.Is(err, ErrStalled):
+	case !transport.IsRefusal(err) && !errors.Is(err, ErrStalled) && !errors.Is(err, rdma.ErrUnavailable):
 		err = fmt.Errorf("%w; check that the holder runs and that this host can reach its address", err)
 	}
 	return fmt.Errorf("%s %s: %w", doing, p.dialer.Addr, err)

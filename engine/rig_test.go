@@ -28,6 +28,11 @@ const (
 
 var (
 	paths = []engine.Path{engine.PathOwn, engine.PathSharedMemory, engine.PathTCP}
+	// remotePaths lead to another process.
+	remotePaths = []engine.Path{engine.PathSharedMemory, engine.PathTCP}
+	// holderConfig makes an engine serve every path under test.
+	holderConfig engine.Config
+
 	alice = transport.Writer{Cluster: 7, Session: 1}
 	bob   = transport.Writer{Cluster: 7, Session: 2}
 	// withoutAlice revokes alice, and leaves bob.
@@ -78,10 +83,14 @@ func expose(t testing.TB, e *engine.Engine, size int64) *segment.Segment {
 
 // configFor makes an engine take path to another engine on this host.
 func configFor(path engine.Path, stall time.Duration) engine.Config {
-	if path == engine.PathTCP {
+	switch path {
+	case engine.PathTCP:
 		return engine.Config{Force: path, StallTimeout: stall}
+	case engine.PathRDMA:
+		return engine.Config{Force: path, StallTimeout: stall, Devices: []string{"rxe1"}}
+	default:
+		return engine.Config{StallTimeout: stall}
 	}
-	return engine.Config{StallTimeout: stall}
 }
 
 func wantPath(t testing.TB, p *engine.Peer, want engine.Path) {
@@ -101,7 +110,7 @@ type rig struct {
 
 func newRig(t testing.TB, path engine.Path, size int64) *rig {
 	t.Helper()
-	r := &rig{holder: newEngine(t, engine.Config{})}
+	r := &rig{holder: newEngine(t, holderConfig)}
 	r.segment, r.caller = expose(t, r.holder, size), r.holder
 	if path != engine.PathOwn {
 		r.caller = newEngine(t, configFor(path, patience))

@@ -17,6 +17,7 @@ type route struct {
 	why    string
 	mover  transport.Mover
 	shm    *shm.Client // if that is the mover
+	rdma   *rdmaPath   // likewise
 }
 
 // awaitRoute returns the peer's route. If one has to be chosen, a shmFailure
@@ -58,11 +59,16 @@ func (p *Peer) choose(r *route, shmFailure error) (err error) {
 	case e.cfg.Force == PathTCP:
 		r.path, r.mover, r.why = PathTCP, p.tcp, "TCP is forced (MC_FORCE_TCP)"
 		return nil
+	case e.cfg.Force == PathRDMA && !holder.RDMA:
+		return errors.New("RDMA is forced, but the holder does not use it; give it the protocol rdma, or unset MC_FORCE_RDMA")
+	case e.cfg.Force == PathRDMA:
+		p.useRDMA(r, "RDMA is forced (MC_FORCE_RDMA)")
+		return nil
 	case holder == e.self:
 		r.path, r.mover, r.why = PathOwn, shm.Own{Table: e.table, Writer: p.dialer.Writer}, "the segment is this client's own"
 		return nil
 	case shmFailure != nil:
-		e.cfg.Logger.Warn("cannot map a segment on this host, so TCP is used", "holder", p.dialer.Addr, "error", shmFailure)
+		e.cfg.Logger.Warn("cannot map a segment on this host, so the network is used", "holder", p.dialer.Addr, "error", shmFailure)
 	default:
 		r.shm, shmFailure = shm.Dial(p.life, holder, p.dialer.Writer, e.cfg.StallTimeout)
 		if shmFailure == nil {
@@ -74,8 +80,13 @@ func (p *Peer) choose(r *route, shmFailure error) (err error) {
 		}
 	}
 	r.path, r.mover, r.why = PathTCP, p.tcp, shmFailure.Error()
-	if e.cfg.Protocol == string(PathRDMA) {
-		r.why += "; " + whyNoRDMA
+	switch {
+	case e.fabric != nil && holder.RDMA:
+		p.useRDMA(r, r.why)
+	case e.fabric != nil:
+		r.why += "; the holder does not use RDMA"
+	case e.noRDMA != nil:
+		r.why += "; " + e.noRDMA.Error()
 	}
 	return nil
 }
@@ -94,5 +105,8 @@ func (r *route) close() {
 	<-r.chosen
 	if r.shm != nil {
 		r.shm.Close()
+	}
+	if r.rdma != nil {
+		r.rdma.Close()
 	}
 }

@@ -44,11 +44,13 @@ func scatter(random *rand.Rand, id transport.RegionID, local []byte, longest int
 func TestScatteredBatches(t *testing.T) {
 	const size = 6*miB + 123
 	onEachPath(t, size, func(t *testing.T, r *rig) {
-		seed := rand.Uint64()
-		t.Log("seed", seed)
-		random, model := rand.New(rand.NewPCG(seed, 0)), make([]byte, size)
+		random, model := rand.New(rand.NewPCG(1, 0)), make([]byte, size)
+		// Half of the caller's memory is registered, so a batch mixes both kinds.
+		got := make([]byte, size)
+		must(t, r.caller.Register(got[size/4:][:size/2]))
 		for round, longest := range []int{300, 9 * kiB, 200 * kiB, 3 * miB} {
-			ranges := scatter(random, r.segment.ID(), noise(byte(round), size), longest)
+			copy(got, noise(byte(round), size))
+			ranges := scatter(random, r.segment.ID(), got, longest)
 			must(t, r.peer.Write(t.Context(), ranges))
 			for _, written := range ranges {
 				copy(model[written.Offset:], written.Local)
@@ -57,7 +59,8 @@ func TestScatteredBatches(t *testing.T) {
 				t.Fatalf("wrong bytes after writing ranges of up to %d", longest)
 			}
 
-			got, want := make([]byte, size), make([]byte, size)
+			want := make([]byte, size)
+			clear(got)
 			ranges = scatter(random, r.segment.ID(), got, longest)
 			must(t, r.peer.Read(t.Context(), ranges))
 			for _, read := range ranges {

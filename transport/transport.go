@@ -104,3 +104,27 @@ func EachRegion(ranges []Range, do func(RegionID, []Range) error) error {
 	}
 	return nil
 }
+
+// Partition splits a batch into the ranges that match and the others. It copies
+// nothing if all are alike.
+func Partition(ranges []Range, match func(*Range) bool) (matching, others []Range) {
+	if len(ranges) == 0 {
+		return nil, nil
+	}
+	first, n := match(&ranges[0]), 1
+	for n < len(ranges) && match(&ranges[n]) == first {
+		n++
+	}
+	alike, unlike := ranges[:n:n], []Range(nil)
+	for i := n; i < len(ranges); i++ {
+		if match(&ranges[i]) == first {
+			alike = append(alike, ranges[i])
+		} else {
+			unlike = append(unlike, ranges[i])
+		}
+	}
+	if first {
+		return alike, unlike
+	}
+	return unlike, alike
+}

@@ -57,6 +57,11 @@ func ParseDuration(text string, unit time.Duration) (time.Duration, error) {
 	return 0, fmt.Errorf("%q is not a duration; write it as in 500ms, 10s or 30m", text)
 }
 
+// ParseMilliseconds is ParseDuration for settings whose names end in _MS.
+func ParseMilliseconds(text string) (time.Duration, error) {
+	return ParseDuration(text, time.Millisecond)
+}
+
 // ParseBool reads true, false, yes, no, on, off, 1 or 0, in any case.
 func ParseBool(text string) (bool, error) {
 	switch strings.ToLower(strings.TrimSpace(text)) {

@@ -79,12 +79,12 @@ func (d *Dialer) Settle(ctx context.Context) error {
 }
 
 func (d *Dialer) ask(ctx context.Context, cut []uint64) (Identity, error) {
-	conn, answer, err := d.exchange(ctx, door.Peer, append(Words(uint64(len(cut))), Words(cut...)...), 2)
+	conn, answer, err := d.exchange(ctx, door.Peer, append(Words(uint64(len(cut))), Words(cut...)...), 3)
 	if err != nil {
 		return Identity{}, err
 	}
 	_ = conn.Close()
-	return Identity{Engine: answer[0], Socket: answer[1]}, nil
+	return Identity{Engine: answer[0], Socket: answer[1], RDMA: answer[2] == 1}, nil
 }
 
 // exchange connects, sends a message, and reads an answer of n words.

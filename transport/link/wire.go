@@ -6,6 +6,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/sock"
 	"github.com/mooncake/mooncake/transport"
 )
@@ -19,7 +20,7 @@ import (
 // cut, if any, and the answer comes once they have left.
 //
 //	question: count u64 | count × link id u64
-//	answer:   engine id u64 | shared-memory socket u64
+//	answer:   engine id u64 | shared-memory socket u64 | 1 if it has RDMA, else 0 u64
 
 // helloTimeout is how long a holder waits for a caller's first message.
 const helloTimeout = 10 * time.Second
@@ -30,6 +31,8 @@ type Identity struct {
 	Engine uint64
 	// Socket names its Unix socket; it is zero if there is none.
 	Socket uint64
+	// RDMA says whether it serves door.RDMA.
+	RDMA bool
 }
 
 // Words encodes numbers as the paths' handshakes do.
@@ -86,5 +89,5 @@ func (t *Table) Answer(conn net.Conn, self Identity) {
 		return
 	}
 	t.Cut(ids)
-	_, _ = conn.Write(Words(self.Engine, self.Socket))
+	_, _ = conn.Write(Words(self.Engine, self.Socket, codec.Flag(self.RDMA)))
 }

@@ -73,7 +73,7 @@ func parseSettings(pairs []string, env setting.Env) (s settings, err error) {
 	cfg.Masters = setting.ParseList(masters)
 	cfg.Tenant = u.take("tenant_id")
 	cfg.Engine.Protocol = cmp.Or(u.take("protocol"), "tcp")
-	if devices := u.take("rdma_devices", "device_name"); cfg.Engine.Protocol != "tcp" && devices != "auto-discovery" {
+	if devices := u.take("rdma_devices", "device_name"); devices != "" {
 		cfg.Engine.Devices = setting.ParseList(devices)
 	}
 	if cfg.SegmentSize, err = u.takeSize("global_segment_size"); err != nil {

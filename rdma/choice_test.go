@@ -1,0 +1,151 @@
+package rdma
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mooncake/mooncake/rdma/internal/verbs"
+)
+
+// stateOf has the GIDs "v1 ADDRESS", "v2 ADDRESS" or "ib ADDRESS", in that order.
+func stateOf(name string, only *int, gids ...string) *portState {
+	var table []verbs.GID
+	for i, gid := range gids {
+		kind, value, _ := strings.Cut(gid, " ")
+		table = append(table, verbs.GID{Index: i, Value: netip.MustParseAddr(value),
+			Type: map[string]verbs.GIDType{"ib": verbs.InfiniBand, "v1": verbs.RoCEv1, "v2": verbs.RoCEv2}[kind]})
+	}
+	return &portState{Name: name, Addresses: addressesOf(table, only)}
+}
+
+func TestChoiceOfGID(t *testing.T) {
+	both := []string{"v1 fe80::1", "v2 fe80::1", "v1 ::ffff:192.0.2.1", "v2 ::ffff:169.254.0.1", "v2 2001:db8::1", "v2 ::ffff:192.0.2.1"}
+	for _, c := range []struct {
+		theirs []string
+		only   *int
+		want   int
+	}{
+		{both, nil, 5},
+		{[]string{"v2 fe80::2", "v2 2001:db8::2"}, nil, 4},
+		{[]string{"v1 fe80::2", "v2 fe80::2"}, nil, 1},
+		{[]string{"v1 fe80::2"}, nil, 0},
+		{both, new(1), 1},
+		{[]string{"ib fe80::2"}, nil, -1},
+	} {
+		our, their, ok := common(stateOf("a", c.only, both...), stateOf("b", nil, c.theirs...))
+		if ok != (c.want >= 0) || ok && (our.index != c.want || our.Kind != their.Kind) {
+			t.Errorf("towards %v: got %+v and %+v, %v; want GID %d", c.theirs, our, their, ok, c.want)
+		}
+	}
+}
+
+func TestInfiniBandRoutesByLIDWithinASubnet(t *testing.T) {
+	at := func(gid string) end { return end{GID: netip.MustParseAddr(gid), LID: 7} }
+	near := new(offer).path(&Settings{}, address{Kind: infiniBand}, at("fe80::1"), at("fe80::2"), time.Second)
+	far := new(offer).path(&Settings{}, address{Kind: infiniBand}, at("fe80::1"), at("fe80:0:0:1::2"), time.Second)
+	roce := new(offer).path(&Settings{TrafficClass: 106}, address{Kind: linkLocalIPv6}, at("fe80::1"), at("fe80::2"), time.Second)
+	if near.Global || near.RemoteLID != 7 || !far.Global || !roce.Global || roce.TrafficClass != 106 {
+		t.Fatalf("got %+v, %+v and %+v", near, far, roce)
+	}
+}
+
+func TestPairing(t *testing.T) {
+	// A capital letter is a port that is down.
+	ports := func(names string) (states []*portState) {
+		for _, name := range strings.Split(names, "") {
+			if lower := strings.ToLower(name); name == lower {
+				states = append(states, stateOf(name, nil, "v2 2001:db8::1"))
+			} else {
+				states = append(states, stateOf(lower, nil))
+			}
+		}
+		return states
+	}
+	for _, c := range []struct{ ours, theirs, barred, want string }{
+		{"abc", "cab", "", "aa bb cc"},
+		{"ab", "xy", "", "ax by"},
+		{"a", "xyz", "", "ax ay az"},
+		{"Abc", "abc", "", "bb cc ba"},
+		{"Ab", "aB", "", "ba"},
+		{"ab", "ab", "aa", "bb ab ba"},
+		{"A", "a", "", ""},
+	} {
+		name := func(p pair) string { return strings.ToLower(c.ours[p.ours:][:1] + c.theirs[p.theirs:][:1]) }
+		var got []string
+		for _, p := range pairUp(ports(c.ours), ports(c.theirs), func(p pair) bool { return name(p) != c.barred }) {
+			got = append(got, name(p))
+		}
+		if strings.Join(got, " ") != c.want {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
+
+func TestTriesBackOffAndAreForgiven(t *testing.T) {
+	var s setbacks
+	now := time.Now()
+	var waits []time.Duration
+	for range 8 {
+		s.note(pair{}, now)
+		failed := now
+		for !s.allows(pair{}, now) {
+			now = now.Add(firstBackoff)
+		}
+		waits = append(waits, now.Sub(failed))
+	}
+	if got := fmt.Sprint(waits); got != "[0s 250ms 500ms 1s 2s 4s 8s 8s]" {
+		t.Errorf("the waits were %s", got)
+	}
+	now = now.Add(time.Hour)
+	if s.note(pair{}, now); !s.allows(pair{}, now) {
+		t.Error("old failures still count")
+	}
+}
+
+func TestTheNearestNICsAreUsed(t *testing.T) {
+	const root0, root1 = "/sys/devices/pci0000:00/0000:00:01.0/", "/sys/devices/pci0000:80/0000:80:01.0/"
+	c := &connection{}
+	for i, place := range []Place{{0, root0 + "0000:01:00.0/0000:02:00.0"}, {0, root0 + "0000:05:00.0/0000:06:00.0"}, {1, root1 + "0000:81:00.0"}} {
+		p := &port{place: place}
+		p.state.Store(stateOf("", nil, "v2 2001:db8::1"))
+		c.channels = append(c.channels, &channel{pair: pair{ours: i}, port: p})
+	}
+	picked := func(memory Place) (ports []int) {
+		channels, _ := c.pick(memory, make([]*channel, 0, 3))
+		for _, ch := range channels {
+			ch.busy, ports = false, append(ports, ch.pair.ours)
+		}
+		return slices.Sorted(slices.Values(ports))
+	}
+	got := fmt.Sprint(picked(Place{Node: -1}), picked(Place{Node: 0}), picked(Place{Node: 1}), picked(Place{0, root0 + "0000:05:00.0/0000:07:00.0"}))
+	c.channels[2].port.state.Store(stateOf("", nil))
+	if got += fmt.Sprint(picked(Place{Node: 1})); got != "[0 1 2] [0 1] [2] [1][0 1]" {
+		t.Fatalf("picked %s", got)
+	}
+}
+
+func TestSettingsChooseDevices(t *testing.T) {
+	for _, c := range []struct{ wanted, env, want string }{
+		{"", "", "[a b c]"},
+		{"auto-discovery", "MC_MS_FILTERS=c,a", "[a c]"},
+		{"b a b", "MC_MS_FILTERS=c", "[a b]"},
+		{"b", "MC_MS_AUTO_DISC=1", "[a b c]"},
+		{"", "MC_MS_AUTO_DISC=0", "no RDMA device is left"},
+		{"d", "", `no RDMA device "d"; this host has a, b, c`},
+		{"", "MC_MTU=1500", "MC_MTU"},
+		{"", "MC_MAX_MR_SIZE=100", "MC_MAX_MR_SIZE"},
+		{"", "MC_GID_INDEX=first", "MC_GID_INDEX"},
+	} {
+		var settings Settings
+		variable, value, _ := strings.Cut(c.env, "=")
+		err := settings.ReadEnv(func(name string) (string, bool) { return map[string]string{variable: value}[name], true })
+		names, _, chooseErr := choose([]string{"a", "b", "c"}, strings.Fields(c.wanted), &settings)
+		if got := fmt.Sprint(names, err, settings.Check(), chooseErr); !strings.Contains(got, c.want) {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}

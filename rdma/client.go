@@ -1,0 +1,160 @@
+package rdma
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/transport"
+	"github.com/mooncake/mooncake/transport/link"
+	"github.com/mooncake/mooncake/transport/staging"
+)
+
+// maxAttempts lets a transfer outlast a broken queue pair, and the cut of a link
+// that another call's failure brings.
+const maxAttempts = 4
+
+// Client is the RDMA path to one peer. It implements transport.Mover.
+type Client struct {
+	fabric   *Fabric
+	dialer   *link.Dialer
+	setbacks setbacks
+
+	life    context.Context
+	end     context.CancelFunc
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	current *connection
+}
+
+// NewClient returns a client that connects when it is first used.
+func (f *Fabric) NewClient(dialer *link.Dialer) *Client {
+	c := &Client{fabric: f, dialer: dialer}
+	c.life, c.end = context.WithCancel(context.Background())
+	return c
+}
+
+// Close ends the transfers in progress, and returns when the queue pairs are destroyed.
+func (c *Client) Close() {
+	c.mu.Lock()
+	c.end()
+	c.mu.Unlock()
+	c.running.Wait()
+}
+
+// Prepare connects, learns a region's keys and readies a staging buffer, ahead of their use.
+func (c *Client) Prepare(ctx context.Context, id transport.RegionID) error {
+	c.fabric.staging.Warm()
+	return c.use(ctx, func(conn *connection) error {
+		_, err := conn.describe(ctx, id)
+		return err
+	})
+}
+
+// Check returns nil if a transfer could start now. It connects if need be.
+func (c *Client) Check(ctx context.Context) error {
+	return c.use(ctx, func(conn *connection) error {
+		channels, err := conn.borrow(ctx, Place{Node: -1}, make([]*channel, 0, 1))
+		if err == nil {
+			_, err = conn.stripe(ctx, channels[0], transport.Read, planner{})
+		}
+		return err
+	})
+}
+
+// Move implements transport.Mover. Memory that is not registered goes through a
+// staging buffer.
+func (c *Client) Move(ctx context.Context, op transport.Op, ranges []transport.Range) (err error) {
+	for range maxAttempts {
+		var retry bool
+		if retry, err = c.attempt(ctx, op, ranges); !retry {
+			return err
+		}
+	}
+	return fmt.Errorf("%w: %d attempts failed, the last with: %w", ErrUnavailable, maxAttempts, err)
+}
+
+func (c *Client) attempt(ctx context.Context, op transport.Op, ranges []transport.Range) (retry bool, err error) {
+	local := *c.fabric.local.Load()
+	var last *region
+	direct, staged := transport.Partition(ranges, func(r *transport.Range) bool {
+		address, length := addressOf(r.Local), uint64(len(r.Local))
+		if length == 0 || last.holds(address) && last.holds(address+length-1) {
+			return true
+		}
+		last = local.at(address)
+		return local.cover(address, length)
+	})
+	if len(direct) > 0 {
+		retry, err = c.moveDirect(ctx, op, direct, local)
+	}
+	if err != nil || len(staged) == 0 {
+		return retry, err
+	}
+	return false, c.fabric.staging.Move(ctx, op, staged, staging.CopyHost, c)
+}
+
+func (c *Client) moveDirect(ctx context.Context, op transport.Op, ranges []transport.Range, local regions) (retry bool, err error) {
+	if op == transport.Write {
+		if err := c.dialer.MakeRoom(ctx); err != nil {
+			return false, err
+		}
+	}
+	var broken bool
+	err = c.use(ctx, func(conn *connection) (err error) {
+		if broken, err = conn.move(ctx, op, ranges, local); broken && op == transport.Write {
+			c.dialer.Abandon(conn.id)
+		}
+		// A holder that is silent would be so again.
+		retry = broken || err != nil && conn.life.Err() != nil && !errors.Is(context.Cause(conn.life), sock.ErrStalled)
+		return err
+	})
+	if !retry || ctx.Err() != nil || c.life.Err() != nil {
+		return false, err
+	}
+	// The first attempt's packets must be unable to land after the second's
+	// success has been reported, when the space may belong to another object.
+	if broken && op == transport.Write {
+		if err := c.dialer.Settle(ctx); err != nil {
+			return false, err
+		}
+	}
+	return true, err
+}
+
+// use runs do on the connection, which it opens if there is none.
+func (c *Client) use(ctx context.Context, do func(*connection) error) error {
+	c.mu.Lock()
+	if c.life.Err() != nil {
+		c.mu.Unlock()
+		return link.ErrClosed
+	}
+	if c.current == nil || c.current.life.Err() != nil {
+		c.current = newConnection(c)
+		c.running.Go(c.current.live)
+	}
+	conn := c.current
+	conn.users.Add(1)
+	c.mu.Unlock()
+	defer conn.users.Done()
+	select {
+	case <-conn.ready:
+		return do(conn)
+	case <-conn.life.Done():
+		return context.Cause(conn.life)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// drop makes sure that a retired connection gets no further user.
+func (c *Client) drop(conn *connection) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.current == conn {
+		c.current = nil
+	}
+}

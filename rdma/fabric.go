@@ -1,0 +1,219 @@
+// Package rdma moves bytes with one-sided READ and WRITE over reliable
+// connections, straight between the caller's memory and the holder's.
+//
+// A Fabric is an engine's NICs and what is registered with them. A Client is the
+// path to one peer: one link (a TCP connection that carries no data), and on it a
+// queue pair for each pair of ports.
+//
+// Invariant: the holder's queue pairs live and die with their link, and a link
+// learns the keys of a region only by pinning it. So cutting a link off stops its
+// writes, and no key outlives its region to reach whatever is registered next.
+//
+// It is a building block: apart from Settings, it may change between releases.
+package rdma
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/transport"
+	"github.com/mooncake/mooncake/transport/staging"
+)
+
+const (
+	// maxRegionSize is a limit of some NICs, and makes large memory several
+	// regions everywhere, which then register in parallel.
+	maxRegionSize = 2 << 30
+	// maxQueuePairs bounds those of one engine, as initiator and target together.
+	maxQueuePairs = 16384
+	stagingSize   = 1 << 20
+)
+
+var (
+	// ErrNoDevice reports a host or a build on which RDMA cannot be used at all.
+	ErrNoDevice = errors.New("no RDMA device")
+	// ErrUnavailable reports that RDMA does not lead to the peer at present.
+	// Another path may, and nothing of the failed call is still on its way.
+	ErrUnavailable = errors.New("RDMA is unavailable")
+)
+
+// Fabric is safe for concurrent use.
+type Fabric struct {
+	settings   Settings
+	log        *slog.Logger
+	devices    []verbs.Device
+	ports      []*port
+	regionSize uint64
+	// changes counts the events after which ports may differ.
+	changes    atomic.Uint64
+	queuePairs atomic.Int64
+	watching   sync.WaitGroup
+
+	// probe is a page that peers read to test a path, and sink takes what we read.
+	probe, sink *ownMemory
+	staging     *staging.Pool
+	// local has the regions of buffers, by address. It is replaced, never changed.
+	local atomic.Pointer[regions]
+
+	mu      sync.Mutex
+	closed  bool
+	buffers map[uint64]*registration // by base address
+	exposed map[transport.RegionID]*registration
+}
+
+// Open opens the named devices or, without names, all that have an active port.
+func Open(names []string, settings Settings, log *slog.Logger) (*Fabric, error) {
+	present, err := verbs.List()
+	if err != nil || len(present) == 0 {
+		return nil, noDevice(err, log)
+	}
+	names, named, err := choose(present, names, &settings)
+	if err != nil {
+		return nil, err
+	}
+	var devices []verbs.Device
+	var unopened error
+	for _, name := range names {
+		if device, err := verbs.Open(name); err == nil {
+			devices = append(devices, device)
+		} else if named {
+			closeAll(devices)
+			return nil, err
+		} else {
+			unopened = err
+		}
+	}
+	if len(devices) == 0 {
+		return nil, fmt.Errorf("%w can be opened: %w", ErrNoDevice, unopened)
+	}
+	return newFabric(devices, named, settings, log)
+}
+
+// noDevice explains a host without usable devices. It is loud if the kernel has some.
+func noDevice(cause error, log *slog.Logger) error {
+	inKernel, _ := os.ReadDir(sysfsDevices)
+	if len(inKernel) == 0 {
+		return fmt.Errorf("%w is on this host", ErrNoDevice)
+	}
+	cause = cmp.Or(cause, errors.New("libibverbs finds none; install ibverbs-providers, and in a container mount /dev/infiniband"))
+	log.Error("this host has RDMA devices, and they cannot be used", "first", inKernel[0].Name(), "why", cause)
+	return fmt.Errorf("%w can be used: %w", ErrNoDevice, cause)
+}
+
+// choose returns the devices to open, and whether the user named them.
+func choose(present, wanted []string, settings *Settings) (names []string, named bool, err error) {
+	wanted = slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return name == "auto-discovery" })
+	if named = len(wanted) > 0; settings.Discover != nil {
+		named = !*settings.Discover
+	}
+	if named {
+		for _, name := range wanted {
+			if !slices.Contains(present, name) {
+				return nil, false, fmt.Errorf("there is no RDMA device %q; this host has %s", name, strings.Join(present, ", "))
+			}
+		}
+		names = wanted
+	} else {
+		names = slices.DeleteFunc(slices.Clone(present), func(name string) bool {
+			return len(settings.Allowed) > 0 && !slices.Contains(settings.Allowed, name)
+		})
+	}
+	if len(names) == 0 {
+		return nil, false, fmt.Errorf("%w is left of %s by MC_MS_FILTERS and MC_MS_AUTO_DISC", ErrNoDevice, strings.Join(present, ", "))
+	}
+	slices.Sort(names)
+	return slices.Compact(names), named, nil
+}
+
+func closeAll(devices []verbs.Device) {
+	for _, device := range devices {
+		device.Close()
+	}
+}
+
+// newFabric takes over the devices. Those that were not named are dropped unless
+// a port is active, since each would have to register every buffer.
+func newFabric(devices []verbs.Device, named bool, settings Settings, log *slog.Logger) (_ *Fabric, err error) {
+	f := &Fabric{settings: settings, log: log, regionSize: uint64(cmp.Or(settings.MaxRegionSize, maxRegionSize)),
+		buffers: map[uint64]*registration{}, exposed: map[transport.RegionID]*registration{}}
+	f.local.Store(&regions{})
+	f.staging = staging.NewPool(f.newStagingBuffer)
+	for i, device := range devices {
+		ports, err := f.portsOf(device, named)
+		if err != nil {
+			closeAll(slices.Concat(f.devices, devices[i:]))
+			return nil, err
+		}
+		if len(ports) == 0 {
+			device.Close()
+			continue
+		}
+		f.devices, f.ports = append(f.devices, device), append(f.ports, ports...)
+		f.regionSize = min(f.regionSize, maxRegionSize, device.Limits().RegionSize)
+	}
+	if len(f.ports) == 0 {
+		return nil, fmt.Errorf("%w has an active port; check ibv_devinfo and MC_IB_PORT", ErrNoDevice)
+	}
+	for i := range f.devices {
+		f.watching.Go(func() { f.watch(i) })
+	}
+	if f.probe, err = f.newOwnMemory(probeSize, true); err == nil {
+		f.sink, err = f.newOwnMemory(probeSize, false)
+	}
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// Ports names the ports in use, as device:number.
+func (f *Fabric) Ports() []string {
+	names := make([]string, len(f.ports))
+	for i, p := range f.ports {
+		names[i] = p.name
+	}
+	return names
+}
+
+// admitQueuePair counts a queue pair against the cap. If it succeeds, the caller
+// subtracts one from f.queuePairs when that is gone.
+func (f *Fabric) admitQueuePair(device verbs.Device) error {
+	limit := int64(min(maxQueuePairs, device.Limits().QueuePairs))
+	if f.queuePairs.Add(1) > limit {
+		f.queuePairs.Add(-1)
+		return fmt.Errorf("the engine has reached its limit of %d queue pairs; name fewer devices", limit)
+	}
+	return nil
+}
+
+// Close frees every registration. The clients and served links must have ended.
+func (f *Fabric) Close() {
+	f.staging.Close()
+	f.probe.free()
+	f.sink.free()
+	f.mu.Lock()
+	f.closed = true
+	for _, r := range f.buffers {
+		r.close()
+	}
+	for _, r := range f.exposed {
+		r.close()
+	}
+	clear(f.buffers)
+	clear(f.exposed)
+	f.mu.Unlock()
+	for _, p := range f.ports {
+		p.retire()
+	}
+	closeAll(f.devices)
+	f.watching.Wait()
+}

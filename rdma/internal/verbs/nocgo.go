@@ -1,0 +1,9 @@
+//go:build !cgo
+
+package verbs
+
+// List fails: libibverbs cannot be loaded without cgo.
+func List() ([]string, error) { return nil, ErrNotBuilt }
+
+// Open fails as List does.
+func Open(string) (Device, error) { return nil, ErrNotBuilt }

@@ -1,0 +1,122 @@
+// Package verbs is the part of libibverbs that package rdma uses. The library is
+// loaded at run time, so one build runs on hosts with and without it.
+//
+// Addresses are plain numbers here: the memory may be a GPU's or another host's.
+package verbs
+
+import (
+	"errors"
+	"net/netip"
+	"time"
+)
+
+// ErrNotBuilt reports a build that cannot use RDMA on any host.
+var ErrNotBuilt = errors.New("this build has no RDMA support, because libibverbs' headers or cgo were missing when " +
+	"it was made; install libibverbs-dev (or rdma-core-devel) and build it again")
+
+// Device is an open NIC with one protection domain. It is safe for concurrent use.
+type Device interface {
+	Name() string
+	Limits() Limits
+	// Port reads the present state of a port, counted from 1.
+	Port(number int) (Port, error)
+	// Register pins host memory. Peers can reach it only if remote is set.
+	Register(address, length uint64, remote bool) (Region, error)
+	// NewInitiator returns a queue pair that posts up to depth requests at a time.
+	NewInitiator(port, depth int) (Initiator, error)
+	// NewTarget returns a queue pair that only serves its peer's requests.
+	NewTarget(port int, writable bool) (QueuePair, error)
+	// NextEvent waits for an event that may have changed a port, and fails once
+	// the device is closed or broken.
+	NextEvent() error
+	// Close needs the device's regions and queue pairs closed first.
+	Close()
+}
+
+// Limits are a device's own.
+type Limits struct {
+	Ports               int
+	RegionSize          uint64
+	Regions, QueuePairs int
+	Depth               int
+	// ReadsOut and ReadsIn bound the reads that a queue pair has open, as their
+	// initiator and as their target.
+	ReadsOut, ReadsIn int
+}
+
+// Port is the state of a port.
+type Port struct {
+	Active     bool
+	LID        uint16
+	MTU        int // in bytes
+	MaxMessage uint32
+	GIDs       []GID
+}
+
+// GID is an address of a port.
+type GID struct {
+	Index int
+	Value netip.Addr // 16 bytes; IPv4 is mapped
+	Type  GIDType
+}
+
+// GIDType has the values of enum ibv_gid_type.
+type GIDType int
+
+// The kinds of fabric.
+const (
+	InfiniBand GIDType = iota
+	RoCEv1
+	RoCEv2
+)
+
+// Region is a registration. Work names its bytes by the addresses that were
+// registered; ibv_mr.addr is never read, since for a dma-buf it is not the base.
+type Region struct {
+	LocalKey, RemoteKey uint32
+	Close               func()
+}
+
+// Path is all that a queue pair needs to reach its peer.
+type Path struct {
+	GIDIndex          int
+	Global            bool // route by GID, not by LID alone
+	RemoteGID         netip.Addr
+	RemoteLID         uint16
+	RemoteNumber      uint32
+	PSN, RemotePSN    uint32
+	MTU               int
+	ReadsOut, ReadsIn int
+	TrafficClass      int
+	// AckTimeout is how long the NIC waits before each of its seven retries.
+	AckTimeout time.Duration
+}
+
+// QueuePair is one end of a reliable connection. It is for one goroutine at a time.
+type QueuePair interface {
+	Number() uint32
+	Connect(Path) error
+	// Close flushes and destroys the queue pair. Once it has returned, no request
+	// that went through it touches memory. It may be called again.
+	Close()
+}
+
+// Work is one READ or WRITE. It matches struct mc_work.
+type Work struct {
+	Local, Remote               uint64
+	Length, LocalKey, RemoteKey uint32
+	_                           uint32
+}
+
+// MaxChain is the most work that one Post takes.
+const MaxChain = 32
+
+// Initiator is a queue pair that posts work. After any error it must be closed.
+type Initiator interface {
+	QueuePair
+	// Post posts a chain in one call, and asks for a completion of its last request only.
+	Post(chain []Work, write bool) error
+	// Await returns how many chains have completed, as soon as any has or after
+	// about timeout. It polls briefly, and then sleeps on the completion channel.
+	Await(timeout time.Duration) (int, error)
+}

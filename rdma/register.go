@@ -1,0 +1,239 @@
+package rdma
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/segment"
+	"github.com/mooncake/mooncake/transport"
+	"github.com/mooncake/mooncake/transport/link"
+	"github.com/mooncake/mooncake/transport/staging"
+)
+
+// maxPinners bounds the threads that pin one piece of memory.
+const maxPinners = 16
+
+// registration is one piece of memory, registered with every device.
+type registration struct {
+	regions regions
+	handles []verbs.Region
+	segment *segment.Segment // retained while it is registered; nil for a buffer
+}
+
+func (r *registration) close() {
+	for _, handle := range r.handles {
+		if handle.Close != nil {
+			handle.Close()
+		}
+	}
+	if r.segment != nil {
+		_ = r.segment.Release() // munmap and close do not fail on what is ours.
+	}
+}
+
+// inParallel runs do for 0 to n-1 on several threads, and stops at the first error.
+func inParallel(n int, do func(i int) error) error {
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	errs := make([]error, min(n, maxPinners, runtime.GOMAXPROCS(0)))
+	for w := range errs {
+		workers.Go(func() {
+			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+				if errs[w] = do(i); errs[w] != nil {
+					next.Store(int64(n))
+					return
+				}
+			}
+		})
+	}
+	workers.Wait()
+	return cmp.Or(errs...)
+}
+
+// register registers all of the memory with every device, or none of it.
+func (f *Fabric) register(address, length uint64, remote bool) (*registration, error) {
+	r := &registration{regions: split(address, length, f.regionSize)}
+	for _, device := range f.devices {
+		if limit := device.Limits().Regions; len(r.regions) > limit {
+			return nil, fmt.Errorf("register %s: that takes %d regions of %s, and %s has a limit of %d regions; "+
+				"raise MC_MAX_MR_SIZE, or register less", size(length), len(r.regions), size(f.regionSize), device.Name(), limit)
+		}
+	}
+	r.handles = make([]verbs.Region, len(r.regions)*len(f.devices))
+	err := inParallel(len(r.handles), func(i int) (err error) {
+		part, device := r.regions[i/len(f.devices)], f.devices[i%len(f.devices)]
+		if r.handles[i], err = device.Register(part.Address, part.Length, remote); err != nil {
+			return fmt.Errorf("register %s on %s: %w; %s", size(length), device.Name(), err, f.advise(err, device))
+		}
+		return nil
+	})
+	if err != nil {
+		r.close()
+		return nil, err
+	}
+	for i, handle := range r.handles {
+		part, key := &r.regions[i/len(f.devices)], handle.LocalKey
+		if remote {
+			key = handle.RemoteKey
+		}
+		part.Keys = append(part.Keys, key)
+	}
+	return r, nil
+}
+
+func size(bytes uint64) string { return setting.FormatSize(int64(bytes)) }
+
+// advise names the limit that a registration may have met. The kernel gives the
+// same errno for all of them.
+func (f *Fabric) advise(err error, device verbs.Device) string {
+	if errors.Is(err, unix.EFAULT) {
+		return "the memory must be mapped and writable"
+	}
+	regions := fmt.Sprintf("the device's limit of %d regions", device.Limits().Regions)
+	var locked unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &locked) != nil || locked.Cur == unix.RLIM_INFINITY {
+		return "locked memory is unlimited, so check free memory and " + regions
+	}
+	return fmt.Sprintf("the locked-memory limit is %s, and memory counts once for each of %d devices: raise it "+
+		"(ulimit -l, or IPC_LOCK in a container) or register less. Failing that, check %s", size(locked.Cur), len(f.devices), regions)
+}
+
+// Register prepares a buffer, which overlaps no other, for transfers without a
+// copy. Peers cannot reach it.
+func (f *Fabric) Register(buf []byte) error {
+	address, length := addressOf(buf), uint64(len(buf))
+	r, err := f.register(address, length, false)
+	if err != nil {
+		return err
+	}
+	place := placeOfMemory(address, length)
+	for i := range r.regions {
+		r.regions[i].Start, r.regions[i].place = r.regions[i].Address, place
+	}
+	return f.keep(r, func() {
+		f.buffers[address] = r
+		all := slices.Concat(*f.local.Load(), r.regions)
+		slices.SortFunc(all, func(a, b region) int { return cmp.Compare(a.Start, b.Start) })
+		f.local.Store(&all)
+	})
+}
+
+// keep runs record under the lock, unless the fabric has closed.
+func (f *Fabric) keep(r *registration, record func()) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed {
+		r.close()
+		return link.ErrClosed
+	}
+	record()
+	return nil
+}
+
+// Unregister undoes Register for the buffer at base, if there is one. A transfer
+// that is using the buffer fails its attempt, and tries again through staging.
+func (f *Fabric) Unregister(base uintptr) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if r := f.buffers[uint64(base)]; r != nil {
+		delete(f.buffers, uint64(base))
+		rest := slices.DeleteFunc(slices.Clone(*f.local.Load()), func(other region) bool { return r.regions.at(other.Start) != nil })
+		f.local.Store(&rest)
+		r.close()
+	}
+}
+
+// Expose registers a segment for peers. Unlike the other paths, it has to wait
+// for every page to exist. The caller keeps the segment alive meanwhile.
+func (f *Fabric) Expose(s *segment.Segment) error {
+	began := time.Now()
+	// Pinning would populate too, but in small pages and on one thread per region.
+	err := inParallel(int((s.Size()+segment.Chunk-1)/segment.Chunk), func(i int) error { return s.Populate(int64(i) * segment.Chunk) })
+	if err != nil {
+		return fmt.Errorf("populate a segment: %w; free some memory or mount a smaller one", err)
+	}
+	r, err := f.register(addressOf(s.Bytes()), uint64(s.Size()), true)
+	if err != nil {
+		return err
+	}
+	if s.Retain() {
+		r.segment = s
+	}
+	f.log.Info("registered a segment for RDMA", "size", size(uint64(s.Size())), "regions", len(r.regions),
+		"ports", f.Ports(), "took", time.Since(began).Round(time.Microsecond))
+	return f.keep(r, func() { f.exposed[s.ID()] = r })
+}
+
+// Withdraw undoes Expose, if it succeeded. The links that had pinned the segment must have left.
+func (f *Fabric) Withdraw(id transport.RegionID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if r := f.exposed[id]; r != nil {
+		delete(f.exposed, id)
+		r.close()
+	}
+}
+
+func (f *Fabric) regionsOf(id transport.RegionID) regions {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if r := f.exposed[id]; r != nil {
+		return r.regions
+	}
+	return nil
+}
+
+func mapMemory(size int) ([]byte, error) {
+	return unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+}
+
+// ownMemory is a region that the fabric allocated for itself.
+type ownMemory struct {
+	*registration
+	bytes []byte
+}
+
+func (f *Fabric) newOwnMemory(size int, remote bool) (*ownMemory, error) {
+	bytes, err := mapMemory(size)
+	if err != nil {
+		return nil, err
+	}
+	r, err := f.register(addressOf(bytes), uint64(size), remote)
+	if err != nil {
+		return nil, errors.Join(err, unix.Munmap(bytes))
+	}
+	return &ownMemory{r, bytes}, nil
+}
+
+func (m *ownMemory) free() {
+	if m != nil {
+		m.close()
+		_ = unix.Munmap(m.bytes)
+	}
+}
+
+func (f *Fabric) newStagingBuffer() (staging.Buffer, error) {
+	bytes, err := mapMemory(stagingSize)
+	if err == nil {
+		if err = f.Register(bytes); err != nil {
+			_ = unix.Munmap(bytes)
+		}
+	}
+	if err != nil {
+		return staging.Buffer{}, fmt.Errorf("%w for memory that is not registered: %w", ErrUnavailable, err)
+	}
+	return staging.Buffer{Bytes: bytes, Free: func() {
+		f.Unregister(uintptr(addressOf(bytes)))
+		_ = unix.Munmap(bytes)
+	}}, nil
+}
