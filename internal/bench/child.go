@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/client"
+	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/logging"
 	"github.com/mooncake/mooncake/master"
 )
@@ -31,6 +32,8 @@ type childSpec struct {
 	DataDir     string
 	Masters     []string
 	SegmentSize int64
+	Protocol    string
+	Devices     []string
 }
 
 // childReply is all that a child writes to its standard output.
@@ -144,7 +147,8 @@ func serve(ctx context.Context, encoded string, hold func(addr string)) error {
 	if len(spec.Masters) == 0 {
 		return serveMaster(spec.DataDir, logger, hold)
 	}
-	holder, err := openClient(ctx, client.Config{Masters: spec.Masters, SegmentSize: spec.SegmentSize, Logger: logger})
+	holder, err := openClient(ctx, client.Config{Masters: spec.Masters, SegmentSize: spec.SegmentSize, Logger: logger,
+		Engine: engine.Config{Protocol: spec.Protocol, Devices: spec.Devices}})
 	if err != nil {
 		return err
 	}

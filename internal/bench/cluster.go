@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
@@ -26,6 +27,8 @@ type cluster struct {
 	// a writer remembers can help a get. On the own path they must be the same.
 	writer, reader store
 	undo           []func() error
+	// How long it took to start the holder, and to register the buffers.
+	mounting, registering time.Duration
 }
 
 func openCluster(ctx context.Context, cfg *Config, path engine.Path, mem *memory) (*cluster, error) {
@@ -37,7 +40,10 @@ func openCluster(ctx context.Context, cfg *Config, path engine.Path, mem *memory
 }
 
 func (c *cluster) open(ctx context.Context, cfg *Config, path engine.Path, mem *memory) (err error) {
-	settings := client.Config{Masters: cfg.Masters, Logger: cfg.Logger}
+	settings := client.Config{Masters: cfg.Masters, Logger: cfg.Logger, Engine: engine.Config{Protocol: cfg.Protocol, Devices: cfg.Devices}}
+	if path == engine.PathRDMA {
+		settings.Engine.Protocol = string(path)
+	}
 	if len(cfg.Masters) == 0 {
 		if settings.Masters, err = c.startMaster(ctx); err != nil {
 			return fmt.Errorf("start a master: %w", err)
@@ -53,13 +59,16 @@ func (c *cluster) open(ctx context.Context, cfg *Config, path engine.Path, mem *
 		return nil
 	}
 	if len(cfg.Masters) == 0 {
-		holder, err := startChild(ctx, childSpec{Masters: settings.Masters, SegmentSize: pool})
+		began := time.Now()
+		holder, err := startChild(ctx, childSpec{Masters: settings.Masters, SegmentSize: pool,
+			Protocol: settings.Engine.Protocol, Devices: cfg.Devices})
 		if err != nil {
 			return poolError(err)
 		}
+		c.mounting = time.Since(began)
 		c.undo = append(c.undo, holder.stop)
 	}
-	if path == engine.PathTCP {
+	if path == engine.PathTCP || path == engine.PathRDMA {
 		settings.Engine.Force = path
 	}
 	if c.writer, err = c.connect(ctx, settings, mem.source); err != nil {
@@ -89,16 +98,21 @@ func (c *cluster) startMaster(ctx context.Context) (masters []string, err error)
 }
 
 func (c *cluster) connect(ctx context.Context, settings client.Config, buffers ...[]byte) (store, error) {
+	began := time.Now()
 	opened, err := openClient(ctx, settings)
 	if err != nil {
 		return nil, err
 	}
-	c.undo = append(c.undo, opened.Close)
+	if settings.SegmentSize > 0 {
+		c.mounting = time.Since(began)
+	}
+	c.undo, began = append(c.undo, opened.Close), time.Now()
 	for _, buffer := range buffers {
 		if err := opened.Register(buffer); err != nil {
 			return nil, err
 		}
 	}
+	c.registering += time.Since(began)
 	return opened, nil
 }
 

@@ -83,8 +83,11 @@ type Config struct {
 	// Masters names a running cluster. If empty, each path gets a new one.
 	Masters []string
 	// Paths defaults to own, shm and tcp, or to PathAuto in a running cluster.
-	Paths  []engine.Path
-	Shapes []Shape
+	Paths []engine.Path
+	// Protocol and Devices are the clients' own. The path rdma implies that protocol.
+	Protocol string
+	Devices  []string
+	Shapes   []Shape
 	// Duration is how long a row goes on starting passes.
 	Duration time.Duration
 	// WorkingSet is the most that a pass stores. It grows to one call per thread.
@@ -134,8 +137,8 @@ func (c *Config) resolvePaths() error {
 		c.Paths = []engine.Path{PathAuto}
 	}
 	for _, path := range c.Paths {
-		if path != PathAuto && !slices.Contains(known, path) {
-			return fmt.Errorf("--path: %q is not a path; use own, shm, tcp or auto", path)
+		if path != PathAuto && path != engine.PathRDMA && !slices.Contains(known, path) {
+			return fmt.Errorf("--path: %q is not a path; use own, shm, rdma, tcp or auto", path)
 		}
 		if path == engine.PathOwn && len(c.Masters) > 0 {
 			return errors.New("--path=own would mount a segment in the running cluster, and others' values " +

@@ -69,12 +69,14 @@ func (p *pass) locate(at int64) (key string, offset int64) {
 
 // put stores values until limit has passed, and drops the keys it did not reach.
 func (p *pass) put(ctx context.Context, into *timing, limit time.Duration) error {
+	made, err := into.measure(p.shape.Threads, len(p.keys)/p.shape.Batch, limit, func(call int) error { return p.putCall(ctx, call) })
+	p.keys = p.keys[:made*p.shape.Batch]
+	return err
+}
+
+func (p *pass) putCall(ctx context.Context, call int) error {
 	batch := p.shape.Batch
-	made, err := into.measure(p.shape.Threads, len(p.keys)/batch, limit, func(call int) error {
-		return cmp.Or(p.writer.PutBatch(ctx, p.items[call*batch:][:batch], client.PutOptions{})...)
-	})
-	p.keys = p.keys[:made*batch]
-	if err != nil {
+	if err := cmp.Or(p.writer.PutBatch(ctx, p.items[call*batch:][:batch], client.PutOptions{})...); err != nil {
 		return fmt.Errorf("put: %w", err)
 	}
 	return nil

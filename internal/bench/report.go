@@ -16,6 +16,7 @@ type Report struct {
 	Masters    []string `json:"masters,omitempty"` // set for a running cluster
 	WorkingSet int64    `json:"working_set_bytes"`
 	Machine    Machine  `json:"machine"`
+	Starts     []Start  `json:"starts"`
 	Rows       []Row    `json:"rows"`
 }
 
@@ -73,7 +74,7 @@ func (r *Report) WriteText(w io.Writer) error {
 		lines = append(lines, fmt.Sprintf("Without the store, %-11s memcpy %5.2f GB/s, plain TCP on loopback %5.2f GB/s",
 			counted(limit.Threads, "thread")+":", limit.Memcpy, limit.TCP))
 	}
-	lines = slices.Concat(lines, []string{""}, r.table(), []string{""}, r.notes())
+	lines = slices.Concat(lines, []string{""}, r.table(), []string{""}, r.starts(), r.notes())
 	_, err := io.WriteString(w, strings.Join(lines, "\n")+"\n")
 	return err
 }
@@ -99,6 +100,19 @@ func (r *Report) table() []string {
 			lines = append(lines, strings.Repeat("-", len(heading)))
 		}
 		lines = append(lines, label(row.Path, row.Memory, row.String())+figures(row.Put)+figures(row.Get))
+	}
+	return lines
+}
+
+func (r *Report) starts() (lines []string) {
+	for _, s := range r.Starts {
+		line := fmt.Sprintf("Start on %s: first put of %s %s, later ones %s; registering %s took %s", s.Asked,
+			setting.FormatSize(s.ValueBytes), formatMicros(s.FirstPutMicros), formatMicros(s.SteadyPutMicros),
+			setting.FormatSize(2*r.WorkingSet), formatMicros(s.RegisterMicros))
+		if s.MountMicros > 0 {
+			line += fmt.Sprintf(", mounting %s %s", setting.FormatSize(poolSize(r.WorkingSet)), formatMicros(s.MountMicros))
+		}
+		lines = append(lines, line)
 	}
 	return lines
 }

@@ -51,11 +51,18 @@ func (r *run) measurePath(ctx context.Context, path engine.Path) (err error) {
 		what, warmPasses = "connecting", 1
 	}
 	r.begin(fmt.Sprintf("%s: %s", path, what))
+	opening := newOpeningPass(r.mem)
 	c, err := openCluster(ctx, &r.cfg, path, r.mem)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, c.close()) }()
+	start, err := measureStart(ctx, c, opening)
+	if err != nil {
+		return fmt.Errorf("the first puts: %w", err)
+	}
+	start.Asked = string(path)
+	r.report.Starts = append(r.report.Starts, start)
 	if err := warmUp(ctx, c, r.mem, warmPasses); err != nil {
 		return fmt.Errorf("warm up: %w", err)
 	}
