@@ -15,11 +15,18 @@ TOOLS := $(abspath $(BUILD))/tools
 PIP   := -m pip --quiet --disable-pip-version-check
 
 COMMANDS := $(filter-out ./cmd/libmooncake,$(wildcard ./cmd/*))
-GO_BUILD := $(GO) build -buildvcs=false -ldflags='-s -w'
+
+# The tag keeps Go's cache, which does not see system headers, from serving a build
+# without RDMA once they are installed.
+NO_VERBS := $(shell $(CC) -E -include infiniband/verbs.h - </dev/null >/dev/null 2>&1 || echo noverbs)
+ifdef NO_VERBS
+$(warning *** <infiniband/verbs.h> is missing: THIS BUILD WILL HAVE NO RDMA. Install libibverbs-dev or rdma-core-devel. ***)
+endif
+GO_BUILD := $(GO) build -buildvcs=false -ldflags='-s -w' -tags '$(NO_VERBS)'
 
 export CGO_ENABLED := 1
 
-.PHONY: run build commands library test test-go test-python lint lint-go lint-python proto bench-peer clean
+.PHONY: run build commands library test test-go test-python test-rdma wheel-in-venv lint lint-go lint-python proto bench-peer clean
 .DEFAULT_GOAL := build
 
 # Starts a master and holders, and measures puts and gets between them.
@@ -39,12 +46,23 @@ library:
 test: test-go test-python
 
 test-go:
-	$(GO) test -race -timeout 20m ./...
+	$(GO) test -race -tags '$(NO_VERBS)' -timeout 20m ./...
 
 # The tests run against the installed wheel, as users do.
-test-python: $(VENV)/.ready
-	$(VENV)/bin/python $(PIP) install --force-reinstall --no-build-isolation .
+test-python: wheel-in-venv
 	$(VENV)/bin/python -m pytest $(ARGS)
+
+wheel-in-venv: $(VENV)/.ready
+	$(VENV)/bin/python $(PIP) install --force-reinstall --no-build-isolation .
+
+# Everything is built here, since the guest is emulated. integration/rdma/vm says what it needs.
+GUEST := $(BUILD)/guest
+test-rdma: wheel-in-venv
+	$(GO) test -c -tags rdma -o $(GUEST)/ ./engine ./integration/rdma
+	$(GO_BUILD) -tags noverbs -o $(GUEST)/mooncake_client_noverbs ./cmd/mooncake_client 2>$(GUEST)/noverbs.log
+	grep -q 'WILL HAVE NO RDMA' $(GUEST)/noverbs.log
+	cp $(addprefix $(VENV)/bin/,$(notdir $(COMMANDS))) $(GUEST)/
+	integration/rdma/vm 'integration/rdma/in-guest $(GUEST) $(VENV)'
 
 lint: lint-go lint-python
 

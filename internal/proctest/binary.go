@@ -12,6 +12,9 @@ import (
 	"testing"
 )
 
+// prebuiltVariable names a folder of commands, for an emulated guest that is too slow to build them.
+const prebuiltVariable = "PROCTEST_COMMANDS"
+
 var binaries struct {
 	dir   string
 	built sync.Map // command name to func() (string, error)
@@ -30,6 +33,9 @@ func Binary(t testing.TB, command string) string {
 }
 
 func build(command string) (string, error) {
+	if dir := os.Getenv(prebuiltVariable); dir != "" {
+		return filepath.Join(dir, command), nil
+	}
 	info, ok := debug.ReadBuildInfo()
 	if !ok || binaries.dir == "" {
 		return "", errors.New("run this through go test, with a TestMain that calls proctest.Main")

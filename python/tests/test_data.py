@@ -12,7 +12,8 @@ from support import GiB, KiB, MiB, address, reserve_port
 
 
 @pytest.mark.parametrize("protocol", ["tcp", "rdma"])
-def test_two_stores_in_one_process(master, noise, capfd, protocol):
+def test_two_stores_in_one_process(master, noise, capfd, monkeypatch, protocol):
+    monkeypatch.setenv("MC_MS_FILTERS", "none")  # Any host is then one without RDMA.
     writer, reader = MooncakeDistributedStore(), MooncakeDistributedStore()
     source, target = noise(4_000_000), np.zeros(4_000_000, np.uint8)
     with reserve_port() as nobody:
