@@ -34,6 +34,7 @@ type Client struct {
 	link    *masterlink.Link
 	engine  *engine.Engine
 	session atomic.Pointer[session]
+	drained atomic.Bool // it then mounts no segment again
 
 	life       context.Context
 	end        context.CancelFunc
@@ -88,7 +89,8 @@ type invalidError struct{ error }
 func (e invalidError) Unwrap() []error { return []error{e.error, ErrInvalid} }
 
 // Close ends the calls in flight, waits for them, and unmounts the segment, whose
-// values are lost unless they have other replicas. It may be called again.
+// values are lost unless they have other replicas or Drain has moved them. It
+// may be called again.
 func (c *Client) Close() error {
 	c.closeOnce.Do(func() {
 		c.end()

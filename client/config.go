@@ -33,6 +33,9 @@ type Config struct {
 	SegmentSize int64
 	// HugePageSize puts the segment on reserved huge pages of 2 MiB or 1 GiB.
 	HugePageSize int64
+	// Checksum stores a CRC-32C with each value that this client puts. Every
+	// client checks it when it reads such a value whole.
+	Checksum bool
 	// Tenant names a key space. Empty is the same as "default".
 	Tenant string
 	// Timeout is how long a call looks for a master that answers. The default is 10s.
@@ -42,12 +45,14 @@ type Config struct {
 }
 
 // ReadEnv applies the engine's variables, MC_STORE_USE_HUGEPAGE,
-// MC_STORE_HUGEPAGE_SIZE and MC_RPC_TIMEOUT_MS. The lookup function is like os.LookupEnv.
+// MC_STORE_HUGEPAGE_SIZE, MC_STORE_CHECKSUM and MC_RPC_TIMEOUT_MS.
+// The lookup function is like os.LookupEnv.
 func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 	useHuge, hugeSize := c.HugePageSize != 0, cmp.Or(c.HugePageSize, defaultHugePage)
 	err := errors.Join(c.Engine.ReadEnv(lookup),
 		setting.FromEnv(lookup, "MC_STORE_USE_HUGEPAGE", setting.ParseBool, &useHuge),
 		setting.FromEnv(lookup, "MC_STORE_HUGEPAGE_SIZE", setting.ParseSize, &hugeSize),
+		setting.FromEnv(lookup, "MC_STORE_CHECKSUM", setting.ParseBool, &c.Checksum),
 		setting.FromEnv(lookup, "MC_RPC_TIMEOUT_MS", setting.ParseMilliseconds, &c.Timeout))
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)

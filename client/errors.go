@@ -27,6 +27,9 @@ var (
 	ErrReadExpired = errors.New("the value was removed, replaced or evicted during the read; treat it as a miss")
 	// ErrTransfer reports that bytes could not be moved to or from any holder.
 	ErrTransfer = errors.New("the transfer failed")
+	// ErrChecksum reports that no replica within reach matched the value's checksum.
+	ErrChecksum = errors.New("the bytes read do not match the value's checksum; treat it as a miss, and check the " +
+		"memory and network of the holders that the log names")
 	// ErrUnavailable reports that no master answered within Config.Timeout. A put
 	// or a removal may have taken effect all the same.
 	ErrUnavailable = masterlink.ErrUnavailable

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/clock"
 	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/unsafely"
 )
 
 // maxReadRounds bounds a read whose replicas keep failing or moving.
@@ -62,7 +64,7 @@ func (c *Client) GetBatch(ctx context.Context, reads []Read) []Result {
 	g := getter{reads: reads, results: make([]Result, len(reads))}
 	c.inBatches(ctx, len(reads), func(i int) error { return reads[i].check() }, g.fail,
 		func(s *session, batch []int) (_ []int, err error) {
-			g.session, g.failures = s, failures{}
+			g.session, g.failures, g.corrupt = s, failures{}, nil
 			for round := 0; len(batch) > 0 && err == nil; round++ {
 				if round == maxReadRounds {
 					return batch, g.exhausted()
@@ -91,11 +93,13 @@ type getter struct {
 	results   []Result
 	allocated map[int][]byte
 	failures  failures
+	corrupt   map[int][]uint64 // by read: the replicas that have failed their checksums
 }
 
 // attempt is a read from one replica.
 type attempt struct {
 	index   int
+	object  *object.Object
 	replica object.Replica
 }
 
@@ -129,14 +133,15 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 	}
 	attempts := make([]attempt, 0, len(batch))
 	for j, i := range batch {
-		if err := g.reads[i].accept(&locations[j]); err != nil {
+		at := &locations[j]
+		if err := g.accept(i, at); err != nil {
 			g.fail(i, err)
-		} else if replica, ok := t.topology.nearest(locations[j].Replicas, int(g.ref.Id)+j); !ok {
+		} else if replica, ok := t.topology.nearest(at.Replicas, int(g.ref.Id)+j, g.corrupt[i]); !ok {
 			again = append(again, i)
 		} else if err := g.add(&t, i, replica); err != nil {
 			g.fail(i, err)
 		} else {
-			attempts = append(attempts, attempt{i, replica})
+			attempts = append(attempts, attempt{i, &at.Object, replica})
 		}
 	}
 
@@ -150,20 +155,44 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 			again = append(again, a.index)
 		}
 	}
-	if len(copied) == 0 || withinWindow(asked, window) {
-		return again, err
+	if len(copied) > 0 && !withinWindow(asked, window) {
+		copied, again, err = g.verify(ctx, copied, again)
 	}
-	moved, err := g.verify(ctx, copied)
-	return append(again, moved...), err
+	for _, a := range copied {
+		if a.object.HasChecksum && !g.checkSum(a, t.topology) {
+			again = append(again, a.index)
+		}
+	}
+	return again, err
+}
+
+// checkSum reports whether a read may stand. A ranged one cannot be checked.
+func (g *getter) checkSum(a attempt, t *topology) bool {
+	read := &g.reads[a.index]
+	into := read.Slices
+	if read.Alloc != nil {
+		into = [][]byte{g.allocated[a.index]}
+	}
+	if read.Offsets != nil || intact(a.object, into) {
+		return true
+	}
+	g.client.config.Logger.Warn("a replica does not match its checksum", "holder", t.byID[a.replica.Extents[0].Segment].Address)
+	if g.corrupt == nil {
+		g.corrupt = map[int][]uint64{}
+	}
+	g.corrupt[a.index] = append(g.corrupt[a.index], a.replica.ID)
+	g.audit([]byte(read.Key), a.object.Checksum, a.replica)
+	return false
 }
 
 // withinWindow leaves room for a master whose clock runs 5% faster.
 func withinWindow(asked clock.Time, window time.Duration) bool {
-	return clock.Since(asked) < window-window/20
+	return unsafely.NoWindow || clock.Since(asked) < window-window/20
 }
 
-// verify fails the reads whose value has gone, and returns those whose replica has.
-func (g *getter) verify(ctx context.Context, copied []attempt) (again []int, err error) {
+// verify returns the copies whose replicas still stand. It fails the reads whose
+// value has gone, and adds the others to again.
+func (g *getter) verify(ctx context.Context, copied []attempt, again []int) (standing []attempt, _ []int, err error) {
 	keys := pb.NewKeys(len(copied), func(j int) string { return g.reads[copied[j].index].Key })
 	locations, _, err := g.locate(ctx, keys, pb.Lookup_PURPOSE_VERIFY, nil)
 	for j, a := range copied {
@@ -172,25 +201,32 @@ func (g *getter) verify(ctx context.Context, copied []attempt) (again []int, err
 			g.fail(a.index, ErrReadExpired)
 		case err != nil || !locations[j].Has(a.replica.ID):
 			again = append(again, a.index)
+		default:
+			standing = append(standing, a)
 		}
 	}
-	return again, err
+	return standing, again, err
 }
 
-// accept returns nil if the master found the value that r is for.
-func (r *Read) accept(at *location) error {
-	if r.Version != 0 && at.Version != r.Version && !errors.Is(at.err, ErrUnreachable) {
+// accept returns nil if the master found the value that read i is for, in a replica that is not known to be corrupt.
+func (g *getter) accept(i int, at *location) error {
+	r, corrupt := &g.reads[i], g.corrupt[i]
+	sound := func(replica object.Replica) bool { return !slices.Contains(corrupt, replica.ID) }
+	switch {
+	case corrupt != nil && !slices.ContainsFunc(at.Replicas, sound):
+		return ErrChecksum
+	case r.Version != 0 && at.Version != r.Version && !errors.Is(at.err, ErrUnreachable):
 		return ErrReadExpired
 	}
 	return at.err
 }
 
-// nearest picks a usable replica. Among equals, spread decides.
-func (t *topology) nearest(replicas []object.Replica, spread int) (best object.Replica, ok bool) {
+// nearest picks a usable replica that is not to be skipped. Among equals, spread decides.
+func (t *topology) nearest(replicas []object.Replica, spread int, skip []uint64) (best object.Replica, ok bool) {
 	bestNearness := -1
 	for i := range replicas {
 		replica := replicas[(spread+i)%len(replicas)]
-		if t.usable(replica) {
+		if t.usable(replica) && !slices.Contains(skip, replica.ID) {
 			if nearness := t.byID[replica.Extents[0].Segment].nearness; nearness > bestNearness {
 				best, bestNearness = replica, nearness
 			}

@@ -24,9 +24,10 @@ const rejoinPause = 500 * time.Millisecond
 type session struct {
 	client   *Client
 	ref      *pb.Session
-	segment  *segment.Segment // nil if the client holds none
 	topology atomic.Pointer[topology]
 	stash    stash
+	// At most one goroutine of each kind runs.
+	copying, auditing atomic.Bool
 
 	life     context.Context
 	end      context.CancelFunc
@@ -34,6 +35,7 @@ type session struct {
 
 	// beating is held, by sending to it, for a heartbeat and by close.
 	beating  chan struct{}
+	segment  *segment.Segment // nil if the client holds none
 	roster   transport.Roster
 	interval atomic.Int64
 }
@@ -54,7 +56,7 @@ func (c *Client) join(ctx context.Context) (*session, error) {
 func (s *session) open(ctx context.Context) (err error) {
 	c := s.client
 	// The memory comes first: preparing it may take longer than a session may stay silent.
-	if c.config.SegmentSize > 0 {
+	if c.config.SegmentSize > 0 && !c.drained.Load() {
 		options := segment.Options{HugePageSize: c.config.HugePageSize, Logger: c.config.Logger}
 		if s.segment, err = segment.New(c.config.SegmentSize, options); err != nil {
 			return invalid(err)
@@ -116,6 +118,10 @@ func (s *session) beat(ctx context.Context) error {
 	s.interval.Store(reply.IntervalNs)
 	if reply.Topology != nil {
 		s.setTopology(reply.Topology)
+		s.dropIfUnmounted(reply.Topology.Segments)
+	}
+	if reply.Copies && s.segment != nil {
+		s.startCopier(s.segment)
 	}
 	if r := reply.Roster; r != nil {
 		s.roster = transport.Roster{Cluster: s.ref.Cluster, Version: r.Version, Next: r.Next, Live: r.Live}
@@ -201,10 +207,14 @@ func (s *session) close() {
 		h.close()
 	}
 	if s.segment != nil {
-		s.client.engine.Withdraw(s.segment.ID())
-		_ = s.segment.Close()
+		s.client.free(s.segment)
 		s.segment = nil
 	}
+}
+
+func (c *Client) free(own *segment.Segment) {
+	c.engine.Withdraw(own.ID())
+	_ = own.Close()
 }
 
 // change makes a change, and sends along the reservations that wait to be released.

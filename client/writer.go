@@ -11,6 +11,7 @@ import (
 	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/internal/unsafely"
 )
 
 const (
@@ -37,6 +38,7 @@ type writer struct {
 type write struct {
 	index      int
 	size       uint64
+	checksum   uint32
 	replicas   []object.Replica // its reservations; nil until it has some
 	written    bool
 	done       bool
@@ -48,6 +50,9 @@ func (w *writer) run(ctx context.Context, batch []int) (left []int, err error) {
 	w.pending = make([]write, len(batch))
 	for j, i := range batch {
 		w.pending[j] = write{index: i, size: totalLength(w.items[i].Slices)}
+		if w.client.config.Checksum {
+			w.pending[j].checksum = checksum(w.items[i].Slices, w.pending[j].size)
+		}
 	}
 	w.stash.take(w.topology.Load(), w.options, w.pending)
 	for waited := time.Duration(0); len(w.pending) > 0 && err == nil; {
@@ -215,7 +220,9 @@ func (w *writer) write(ctx context.Context) (err error) {
 // land in whatever had been given the space next.
 func (s *session) releaseOnceSettled(failed []*move, reservations []uint64) {
 	for _, m := range failed {
-		m.holder.settle()
+		if !unsafely.NoFence {
+			m.holder.settle()
+		}
 	}
 	if s.life.Err() == nil {
 		s.stash.release(reservations...)
@@ -245,6 +252,9 @@ func (w *writer) commit(ctx context.Context) error {
 		HardPin: w.options.HardPin, SoftPin: w.options.SoftPin, SoftPinNs: int64(w.options.SoftPinTTL)}
 	for j, p := range writes {
 		commit.Counts[j] = uint32(len(p.replicas))
+		if w.client.config.Checksum {
+			commit.Checksums = append(commit.Checksums, p.checksum)
+		}
 		for _, replica := range p.replicas {
 			commit.Reservations = append(commit.Reservations, replica.ID)
 		}

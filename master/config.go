@@ -4,16 +4,22 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
 	"strconv"
 	"time"
+
+	"github.com/mooncake/mooncake/internal/pb"
 )
 
 // Config configures a master. Start from DefaultConfig.
 type Config struct {
 	// Address is where clients and other masters connect. Port 0 picks a free one.
 	Address string
+	// Peers lists host:port of each member of the group, this one included. Empty
+	// means a lone master, or the group that DataDir is already in.
+	Peers []string
 	// HTTPAddress serves /health and the other routes. Empty turns them off.
 	HTTPAddress string
 	// MetadataAddress serves /metadata. Empty turns it off.
@@ -39,6 +45,8 @@ type Config struct {
 	MaxSoftPinTTL time.Duration
 	// EvictSoftPinned lets soft-pinned values go when nothing else can.
 	EvictSoftPinned bool
+	// RepairRate is how many bytes a second each holder copies to restore lost replicas.
+	RepairRate int64
 
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
@@ -55,11 +63,21 @@ func DefaultConfig() Config {
 		SoftPinTTL:      30 * time.Minute,
 		MaxSoftPinTTL:   24 * time.Hour,
 		EvictSoftPinned: true,
+		RepairRate:      128 << 20,
 	}
 }
 
 func (c *Config) check() error {
+	for _, peer := range c.Peers {
+		if host, port, err := net.SplitHostPort(peer); err != nil || host == "" || port == "" || net.ParseIP(host).IsUnspecified() {
+			return fmt.Errorf("%q in --peers is not an address that other masters can dial; write host:port", peer)
+		}
+	}
 	switch {
+	case len(c.Peers) > pb.MaxMembers:
+		return fmt.Errorf("--peers lists %d masters; the limit is %d, and 3 or 5 are usual", len(c.Peers), pb.MaxMembers)
+	case c.RepairRate <= 0:
+		return errors.New("the rate of repair (--repair_rate) must be above 0")
 	case c.LeaseTTL < 0:
 		return fmt.Errorf("the lease (--default_kv_lease_ttl) is %v; it cannot be negative", c.LeaseTTL)
 	case c.ClientTTL < time.Second:

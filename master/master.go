@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -45,8 +46,8 @@ type Master struct {
 	close  func() error
 }
 
-// Start starts a master. It listens at once and serves within about a second,
-// which clients wait for.
+// Start starts a master. It listens at once, and serves once it or another
+// member has been elected, which clients wait for.
 func Start(config Config) (*Master, error) {
 	if err := config.check(); err != nil {
 		return nil, err
@@ -76,12 +77,12 @@ func (m *Master) start(config Config, fail func(error)) (err error) {
 			return err
 		}
 	}
-	control, members := door.NewListener(m.main.Addr()), door.NewListener(m.main.Addr())
+	control := door.NewListener(m.main.Addr())
 	m.service, err = service.Start(service.Config{
 		State: state.Config{LeaseTTL: config.LeaseTTL, ClientTTL: config.ClientTTL, SoftPinTTL: config.SoftPinTTL,
-			MaxSoftPinTTL: config.MaxSoftPinTTL, EvictSoftPinned: config.EvictSoftPinned},
-		Node: node.Config{Dir: config.DataDir, SyncAlways: config.SyncAlways, Listener: members,
-			Fail: fail, Logger: config.Logger},
+			MaxSoftPinTTL: config.MaxSoftPinTTL, EvictSoftPinned: config.EvictSoftPinned, RepairRate: config.RepairRate},
+		Node:          node.Config{Dir: config.DataDir, SyncAlways: config.SyncAlways, Fail: fail, Logger: config.Logger},
+		Peers:         slices.Compact(slices.Sorted(slices.Values(config.Peers))),
 		SnapshotAfter: config.SnapshotAfter,
 	})
 	if err != nil {
@@ -91,7 +92,7 @@ func (m *Master) start(config Config, fail func(error)) (err error) {
 	pb.RegisterControlServer(m.grpc, m.service.Control())
 	go func() { _ = m.grpc.Serve(control) }()
 	m.doors = door.Serve(m.main, door.Handlers{
-		door.Control: control.Handle, door.Raft: members.Handle, door.Lane: m.service.ServeLane,
+		door.Control: control.Handle, door.Raft: m.service.ServeRaft, door.Lane: m.service.ServeLane,
 	}, config.Logger)
 	m.serveHTTP(m.pages, web.Handler(m.service))
 	m.serveHTTP(m.metadata, metadata.Handler())
@@ -133,7 +134,8 @@ func (m *Master) HTTPAddr() string {
 // full. Close then returns the reason.
 func (m *Master) Failed() <-chan struct{} { return m.failed.Done() }
 
-// Close stops the master. Its data folder keeps the cache for the next start.
+// Close stops the master, which first hands the leadership on. Its
+// data folder keeps the cache for the next start.
 func (m *Master) Close() error { return m.close() }
 
 func (m *Master) stop() error {

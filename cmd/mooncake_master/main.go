@@ -32,6 +32,7 @@ func flags(config *master.Config) []cli.Flag {
 		&cli.StringFlag{Name: "rpc_address", Value: "0.0.0.0", Usage: "address to listen on for clients and other masters"},
 		&cli.UintFlag{Name: "rpc_port", Usage: "port to listen on", DefaultText: "50051"},
 		&cli.UintFlag{Name: "port", Value: 50051, Usage: "older name of --rpc_port, which wins if above 0"},
+		cliflag.List("peers", "host:port of every master of the group, this one included", &config.Peers),
 		&cli.StringFlag{Name: "metrics_host", Value: "0.0.0.0", Usage: "address of /health and the other HTTP routes"},
 		&cli.UintFlag{Name: "metrics_port", Value: 9003, Usage: "port of the HTTP routes"},
 		&cli.BoolFlag{Name: "enable_http_metadata_server", Usage: "serve /metadata, for transfer engines"},
@@ -54,6 +55,7 @@ func flags(config *master.Config) []cli.Flag {
 			Usage: "evict soft-pinned values when nothing else can go"},
 		cliflag.Duration("client_ttl", "silence after which a client's segment is dropped; a bare number is seconds",
 			time.Second, &config.ClientTTL),
+		cliflag.Size("repair_rate", "bytes a second that each holder copies to restore lost replicas", &config.RepairRate),
 	}
 }
 

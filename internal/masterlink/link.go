@@ -137,7 +137,24 @@ func (l *Link) Heartbeat(ctx context.Context, request *pb.HeartbeatRequest) (rep
 			return err
 		})
 	})
+	if err == nil {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.members = reply.Masters
+	}
 	return reply, err
+}
+
+// Leader returns the leader's address and its role as of now.
+func (l *Link) Leader(ctx context.Context) (address string, role *pb.Role, err error) {
+	err = l.do(ctx, func(ld *leader) (err error) {
+		address = ld.address
+		if role, _, err = AskRole(ctx, address); err == nil && !role.Serving {
+			err = errors.New("the leader has stepped down")
+		}
+		return err
+	})
+	return address, role, err
 }
 
 func (ld *leader) call(ctx context.Context, timeout time.Duration, call func(context.Context, pb.ControlClient) error) error {

@@ -97,10 +97,10 @@ func (l *Link) startSearch() {
 			go s.poll(ctx, address, func(role *pb.Role, localHost string) {
 				l.mu.Lock()
 				defer l.mu.Unlock()
-				ask(role.Members)
+				ask(pb.Addresses(role.Members))
 				if role.Serving && l.search == s {
 					l.follow(&leader{address: address, term: role.Term, localHost: localHost})
-					l.members, l.search = role.Members, nil
+					l.members, l.search = pb.Addresses(role.Members), nil
 					close(s.found)
 					cancel()
 				}
@@ -113,7 +113,7 @@ func (l *Link) startSearch() {
 // poll asks one address for its role until ctx ends. Each connection resolves the name anew.
 func (s *search) poll(ctx context.Context, address string, heard func(role *pb.Role, localHost string)) {
 	for ctx.Err() == nil {
-		role, localHost, err := askRole(ctx, address)
+		role, localHost, err := AskRole(ctx, address)
 		if err == nil {
 			heard(role, localHost)
 			err = fmt.Errorf("%s is starting, or its group has no majority", address)
@@ -130,7 +130,9 @@ func (s *search) poll(ctx context.Context, address string, heard func(role *pb.R
 	}
 }
 
-func askRole(ctx context.Context, address string) (role *pb.Role, localHost string, err error) {
+// AskRole asks the master at an address for its role, on a connection of its own.
+// It also returns the address of this host that reached it.
+func AskRole(ctx context.Context, address string) (role *pb.Role, localHost string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	conn, err := door.Dial(ctx, address, door.Lane)

@@ -21,7 +21,11 @@ func (r *Request) Check() error {
 	if c == nil {
 		return nil
 	}
+	if c.Fetch && c.Reserve != nil {
+		return errors.New("a change both reserves and fetches")
+	}
 	return errors.Join(
+		atMost("copies", len(c.Copied), MaxCopies),
 		atMost("lanes", int(c.Lane)+1, MaxLanes),
 		atMost("released reservations", len(c.Release), MaxKeys*MaxReplicas),
 		c.Commit.check(), c.Reserve.check(), c.Remove.GetKeys().check(1))
@@ -79,6 +83,9 @@ func (r *OpenSessionRequest) Check() error {
 	return errors.Join(atMost("bytes in a tenant's name", len(r.Tenant), MaxNameLength),
 		atMost("bytes in a client's name", len(r.Name), MaxNameLength))
 }
+
+// Check refuses a list of peers that is past its limit.
+func (r *JoinRequest) Check() error { return atMost("peers", len(r.Peers), MaxMembers) }
 
 // Check refuses a segment that nobody could use.
 func (s *Segment) Check() error {

@@ -385,8 +385,12 @@ type HeartbeatReply struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	IntervalNs int64                  `protobuf:"varint,1,opt,name=interval_ns,json=intervalNs,proto3" json:"interval_ns,omitempty"`
 	// Each is left out if the client's is current.
-	Topology      *Topology `protobuf:"bytes,2,opt,name=topology,proto3" json:"topology,omitempty"`
-	Roster        *Roster   `protobuf:"bytes,3,opt,name=roster,proto3" json:"roster,omitempty"`
+	Topology *Topology `protobuf:"bytes,2,opt,name=topology,proto3" json:"topology,omitempty"`
+	Roster   *Roster   `protobuf:"bytes,3,opt,name=roster,proto3" json:"roster,omitempty"`
+	// Where to look for the next leader.
+	Masters []string `protobuf:"bytes,4,rep,name=masters,proto3" json:"masters,omitempty"`
+	// The holder should fetch copies to make.
+	Copies        bool `protobuf:"varint,5,opt,name=copies,proto3" json:"copies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -440,6 +444,20 @@ func (x *HeartbeatReply) GetRoster() *Roster {
 		return x.Roster
 	}
 	return nil
+}
+
+func (x *HeartbeatReply) GetMasters() []string {
+	if x != nil {
+		return x.Masters
+	}
+	return nil
+}
+
+func (x *HeartbeatReply) GetCopies() bool {
+	if x != nil {
+		return x.Copies
+	}
+	return false
 }
 
 type Topology struct {
@@ -555,6 +573,147 @@ func (x *Roster) GetLive() []uint64 {
 	return nil
 }
 
+type DrainRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Segment       string                 `protobuf:"bytes,1,opt,name=segment,proto3" json:"segment,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainRequest) Reset() {
+	*x = DrainRequest{}
+	mi := &file_control_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainRequest) ProtoMessage() {}
+
+func (x *DrainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
+func (*DrainRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *DrainRequest) GetSegment() string {
+	if x != nil {
+		return x.Segment
+	}
+	return ""
+}
+
+// The leader finds the member, and itself, by asking who answers at each address.
+type JoinRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Member        string                 `protobuf:"bytes,1,opt,name=member,proto3" json:"member,omitempty"`
+	Peers         []string               `protobuf:"bytes,2,rep,name=peers,proto3" json:"peers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JoinRequest) Reset() {
+	*x = JoinRequest{}
+	mi := &file_control_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JoinRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JoinRequest) ProtoMessage() {}
+
+func (x *JoinRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
+func (*JoinRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *JoinRequest) GetMember() string {
+	if x != nil {
+		return x.Member
+	}
+	return ""
+}
+
+func (x *JoinRequest) GetPeers() []string {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
+}
+
+type RemoveMemberRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveMemberRequest) Reset() {
+	*x = RemoveMemberRequest{}
+	mi := &file_control_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveMemberRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveMemberRequest) ProtoMessage() {}
+
+func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveMemberRequest.ProtoReflect.Descriptor instead.
+func (*RemoveMemberRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RemoveMemberRequest) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
 var File_control_proto protoreflect.FileDescriptor
 
 const file_control_proto_rawDesc = "" +
@@ -581,24 +740,36 @@ const file_control_proto_rawDesc = "" +
 	"\asession\x18\x01 \x01(\v2\x11.mooncake.SessionR\asession\x12\x1a\n" +
 	"\btopology\x18\x02 \x01(\x04R\btopology\x12\x16\n" +
 	"\x06roster\x18\x03 \x01(\x04R\x06roster\x12#\n" +
-	"\rstill_writing\x18\x04 \x03(\x04R\fstillWriting\"\x8b\x01\n" +
+	"\rstill_writing\x18\x04 \x03(\x04R\fstillWriting\"\xbd\x01\n" +
 	"\x0eHeartbeatReply\x12\x1f\n" +
 	"\vinterval_ns\x18\x01 \x01(\x03R\n" +
 	"intervalNs\x12.\n" +
 	"\btopology\x18\x02 \x01(\v2\x12.mooncake.TopologyR\btopology\x12(\n" +
-	"\x06roster\x18\x03 \x01(\v2\x10.mooncake.RosterR\x06roster\"S\n" +
+	"\x06roster\x18\x03 \x01(\v2\x10.mooncake.RosterR\x06roster\x12\x18\n" +
+	"\amasters\x18\x04 \x03(\tR\amasters\x12\x16\n" +
+	"\x06copies\x18\x05 \x01(\bR\x06copies\"S\n" +
 	"\bTopology\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12-\n" +
 	"\bsegments\x18\x02 \x03(\v2\x11.mooncake.SegmentR\bsegments\"J\n" +
 	"\x06Roster\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\x04R\x04next\x12\x12\n" +
-	"\x04live\x18\x03 \x03(\x04R\x04live2\xf0\x01\n" +
+	"\x04live\x18\x03 \x03(\x04R\x04live\"(\n" +
+	"\fDrainRequest\x12\x18\n" +
+	"\asegment\x18\x01 \x01(\tR\asegment\";\n" +
+	"\vJoinRequest\x12\x16\n" +
+	"\x06member\x18\x01 \x01(\tR\x06member\x12\x14\n" +
+	"\x05peers\x18\x02 \x03(\tR\x05peers\"/\n" +
+	"\x13RemoveMemberRequest\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress2\x8f\x03\n" +
 	"\aControl\x12>\n" +
 	"\vOpenSession\x12\x1c.mooncake.OpenSessionRequest\x1a\x11.mooncake.Session\x121\n" +
 	"\fCloseSession\x12\x11.mooncake.Session\x1a\x0e.mooncake.Done\x12A\n" +
 	"\tHeartbeat\x12\x1a.mooncake.HeartbeatRequest\x1a\x18.mooncake.HeartbeatReply\x12/\n" +
-	"\x05Mount\x12\x16.mooncake.MountRequest\x1a\x0e.mooncake.DoneB/Z-github.com/mooncake/mooncake/internal/pbb\x06proto3"
+	"\x05Mount\x12\x16.mooncake.MountRequest\x1a\x0e.mooncake.Done\x12/\n" +
+	"\x05Drain\x12\x16.mooncake.DrainRequest\x1a\x0e.mooncake.Done\x12-\n" +
+	"\x04Join\x12\x15.mooncake.JoinRequest\x1a\x0e.mooncake.Done\x12=\n" +
+	"\fRemoveMember\x12\x1d.mooncake.RemoveMemberRequest\x1a\x0e.mooncake.DoneB/Z-github.com/mooncake/mooncake/internal/pbb\x06proto3"
 
 var (
 	file_control_proto_rawDescOnce sync.Once
@@ -612,17 +783,20 @@ func file_control_proto_rawDescGZIP() []byte {
 	return file_control_proto_rawDescData
 }
 
-var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_control_proto_goTypes = []any{
-	(*Done)(nil),               // 0: mooncake.Done
-	(*Session)(nil),            // 1: mooncake.Session
-	(*OpenSessionRequest)(nil), // 2: mooncake.OpenSessionRequest
-	(*Segment)(nil),            // 3: mooncake.Segment
-	(*MountRequest)(nil),       // 4: mooncake.MountRequest
-	(*HeartbeatRequest)(nil),   // 5: mooncake.HeartbeatRequest
-	(*HeartbeatReply)(nil),     // 6: mooncake.HeartbeatReply
-	(*Topology)(nil),           // 7: mooncake.Topology
-	(*Roster)(nil),             // 8: mooncake.Roster
+	(*Done)(nil),                // 0: mooncake.Done
+	(*Session)(nil),             // 1: mooncake.Session
+	(*OpenSessionRequest)(nil),  // 2: mooncake.OpenSessionRequest
+	(*Segment)(nil),             // 3: mooncake.Segment
+	(*MountRequest)(nil),        // 4: mooncake.MountRequest
+	(*HeartbeatRequest)(nil),    // 5: mooncake.HeartbeatRequest
+	(*HeartbeatReply)(nil),      // 6: mooncake.HeartbeatReply
+	(*Topology)(nil),            // 7: mooncake.Topology
+	(*Roster)(nil),              // 8: mooncake.Roster
+	(*DrainRequest)(nil),        // 9: mooncake.DrainRequest
+	(*JoinRequest)(nil),         // 10: mooncake.JoinRequest
+	(*RemoveMemberRequest)(nil), // 11: mooncake.RemoveMemberRequest
 }
 var file_control_proto_depIdxs = []int32{
 	1,  // 0: mooncake.MountRequest.session:type_name -> mooncake.Session
@@ -635,12 +809,18 @@ var file_control_proto_depIdxs = []int32{
 	1,  // 7: mooncake.Control.CloseSession:input_type -> mooncake.Session
 	5,  // 8: mooncake.Control.Heartbeat:input_type -> mooncake.HeartbeatRequest
 	4,  // 9: mooncake.Control.Mount:input_type -> mooncake.MountRequest
-	1,  // 10: mooncake.Control.OpenSession:output_type -> mooncake.Session
-	0,  // 11: mooncake.Control.CloseSession:output_type -> mooncake.Done
-	6,  // 12: mooncake.Control.Heartbeat:output_type -> mooncake.HeartbeatReply
-	0,  // 13: mooncake.Control.Mount:output_type -> mooncake.Done
-	10, // [10:14] is the sub-list for method output_type
-	6,  // [6:10] is the sub-list for method input_type
+	9,  // 10: mooncake.Control.Drain:input_type -> mooncake.DrainRequest
+	10, // 11: mooncake.Control.Join:input_type -> mooncake.JoinRequest
+	11, // 12: mooncake.Control.RemoveMember:input_type -> mooncake.RemoveMemberRequest
+	1,  // 13: mooncake.Control.OpenSession:output_type -> mooncake.Session
+	0,  // 14: mooncake.Control.CloseSession:output_type -> mooncake.Done
+	6,  // 15: mooncake.Control.Heartbeat:output_type -> mooncake.HeartbeatReply
+	0,  // 16: mooncake.Control.Mount:output_type -> mooncake.Done
+	0,  // 17: mooncake.Control.Drain:output_type -> mooncake.Done
+	0,  // 18: mooncake.Control.Join:output_type -> mooncake.Done
+	0,  // 19: mooncake.Control.RemoveMember:output_type -> mooncake.Done
+	13, // [13:20] is the sub-list for method output_type
+	6,  // [6:13] is the sub-list for method input_type
 	6,  // [6:6] is the sub-list for extension type_name
 	6,  // [6:6] is the sub-list for extension extendee
 	0,  // [0:6] is the sub-list for field type_name
@@ -657,7 +837,7 @@ func file_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_control_proto_rawDesc), len(file_control_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

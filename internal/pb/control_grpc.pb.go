@@ -28,6 +28,9 @@ const (
 	Control_CloseSession_FullMethodName = "/mooncake.Control/CloseSession"
 	Control_Heartbeat_FullMethodName    = "/mooncake.Control/Heartbeat"
 	Control_Mount_FullMethodName        = "/mooncake.Control/Mount"
+	Control_Drain_FullMethodName        = "/mooncake.Control/Drain"
+	Control_Join_FullMethodName         = "/mooncake.Control/Join"
+	Control_RemoveMember_FullMethodName = "/mooncake.Control/RemoveMember"
 )
 
 // ControlClient is the client API for Control service.
@@ -39,6 +42,10 @@ type ControlClient interface {
 	CloseSession(ctx context.Context, in *Session, opts ...grpc.CallOption) (*Done, error)
 	Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*HeartbeatReply, error)
 	Mount(ctx context.Context, in *MountRequest, opts ...grpc.CallOption) (*Done, error)
+	// Starts to empty the segments of that name; the master then unmounts them.
+	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*Done, error)
+	Join(ctx context.Context, in *JoinRequest, opts ...grpc.CallOption) (*Done, error)
+	RemoveMember(ctx context.Context, in *RemoveMemberRequest, opts ...grpc.CallOption) (*Done, error)
 }
 
 type controlClient struct {
@@ -89,6 +96,36 @@ func (c *controlClient) Mount(ctx context.Context, in *MountRequest, opts ...grp
 	return out, nil
 }
 
+func (c *controlClient) Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Control_Drain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlClient) Join(ctx context.Context, in *JoinRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Control_Join_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlClient) RemoveMember(ctx context.Context, in *RemoveMemberRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Control_RemoveMember_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ControlServer is the server API for Control service.
 // All implementations must embed UnimplementedControlServer
 // for forward compatibility.
@@ -98,6 +135,10 @@ type ControlServer interface {
 	CloseSession(context.Context, *Session) (*Done, error)
 	Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatReply, error)
 	Mount(context.Context, *MountRequest) (*Done, error)
+	// Starts to empty the segments of that name; the master then unmounts them.
+	Drain(context.Context, *DrainRequest) (*Done, error)
+	Join(context.Context, *JoinRequest) (*Done, error)
+	RemoveMember(context.Context, *RemoveMemberRequest) (*Done, error)
 	mustEmbedUnimplementedControlServer()
 }
 
@@ -119,6 +160,15 @@ func (UnimplementedControlServer) Heartbeat(context.Context, *HeartbeatRequest) 
 }
 func (UnimplementedControlServer) Mount(context.Context, *MountRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Mount not implemented")
+}
+func (UnimplementedControlServer) Drain(context.Context, *DrainRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method Drain not implemented")
+}
+func (UnimplementedControlServer) Join(context.Context, *JoinRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method Join not implemented")
+}
+func (UnimplementedControlServer) RemoveMember(context.Context, *RemoveMemberRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveMember not implemented")
 }
 func (UnimplementedControlServer) mustEmbedUnimplementedControlServer() {}
 func (UnimplementedControlServer) testEmbeddedByValue()                 {}
@@ -213,6 +263,60 @@ func _Control_Mount_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Control_Drain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DrainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).Drain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_Drain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).Drain(ctx, req.(*DrainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Control_Join_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(JoinRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).Join(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_Join_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).Join(ctx, req.(*JoinRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Control_RemoveMember_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveMemberRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).RemoveMember(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_RemoveMember_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).RemoveMember(ctx, req.(*RemoveMemberRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Control_ServiceDesc is the grpc.ServiceDesc for Control service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -235,6 +339,18 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Mount",
 			Handler:    _Control_Mount_Handler,
+		},
+		{
+			MethodName: "Drain",
+			Handler:    _Control_Drain_Handler,
+		},
+		{
+			MethodName: "Join",
+			Handler:    _Control_Join_Handler,
+		},
+		{
+			MethodName: "RemoveMember",
+			Handler:    _Control_RemoveMember_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -204,7 +204,7 @@ func (x Lookup_Purpose) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Lookup_Purpose.Descriptor instead.
 func (Lookup_Purpose) EnumDescriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{4, 0}
+	return file_lane_proto_rawDescGZIP(), []int{5, 0}
 }
 
 // A request with neither lookup nor change asks for the Role, which any member gives.
@@ -349,8 +349,17 @@ type Role struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Serving bool                   `protobuf:"varint,1,opt,name=serving,proto3" json:"serving,omitempty"`
 	Term    uint64                 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
-	// Addresses; empty for a lone master.
-	Members       []string `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
+	Members []*Member              `protobuf:"bytes,3,rep,name=members,proto3" json:"members,omitempty"`
+	// Its own id, and its --peers.
+	Member string   `protobuf:"bytes,4,opt,name=member,proto3" json:"member,omitempty"`
+	Peers  []string `protobuf:"bytes,5,rep,name=peers,proto3" json:"peers,omitempty"`
+	// It has just heard from a leader.
+	Following bool `protobuf:"varint,6,opt,name=following,proto3" json:"following,omitempty"`
+	// Of its log; the last is 0 for a master that has never been in a group.
+	LastIndex   uint64 `protobuf:"varint,7,opt,name=last_index,json=lastIndex,proto3" json:"last_index,omitempty"`
+	CommitIndex uint64 `protobuf:"varint,8,opt,name=commit_index,json=commitIndex,proto3" json:"commit_index,omitempty"`
+	// How many entries its state has taken.
+	Applied       uint64 `protobuf:"varint,9,opt,name=applied,proto3" json:"applied,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -399,11 +408,114 @@ func (x *Role) GetTerm() uint64 {
 	return 0
 }
 
-func (x *Role) GetMembers() []string {
+func (x *Role) GetMembers() []*Member {
 	if x != nil {
 		return x.Members
 	}
 	return nil
+}
+
+func (x *Role) GetMember() string {
+	if x != nil {
+		return x.Member
+	}
+	return ""
+}
+
+func (x *Role) GetPeers() []string {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
+}
+
+func (x *Role) GetFollowing() bool {
+	if x != nil {
+		return x.Following
+	}
+	return false
+}
+
+func (x *Role) GetLastIndex() uint64 {
+	if x != nil {
+		return x.LastIndex
+	}
+	return 0
+}
+
+func (x *Role) GetCommitIndex() uint64 {
+	if x != nil {
+		return x.CommitIndex
+	}
+	return 0
+}
+
+func (x *Role) GetApplied() uint64 {
+	if x != nil {
+		return x.Applied
+	}
+	return 0
+}
+
+type Member struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Empty for a master that has always been alone.
+	Address       string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Voter         bool   `protobuf:"varint,3,opt,name=voter,proto3" json:"voter,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Member) Reset() {
+	*x = Member{}
+	mi := &file_lane_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Member) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Member) ProtoMessage() {}
+
+func (x *Member) ProtoReflect() protoreflect.Message {
+	mi := &file_lane_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Member.ProtoReflect.Descriptor instead.
+func (*Member) Descriptor() ([]byte, []int) {
+	return file_lane_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Member) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Member) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Member) GetVoter() bool {
+	if x != nil {
+		return x.Voter
+	}
+	return false
 }
 
 type Keys struct {
@@ -416,7 +528,7 @@ type Keys struct {
 
 func (x *Keys) Reset() {
 	*x = Keys{}
-	mi := &file_lane_proto_msgTypes[3]
+	mi := &file_lane_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -428,7 +540,7 @@ func (x *Keys) String() string {
 func (*Keys) ProtoMessage() {}
 
 func (x *Keys) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[3]
+	mi := &file_lane_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -441,7 +553,7 @@ func (x *Keys) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Keys.ProtoReflect.Descriptor instead.
 func (*Keys) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{3}
+	return file_lane_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Keys) GetData() []byte {
@@ -471,7 +583,7 @@ type Lookup struct {
 
 func (x *Lookup) Reset() {
 	*x = Lookup{}
-	mi := &file_lane_proto_msgTypes[4]
+	mi := &file_lane_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -483,7 +595,7 @@ func (x *Lookup) String() string {
 func (*Lookup) ProtoMessage() {}
 
 func (x *Lookup) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[4]
+	mi := &file_lane_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -496,7 +608,7 @@ func (x *Lookup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
 func (*Lookup) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{4}
+	return file_lane_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Lookup) GetKeys() *Keys {
@@ -533,7 +645,7 @@ type Found struct {
 
 func (x *Found) Reset() {
 	*x = Found{}
-	mi := &file_lane_proto_msgTypes[5]
+	mi := &file_lane_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -545,7 +657,7 @@ func (x *Found) String() string {
 func (*Found) ProtoMessage() {}
 
 func (x *Found) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[5]
+	mi := &file_lane_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -558,7 +670,7 @@ func (x *Found) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Found.ProtoReflect.Descriptor instead.
 func (*Found) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{5}
+	return file_lane_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Found) GetStatuses() []byte {
@@ -590,18 +702,22 @@ type Change struct {
 	Lane     uint32                 `protobuf:"varint,1,opt,name=lane,proto3" json:"lane,omitempty"`
 	Sequence uint64                 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// Reservations that no write can reach any more. Unknown ones are ignored.
-	Release       []uint64 `protobuf:"varint,3,rep,packed,name=release,proto3" json:"release,omitempty"`
-	Commit        *Commit  `protobuf:"bytes,4,opt,name=commit,proto3" json:"commit,omitempty"`
-	Reserve       *Reserve `protobuf:"bytes,5,opt,name=reserve,proto3" json:"reserve,omitempty"`
-	Remove        *Remove  `protobuf:"bytes,6,opt,name=remove,proto3" json:"remove,omitempty"`
-	Purge         *Purge   `protobuf:"bytes,7,opt,name=purge,proto3" json:"purge,omitempty"`
+	Release []uint64 `protobuf:"varint,3,rep,packed,name=release,proto3" json:"release,omitempty"`
+	Commit  *Commit  `protobuf:"bytes,4,opt,name=commit,proto3" json:"commit,omitempty"`
+	Reserve *Reserve `protobuf:"bytes,5,opt,name=reserve,proto3" json:"reserve,omitempty"`
+	Remove  *Remove  `protobuf:"bytes,6,opt,name=remove,proto3" json:"remove,omitempty"`
+	Purge   *Purge   `protobuf:"bytes,7,opt,name=purge,proto3" json:"purge,omitempty"`
+	Discard *Discard `protobuf:"bytes,8,opt,name=discard,proto3" json:"discard,omitempty"`
+	// For holders: the copies made since the last fetch, and a request for more.
+	Copied        []*Copy `protobuf:"bytes,9,rep,name=copied,proto3" json:"copied,omitempty"`
+	Fetch         bool    `protobuf:"varint,10,opt,name=fetch,proto3" json:"fetch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_lane_proto_msgTypes[6]
+	mi := &file_lane_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -613,7 +729,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[6]
+	mi := &file_lane_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -626,7 +742,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{6}
+	return file_lane_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Change) GetLane() uint32 {
@@ -678,6 +794,27 @@ func (x *Change) GetPurge() *Purge {
 	return nil
 }
 
+func (x *Change) GetDiscard() *Discard {
+	if x != nil {
+		return x.Discard
+	}
+	return nil
+}
+
+func (x *Change) GetCopied() []*Copy {
+	if x != nil {
+		return x.Copied
+	}
+	return nil
+}
+
+func (x *Change) GetFetch() bool {
+	if x != nil {
+		return x.Fetch
+	}
+	return false
+}
+
 // Every status but AGAIN uses up the key's reservations.
 type Commit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -699,7 +836,7 @@ type Commit struct {
 
 func (x *Commit) Reset() {
 	*x = Commit{}
-	mi := &file_lane_proto_msgTypes[7]
+	mi := &file_lane_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -711,7 +848,7 @@ func (x *Commit) String() string {
 func (*Commit) ProtoMessage() {}
 
 func (x *Commit) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[7]
+	mi := &file_lane_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -724,7 +861,7 @@ func (x *Commit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commit.ProtoReflect.Descriptor instead.
 func (*Commit) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{7}
+	return file_lane_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Commit) GetKeys() *Keys {
@@ -805,7 +942,7 @@ type Reserve struct {
 
 func (x *Reserve) Reset() {
 	*x = Reserve{}
-	mi := &file_lane_proto_msgTypes[8]
+	mi := &file_lane_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -817,7 +954,7 @@ func (x *Reserve) String() string {
 func (*Reserve) ProtoMessage() {}
 
 func (x *Reserve) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[8]
+	mi := &file_lane_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -830,7 +967,7 @@ func (x *Reserve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reserve.ProtoReflect.Descriptor instead.
 func (*Reserve) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{8}
+	return file_lane_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Reserve) GetSizes() []uint64 {
@@ -878,7 +1015,7 @@ type Remove struct {
 
 func (x *Remove) Reset() {
 	*x = Remove{}
-	mi := &file_lane_proto_msgTypes[9]
+	mi := &file_lane_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -890,7 +1027,7 @@ func (x *Remove) String() string {
 func (*Remove) ProtoMessage() {}
 
 func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[9]
+	mi := &file_lane_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,7 +1040,7 @@ func (x *Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remove.ProtoReflect.Descriptor instead.
 func (*Remove) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{9}
+	return file_lane_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Remove) GetKeys() *Keys {
@@ -932,7 +1069,7 @@ type Purge struct {
 
 func (x *Purge) Reset() {
 	*x = Purge{}
-	mi := &file_lane_proto_msgTypes[10]
+	mi := &file_lane_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -944,7 +1081,7 @@ func (x *Purge) String() string {
 func (*Purge) ProtoMessage() {}
 
 func (x *Purge) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[10]
+	mi := &file_lane_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -957,7 +1094,7 @@ func (x *Purge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Purge.ProtoReflect.Descriptor instead.
 func (*Purge) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{10}
+	return file_lane_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Purge) GetForce() bool {
@@ -984,7 +1121,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_lane_proto_msgTypes[11]
+	mi := &file_lane_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -996,7 +1133,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[11]
+	mi := &file_lane_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1009,7 +1146,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{11}
+	return file_lane_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Cursor) GetTerm() uint64 {
@@ -1026,23 +1163,200 @@ func (x *Cursor) GetNext() uint32 {
 	return 0
 }
 
+// Drops a replica that fails its checksum.
+type Discard struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Replica       uint64                 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Discard) Reset() {
+	*x = Discard{}
+	mi := &file_lane_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Discard) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Discard) ProtoMessage() {}
+
+func (x *Discard) ProtoReflect() protoreflect.Message {
+	mi := &file_lane_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Discard.ProtoReflect.Descriptor instead.
+func (*Discard) Descriptor() ([]byte, []int) {
+	return file_lane_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Discard) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Discard) GetReplica() uint64 {
+	if x != nil {
+		return x.Replica
+	}
+	return 0
+}
+
+// A value for a holder to read into the space that it is granted.
+type Order struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names the value to this leader, without showing another tenant's key.
+	Entry         uint32 `protobuf:"varint,1,opt,name=entry,proto3" json:"entry,omitempty"`
+	Object        []byte `protobuf:"bytes,2,opt,name=object,proto3" json:"object,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Order) Reset() {
+	*x = Order{}
+	mi := &file_lane_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Order) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Order) ProtoMessage() {}
+
+func (x *Order) ProtoReflect() protoreflect.Message {
+	mi := &file_lane_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Order.ProtoReflect.Descriptor instead.
+func (*Order) Descriptor() ([]byte, []int) {
+	return file_lane_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Order) GetEntry() uint32 {
+	if x != nil {
+		return x.Entry
+	}
+	return 0
+}
+
+func (x *Order) GetObject() []byte {
+	if x != nil {
+		return x.Object
+	}
+	return nil
+}
+
+type Copy struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Entry   uint32                 `protobuf:"varint,1,opt,name=entry,proto3" json:"entry,omitempty"`
+	Version uint64                 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// The replica that was read.
+	Source        uint64 `protobuf:"varint,3,opt,name=source,proto3" json:"source,omitempty"`
+	Reservation   uint64 `protobuf:"varint,4,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Copy) Reset() {
+	*x = Copy{}
+	mi := &file_lane_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Copy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Copy) ProtoMessage() {}
+
+func (x *Copy) ProtoReflect() protoreflect.Message {
+	mi := &file_lane_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Copy.ProtoReflect.Descriptor instead.
+func (*Copy) Descriptor() ([]byte, []int) {
+	return file_lane_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Copy) GetEntry() uint32 {
+	if x != nil {
+		return x.Entry
+	}
+	return 0
+}
+
+func (x *Copy) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Copy) GetSource() uint64 {
+	if x != nil {
+		return x.Source
+	}
+	return 0
+}
+
+func (x *Copy) GetReservation() uint64 {
+	if x != nil {
+		return x.Reservation
+	}
+	return 0
+}
+
 type Outcome struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Committed []byte                 `protobuf:"bytes,1,opt,name=committed,proto3" json:"committed,omitempty"`
 	Reserved  []byte                 `protobuf:"bytes,2,opt,name=reserved,proto3" json:"reserved,omitempty"`
-	// An encoded list of replicas for each OK in reserved.
+	// An encoded list of replicas for each OK in reserved, or for each order.
 	Grants  []byte `protobuf:"bytes,3,opt,name=grants,proto3" json:"grants,omitempty"`
 	Removed []byte `protobuf:"bytes,4,opt,name=removed,proto3" json:"removed,omitempty"`
 	Purged  uint64 `protobuf:"varint,5,opt,name=purged,proto3" json:"purged,omitempty"`
 	// Left out after the last step.
-	Cursor        *Cursor `protobuf:"bytes,6,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Cursor        *Cursor  `protobuf:"bytes,6,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Orders        []*Order `protobuf:"bytes,7,rep,name=orders,proto3" json:"orders,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_lane_proto_msgTypes[12]
+	mi := &file_lane_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1054,7 +1368,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[12]
+	mi := &file_lane_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1067,7 +1381,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{12}
+	return file_lane_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Outcome) GetCommitted() []byte {
@@ -1112,6 +1426,13 @@ func (x *Outcome) GetCursor() *Cursor {
 	return nil
 }
 
+func (x *Outcome) GetOrders() []*Order {
+	if x != nil {
+		return x.Orders
+	}
+	return nil
+}
+
 var File_lane_proto protoreflect.FileDescriptor
 
 const file_lane_proto_rawDesc = "" +
@@ -1127,11 +1448,22 @@ const file_lane_proto_rawDesc = "" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\"\n" +
 	"\x04role\x18\x03 \x01(\v2\x0e.mooncake.RoleR\x04role\x12%\n" +
 	"\x05found\x18\x04 \x01(\v2\x0f.mooncake.FoundR\x05found\x12+\n" +
-	"\aoutcome\x18\x05 \x01(\v2\x11.mooncake.OutcomeR\aoutcome\"N\n" +
+	"\aoutcome\x18\x05 \x01(\v2\x11.mooncake.OutcomeR\aoutcome\"\x88\x02\n" +
 	"\x04Role\x12\x18\n" +
 	"\aserving\x18\x01 \x01(\bR\aserving\x12\x12\n" +
-	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x18\n" +
-	"\amembers\x18\x03 \x03(\tR\amembers\"4\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\x12*\n" +
+	"\amembers\x18\x03 \x03(\v2\x10.mooncake.MemberR\amembers\x12\x16\n" +
+	"\x06member\x18\x04 \x01(\tR\x06member\x12\x14\n" +
+	"\x05peers\x18\x05 \x03(\tR\x05peers\x12\x1c\n" +
+	"\tfollowing\x18\x06 \x01(\bR\tfollowing\x12\x1d\n" +
+	"\n" +
+	"last_index\x18\a \x01(\x04R\tlastIndex\x12!\n" +
+	"\fcommit_index\x18\b \x01(\x04R\vcommitIndex\x12\x18\n" +
+	"\aapplied\x18\t \x01(\x04R\aapplied\"H\n" +
+	"\x06Member\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
+	"\x05voter\x18\x03 \x01(\bR\x05voter\"4\n" +
 	"\x04Keys\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x18\n" +
 	"\alengths\x18\x02 \x03(\rR\alengths\"\xd1\x01\n" +
@@ -1147,7 +1479,7 @@ const file_lane_proto_rawDesc = "" +
 	"\x05Found\x12\x1a\n" +
 	"\bstatuses\x18\x01 \x01(\fR\bstatuses\x12\x18\n" +
 	"\aobjects\x18\x02 \x01(\fR\aobjects\x12\x1b\n" +
-	"\twindow_ns\x18\x03 \x01(\x03R\bwindowNs\"\xfa\x01\n" +
+	"\twindow_ns\x18\x03 \x01(\x03R\bwindowNs\"\xe5\x02\n" +
 	"\x06Change\x12\x12\n" +
 	"\x04lane\x18\x01 \x01(\rR\x04lane\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x18\n" +
@@ -1155,7 +1487,11 @@ const file_lane_proto_rawDesc = "" +
 	"\x06commit\x18\x04 \x01(\v2\x10.mooncake.CommitR\x06commit\x12+\n" +
 	"\areserve\x18\x05 \x01(\v2\x11.mooncake.ReserveR\areserve\x12(\n" +
 	"\x06remove\x18\x06 \x01(\v2\x10.mooncake.RemoveR\x06remove\x12%\n" +
-	"\x05purge\x18\a \x01(\v2\x0f.mooncake.PurgeR\x05purge\"\xad\x02\n" +
+	"\x05purge\x18\a \x01(\v2\x0f.mooncake.PurgeR\x05purge\x12+\n" +
+	"\adiscard\x18\b \x01(\v2\x11.mooncake.DiscardR\adiscard\x12&\n" +
+	"\x06copied\x18\t \x03(\v2\x0e.mooncake.CopyR\x06copied\x12\x14\n" +
+	"\x05fetch\x18\n" +
+	" \x01(\bR\x05fetch\"\xad\x02\n" +
 	"\x06Commit\x12\"\n" +
 	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12\x16\n" +
 	"\x06counts\x18\x02 \x03(\rR\x06counts\x12\"\n" +
@@ -1180,14 +1516,26 @@ const file_lane_proto_rawDesc = "" +
 	"\x06cursor\x18\x02 \x01(\v2\x10.mooncake.CursorR\x06cursor\"0\n" +
 	"\x06Cursor\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\rR\x04next\"\xb7\x01\n" +
+	"\x04next\x18\x02 \x01(\rR\x04next\"5\n" +
+	"\aDiscard\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
+	"\areplica\x18\x02 \x01(\x04R\areplica\"5\n" +
+	"\x05Order\x12\x14\n" +
+	"\x05entry\x18\x01 \x01(\rR\x05entry\x12\x16\n" +
+	"\x06object\x18\x02 \x01(\fR\x06object\"p\n" +
+	"\x04Copy\x12\x14\n" +
+	"\x05entry\x18\x01 \x01(\rR\x05entry\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x16\n" +
+	"\x06source\x18\x03 \x01(\x04R\x06source\x12 \n" +
+	"\vreservation\x18\x04 \x01(\x04R\vreservation\"\xe0\x01\n" +
 	"\aOutcome\x12\x1c\n" +
 	"\tcommitted\x18\x01 \x01(\fR\tcommitted\x12\x1a\n" +
 	"\breserved\x18\x02 \x01(\fR\breserved\x12\x16\n" +
 	"\x06grants\x18\x03 \x01(\fR\x06grants\x12\x18\n" +
 	"\aremoved\x18\x04 \x01(\fR\aremoved\x12\x16\n" +
 	"\x06purged\x18\x05 \x01(\x04R\x06purged\x12(\n" +
-	"\x06cursor\x18\x06 \x01(\v2\x10.mooncake.CursorR\x06cursor*`\n" +
+	"\x06cursor\x18\x06 \x01(\v2\x10.mooncake.CursorR\x06cursor\x12'\n" +
+	"\x06orders\x18\a \x03(\v2\x0f.mooncake.OrderR\x06orders*`\n" +
 	"\aRefusal\x12\x10\n" +
 	"\fREFUSAL_NONE\x10\x00\x12\x16\n" +
 	"\x12REFUSAL_NOT_LEADER\x10\x01\x12\x16\n" +
@@ -1217,7 +1565,7 @@ func file_lane_proto_rawDescGZIP() []byte {
 }
 
 var file_lane_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_lane_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_lane_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_lane_proto_goTypes = []any{
 	(Refusal)(0),        // 0: mooncake.Refusal
 	(Status)(0),         // 1: mooncake.Status
@@ -1225,43 +1573,51 @@ var file_lane_proto_goTypes = []any{
 	(*Request)(nil),     // 3: mooncake.Request
 	(*Reply)(nil),       // 4: mooncake.Reply
 	(*Role)(nil),        // 5: mooncake.Role
-	(*Keys)(nil),        // 6: mooncake.Keys
-	(*Lookup)(nil),      // 7: mooncake.Lookup
-	(*Found)(nil),       // 8: mooncake.Found
-	(*Change)(nil),      // 9: mooncake.Change
-	(*Commit)(nil),      // 10: mooncake.Commit
-	(*Reserve)(nil),     // 11: mooncake.Reserve
-	(*Remove)(nil),      // 12: mooncake.Remove
-	(*Purge)(nil),       // 13: mooncake.Purge
-	(*Cursor)(nil),      // 14: mooncake.Cursor
-	(*Outcome)(nil),     // 15: mooncake.Outcome
-	(*Session)(nil),     // 16: mooncake.Session
+	(*Member)(nil),      // 6: mooncake.Member
+	(*Keys)(nil),        // 7: mooncake.Keys
+	(*Lookup)(nil),      // 8: mooncake.Lookup
+	(*Found)(nil),       // 9: mooncake.Found
+	(*Change)(nil),      // 10: mooncake.Change
+	(*Commit)(nil),      // 11: mooncake.Commit
+	(*Reserve)(nil),     // 12: mooncake.Reserve
+	(*Remove)(nil),      // 13: mooncake.Remove
+	(*Purge)(nil),       // 14: mooncake.Purge
+	(*Cursor)(nil),      // 15: mooncake.Cursor
+	(*Discard)(nil),     // 16: mooncake.Discard
+	(*Order)(nil),       // 17: mooncake.Order
+	(*Copy)(nil),        // 18: mooncake.Copy
+	(*Outcome)(nil),     // 19: mooncake.Outcome
+	(*Session)(nil),     // 20: mooncake.Session
 }
 var file_lane_proto_depIdxs = []int32{
-	16, // 0: mooncake.Request.session:type_name -> mooncake.Session
-	7,  // 1: mooncake.Request.lookup:type_name -> mooncake.Lookup
-	9,  // 2: mooncake.Request.change:type_name -> mooncake.Change
+	20, // 0: mooncake.Request.session:type_name -> mooncake.Session
+	8,  // 1: mooncake.Request.lookup:type_name -> mooncake.Lookup
+	10, // 2: mooncake.Request.change:type_name -> mooncake.Change
 	0,  // 3: mooncake.Reply.refusal:type_name -> mooncake.Refusal
 	5,  // 4: mooncake.Reply.role:type_name -> mooncake.Role
-	8,  // 5: mooncake.Reply.found:type_name -> mooncake.Found
-	15, // 6: mooncake.Reply.outcome:type_name -> mooncake.Outcome
-	6,  // 7: mooncake.Lookup.keys:type_name -> mooncake.Keys
-	2,  // 8: mooncake.Lookup.purpose:type_name -> mooncake.Lookup.Purpose
-	10, // 9: mooncake.Change.commit:type_name -> mooncake.Commit
-	11, // 10: mooncake.Change.reserve:type_name -> mooncake.Reserve
-	12, // 11: mooncake.Change.remove:type_name -> mooncake.Remove
-	13, // 12: mooncake.Change.purge:type_name -> mooncake.Purge
-	6,  // 13: mooncake.Commit.keys:type_name -> mooncake.Keys
-	6,  // 14: mooncake.Commit.groups:type_name -> mooncake.Keys
-	6,  // 15: mooncake.Reserve.keys:type_name -> mooncake.Keys
-	6,  // 16: mooncake.Remove.keys:type_name -> mooncake.Keys
-	14, // 17: mooncake.Purge.cursor:type_name -> mooncake.Cursor
-	14, // 18: mooncake.Outcome.cursor:type_name -> mooncake.Cursor
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	9,  // 5: mooncake.Reply.found:type_name -> mooncake.Found
+	19, // 6: mooncake.Reply.outcome:type_name -> mooncake.Outcome
+	6,  // 7: mooncake.Role.members:type_name -> mooncake.Member
+	7,  // 8: mooncake.Lookup.keys:type_name -> mooncake.Keys
+	2,  // 9: mooncake.Lookup.purpose:type_name -> mooncake.Lookup.Purpose
+	11, // 10: mooncake.Change.commit:type_name -> mooncake.Commit
+	12, // 11: mooncake.Change.reserve:type_name -> mooncake.Reserve
+	13, // 12: mooncake.Change.remove:type_name -> mooncake.Remove
+	14, // 13: mooncake.Change.purge:type_name -> mooncake.Purge
+	16, // 14: mooncake.Change.discard:type_name -> mooncake.Discard
+	18, // 15: mooncake.Change.copied:type_name -> mooncake.Copy
+	7,  // 16: mooncake.Commit.keys:type_name -> mooncake.Keys
+	7,  // 17: mooncake.Commit.groups:type_name -> mooncake.Keys
+	7,  // 18: mooncake.Reserve.keys:type_name -> mooncake.Keys
+	7,  // 19: mooncake.Remove.keys:type_name -> mooncake.Keys
+	15, // 20: mooncake.Purge.cursor:type_name -> mooncake.Cursor
+	15, // 21: mooncake.Outcome.cursor:type_name -> mooncake.Cursor
+	17, // 22: mooncake.Outcome.orders:type_name -> mooncake.Order
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_lane_proto_init() }
@@ -1276,7 +1632,7 @@ func file_lane_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lane_proto_rawDesc), len(file_lane_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   13,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -13,6 +13,10 @@ const (
 	MaxNameLength = 512
 	// MaxLanes is how many calls one client has in flight.
 	MaxLanes = 8
+	// MaxCopies bounds the copies that a holder makes at a time.
+	MaxCopies = 512
+	// MaxMembers bounds a group of masters.
+	MaxMembers = 16
 )
 
 // NewKeys packs n keys, of which key gives each.
@@ -43,4 +47,14 @@ func (k *Keys) All() iter.Seq2[int, []byte] {
 			rest = rest[n:]
 		}
 	}
+}
+
+// Addresses lists those of the members that have one.
+func Addresses(members []*Member) (addresses []string) {
+	for _, m := range members {
+		if m.Address != "" {
+			addresses = append(addresses, m.Address)
+		}
+	}
+	return addresses
 }

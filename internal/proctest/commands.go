@@ -38,11 +38,11 @@ func LaunchMaster(t testing.TB, port int, flags ...string) *Master {
 	}
 }
 
-// AwaitReady waits until /health says that the master serves.
+// AwaitReady waits until /ready says so.
 func (m *Master) AwaitReady() {
 	m.t.Helper()
 	m.Await("is ready", func() error {
-		_, err := m.page("/health")
+		_, err := m.page("/ready")
 		return err
 	})
 }

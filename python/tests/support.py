@@ -90,7 +90,7 @@ class Master:
     def _serves(self):
         assert self.process.poll() is None, self.log.read_text()
         try:
-            return bool(self._fetch("/health"))
+            return bool(self._fetch("/ready"))
         except OSError:
             return False
 

@@ -7,9 +7,10 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"net"
 	"os"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -32,9 +33,9 @@ const (
 type Config struct {
 	Dir        string
 	SyncAlways bool
-	// Listener yields the connections of other members.
-	Listener net.Listener
-	FSM      raft.FSM
+	// Alone makes a new folder a group of one. Otherwise it waits for Found, or for a leader.
+	Alone bool
+	FSM   raft.FSM
 	// Fail is told when the member must stop.
 	Fail   func(error)
 	Logger *slog.Logger
@@ -48,10 +49,16 @@ type Node struct {
 	log       *logstore.Store
 	votes     *raftboltdb.BoltStore
 	snapshots raft.SnapshotStore
-	transport *raft.NetworkTransport
+	streams   streams
+	transport transport
+	// running is Raft, for the transport, which Raft may call before NewRaft has returned.
+	running atomic.Pointer[raft.Raft]
+
+	syncing  sync.Mutex
+	unsynced bool
 }
 
-// Start opens the data folder and starts Raft. A new folder founds a group of one.
+// Start opens the data folder and starts Raft.
 func Start(config Config) (_ *Node, err error) {
 	n := &Node{config: config}
 	if n.dir, err = datadir.Open(config.Dir); err != nil {
@@ -69,14 +76,60 @@ func Start(config Config) (_ *Node, err error) {
 	if err := n.start(); err != nil {
 		return nil, n.dir.Damaged(err)
 	}
-	if err := n.dir.MarkStarted(); err != nil || config.SyncAlways {
-		return n, err
+	if err := n.dir.MarkStarted(); err != nil {
+		return nil, err
+	}
+	if config.SyncAlways || !config.Alone || len(n.Members()) != 1 {
+		return n, n.markSynced()
 	}
 	if err := n.dir.MarkUnsynced(); err != nil {
 		return nil, err
 	}
 	n.log.SkipSyncs()
+	n.unsynced = true
 	return n, nil
+}
+
+// markSynced also covers what an earlier run of this boot left to the kernel.
+func (n *Node) markSynced() error {
+	if err := n.log.Sync(); err != nil {
+		return err
+	}
+	return n.dir.MarkSynced()
+}
+
+func (n *Node) startSyncing() error {
+	n.syncing.Lock()
+	defer n.syncing.Unlock()
+	if !n.unsynced {
+		return nil
+	}
+	err := n.markSynced()
+	n.unsynced = err != nil
+	return err
+}
+
+// DiskFailed stops the member because a write to its folder failed.
+func (n *Node) DiskFailed(err error) {
+	n.config.Fail(fmt.Errorf("cannot write to the data folder %s: %w; free space on its disk or repair it, "+
+		"then start the master again", n.config.Dir, err))
+}
+
+// votes stops the member where Raft would panic: on a term that it cannot record.
+type votes struct {
+	*raftboltdb.BoltStore
+	node *Node
+}
+
+func (v votes) SetUint64(key []byte, value uint64) error {
+	if err := v.BoltStore.SetUint64(key, value); err != nil {
+		if v.node.running.Load() == nil {
+			return err
+		}
+		v.node.DiskFailed(err)
+		select {}
+	}
+	return nil
 }
 
 func (n *Node) start() (err error) {
@@ -92,12 +145,16 @@ func (n *Node) start() (err error) {
 	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = electionTimeout, electionTimeout, electionTimeout
 	config.TrailingLogs = trailingLogs
 	config.SnapshotThreshold = math.MaxUint64 // The owner takes snapshots, by the log's size in bytes.
-	config.NoLegacyTelemetry = true
+	config.NoLegacyTelemetry, config.ShutdownOnRemove = true, false
 	if err := n.openStores(config); err != nil {
 		return err
 	}
-	n.transport = newTransport(n.config.Listener, config.Logger)
-	if !n.dir.Started() {
+	n.transport = n.newTransport(config.Logger)
+	hasState, err := raft.HasExistingState(n.log, n.votes, n.snapshots)
+	if err != nil {
+		return err
+	}
+	if n.config.Alone && !hasState {
 		alone := raft.Configuration{Servers: []raft.Server{{ID: config.LocalID, Address: n.transport.LocalAddr()}}}
 		if err := raft.BootstrapCluster(config, n.log, n.votes, n.snapshots, n.transport, alone); err != nil {
 			return err
@@ -107,15 +164,16 @@ func (n *Node) start() (err error) {
 	if err != nil {
 		return err
 	}
-	n.Raft, err = raft.NewRaft(config, n.config.FSM, cache, n.votes, n.snapshots, n.transport)
+	n.Raft, err = raft.NewRaft(config, n.config.FSM, cache, votes{n.votes, n}, n.snapshots, n.transport)
+	n.running.Store(n.Raft)
 	return err
 }
 
 func (n *Node) openStores(config *raft.Config) (err error) {
 	stores := n.dir.Stores()
-	votes := filepath.Join(stores, "votes.db")
+	votesFile := filepath.Join(stores, "votes.db")
 	if n.dir.Started() {
-		_, err = os.Stat(votes)
+		_, err = os.Stat(votesFile)
 	} else {
 		// What an interrupted first start left was never served from.
 		err = errors.Join(os.RemoveAll(stores), os.Mkdir(stores, 0o700))
@@ -123,15 +181,11 @@ func (n *Node) openStores(config *raft.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	if n.votes, err = raftboltdb.NewBoltStore(votes); err != nil {
+	if n.votes, err = raftboltdb.NewBoltStore(votesFile); err != nil {
 		return err
 	}
-	failed := func(err error) {
-		n.config.Fail(fmt.Errorf("the log in %s failed: %w; free space on its disk or repair it, then start the master again",
-			n.config.Dir, err))
-	}
 	n.log, err = logstore.Open(filepath.Join(stores, "log"),
-		logstore.Options{MustExist: n.dir.Started(), Fail: failed, Logger: n.config.Logger})
+		logstore.Options{MustExist: n.dir.Started(), Fail: n.DiskFailed, Logger: n.config.Logger})
 	if err != nil {
 		return err
 	}
@@ -146,7 +200,7 @@ func (n *Node) Close() error {
 	if n.Raft != nil {
 		errs = append(errs, n.Shutdown().Error())
 	}
-	if n.transport != nil {
+	if n.transport.NetworkTransport != nil {
 		errs = append(errs, n.transport.Close())
 	}
 	if n.votes != nil {

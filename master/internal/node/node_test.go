@@ -4,12 +4,10 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"net"
 	"testing"
 
 	"github.com/hashicorp/raft"
 
-	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/proctest"
 )
 
@@ -23,7 +21,7 @@ func (emptyFSM) Release()                              {}
 
 func TestASnapshotBoundsTheLog(t *testing.T) {
 	n, err := Start(Config{Dir: t.TempDir(), FSM: emptyFSM{}, Fail: func(err error) { t.Error(err) },
-		Listener: door.NewListener(&net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}), Logger: slog.New(slog.DiscardHandler)})
+		Alone: true, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}

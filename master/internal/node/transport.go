@@ -2,7 +2,12 @@ package node
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io"
 	"net"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -11,20 +16,107 @@ import (
 	"github.com/mooncake/mooncake/internal/door"
 )
 
+// Behind door.Raft the caller names itself and the member that it wants, each in
+// idSize bytes, padded with spaces. The byte 1 then admits it.
 const (
+	idSize               = 32
 	connectionsPerMember = 3
 	transportTimeout     = 2 * time.Second
+	redialPause          = 50 * time.Millisecond
 )
 
-// streams carries Raft through its door on the master's one port.
-type streams struct{ net.Listener }
-
-func (streams) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	return door.Dial(ctx, string(address), door.Raft)
+// raftAddress is "member@host:port", where a lone master leaves out host and port.
+//
+// Invariant: Raft talks only to the member that it means. It does not check that
+// itself, and would count a master that lost its folder, and so its votes and
+// its log, as the one that had the address before.
+func raftAddress(member, address string) raft.ServerAddress {
+	return raft.ServerAddress(member + "@" + address)
 }
 
-func newTransport(listener net.Listener, logger hclog.Logger) *raft.NetworkTransport {
-	return raft.NewNetworkTransportWithLogger(streams{listener}, connectionsPerMember, transportTimeout, logger)
+// streams carries Raft through its door on the master's one port.
+type streams struct {
+	*door.Listener
+	member string
+}
+
+// ownAddress is what Raft calls this member in its messages. It tells the
+// candidates of a term apart by that, so it must be unique.
+type ownAddress string
+
+func (ownAddress) Network() string  { return "raft" }
+func (a ownAddress) String() string { return string(a) }
+
+func (s streams) Dial(target raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	member, address, _ := strings.Cut(string(target), "@")
+	conn, err := door.Dial(ctx, address, door.Raft)
+	if err != nil {
+		return nil, err
+	}
+	_ = conn.SetDeadline(time.Now().Add(timeout))
+	if _, err = fmt.Fprintf(conn, "%-*s%-*s", idSize, s.member, idSize, member); err == nil {
+		_, err = io.ReadFull(conn, make([]byte, 1))
+	}
+	if errors.Is(err, io.EOF) {
+		err = fmt.Errorf("the master at %s is not the member that was there; it has another data folder", address)
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, conn.SetDeadline(time.Time{})
+}
+
+// ServeRaft is the handler of door.Raft.
+func (n *Node) ServeRaft(conn net.Conn) {
+	var hello [2 * idSize]byte
+	_ = conn.SetDeadline(time.Now().Add(transportTimeout))
+	_, err := io.ReadFull(conn, hello[:])
+	if wanted := strings.TrimSpace(string(hello[idSize:])); err != nil || wanted != n.Member() {
+		_ = conn.Close()
+		return
+	}
+	_, _ = conn.Write([]byte{1})
+	_ = conn.SetDeadline(time.Time{})
+	n.streams.Handle(conn)
+}
+
+// transport keeps trying a member that is away, where Raft would back off for up
+// to ten seconds. The member could then be back and look well, yet get no entry
+// for that long, and stopping the next one would stall the group.
+type transport struct {
+	*raft.NetworkTransport
+	node *Node
+}
+
+func (n *Node) newTransport(logger hclog.Logger) transport {
+	n.streams = streams{door.NewListener(ownAddress(raftAddress(n.Member(), ""))), n.Member()}
+	return transport{raft.NewNetworkTransportWithLogger(n.streams, connectionsPerMember, transportTimeout, logger), n}
+}
+
+func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest,
+	response *raft.AppendEntriesResponse,
+) error {
+	// Each follower has one stream of heartbeats, which carry nothing but the term.
+	log, isHeartbeat := t.node.config.Logger, request.PrevLogEntry == 0 && request.LeaderCommitIndex == 0
+	for failed := false; ; failed = true {
+		err := t.NetworkTransport.AppendEntries(id, target, request, response)
+		switch {
+		case err == nil && failed && isHeartbeat:
+			log.Info("a member answers again", "member", target)
+			return nil
+		case err == nil || !t.leads(request.Term, target):
+			return err
+		case !failed && isHeartbeat:
+			log.Warn("a member does not answer", "member", target, "error", err)
+		}
+		time.Sleep(redialPause)
+	}
+}
+
+func (t transport) leads(term uint64, follower raft.ServerAddress) bool {
+	r := t.node.running.Load()
+	return r != nil && r.State() == raft.Leader && r.CurrentTerm() == term &&
+		slices.ContainsFunc(r.GetConfiguration().Configuration().Servers, func(s raft.Server) bool { return s.Address == follower })
 }

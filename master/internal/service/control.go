@@ -2,11 +2,14 @@ package service
 
 import (
 	"context"
+	"errors"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/mooncake/mooncake/internal/clock"
 	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/group"
 	"github.com/mooncake/mooncake/master/internal/state"
 )
 
@@ -45,7 +48,38 @@ func (c control) Heartbeat(_ context.Context, request *pb.HeartbeatRequest) (rep
 		reply, err = c.s.state.Heartbeat(request)
 		return true, err
 	})
+	if err == nil {
+		reply.Masters = pb.Addresses(c.s.node.Members())
+	}
 	return reply, toStatus(err)
+}
+
+func (c control) Drain(_ context.Context, request *pb.DrainRequest) (*pb.Done, error) {
+	return &pb.Done{}, toStatus(c.s.propose(func(p *state.Plan) error { return p.Drain(request.Segment) }))
+}
+
+func (c control) Join(ctx context.Context, request *pb.JoinRequest) (*pb.Done, error) {
+	if err := request.Check(); err != nil {
+		return nil, toStatus(err)
+	}
+	return &pb.Done{}, c.changeMembers(func() error { return c.s.group.Join(ctx, request) })
+}
+
+func (c control) RemoveMember(ctx context.Context, request *pb.RemoveMemberRequest) (*pb.Done, error) {
+	return &pb.Done{}, c.changeMembers(func() error { return c.s.group.Remove(ctx, request.Address) })
+}
+
+// changeMembers first proves the leadership, so that a refusal is not a deposed
+// leader's. Any other failure is worth another try.
+func (c control) changeMembers(change func() error) error {
+	err := c.s.propose(nothing)
+	if err == nil {
+		err = change()
+	}
+	if err != nil && !errors.Is(err, group.ErrRefused) {
+		return status.Error(codes.Unavailable, err.Error())
+	}
+	return toStatus(err)
 }
 
 func toStatus(err error) error {

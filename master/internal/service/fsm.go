@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -106,18 +107,24 @@ func (s *Service) compact() {
 	defer ticker.Stop()
 	for {
 		select {
-		case <-s.stop:
+		case <-s.life.Done():
 			return
 		case <-ticker.C:
 		}
 		s.mu.Lock()
 		due := s.logBytes >= max(s.config.SnapshotAfter, s.snapshotBytes)
 		s.mu.Unlock()
-		if due {
-			_ = s.node.Snapshot().Error() // Raft logs a failure, and the next tick tries again.
+		if !due {
+			continue
+		}
+		// Other failures pass, such as a change of members under way. Raft's errors do not wrap their causes.
+		if err := s.node.Snapshot().Error(); err != nil && diskFailure.MatchString(err.Error()) {
+			s.node.DiskFailed(err)
 		}
 	}
 }
+
+var diskFailure = regexp.MustCompile(`^failed to (create|persist|close) snapshot`)
 
 type countingReader struct {
 	io.Reader

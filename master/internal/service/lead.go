@@ -20,7 +20,7 @@ func (s *Service) lead() {
 	busy := make(chan struct{}, 1)
 	for {
 		select {
-		case <-s.stop:
+		case <-s.life.Done():
 			return
 		case <-s.renew:
 			_ = s.propose(nothing) // A failure ends the reign.
@@ -32,7 +32,7 @@ func (s *Service) lead() {
 		switch term := s.electedTerm(); term {
 		case 0:
 			s.abdicate()
-		case s.Role().Term:
+		case s.reigning():
 			if s.upkeep() && len(busy) == 0 {
 				busy <- struct{}{}
 			}
@@ -42,9 +42,15 @@ func (s *Service) lead() {
 	}
 }
 
-// electedTerm is the term that this member has won, or 0.
+func (s *Service) reigning() (term uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.term
+}
+
+// electedTerm is the term that this member has won and may serve in, or 0.
 func (s *Service) electedTerm() uint64 {
-	if term := s.node.CurrentTerm(); s.node.State() == raft.Leader && s.node.CurrentTerm() == term {
+	if term := s.node.CurrentTerm(); s.node.State() == raft.Leader && s.node.CurrentTerm() == term && s.group.MayServe() {
 		return term
 	}
 	return 0
@@ -90,15 +96,17 @@ func (s *Service) endReign() {
 // upkeep does one step of the state's upkeep, and reports whether more is due.
 func (s *Service) upkeep() (more bool) {
 	s.mu.Lock()
-	due := s.state.Tick(clock.Now())
+	now := clock.Now()
+	more = s.state.Scan(now)
+	due := s.state.Tick(now)
 	s.mu.Unlock()
 	if !due {
-		return false
+		return more
 	}
 	var expired []string
 	err := s.propose(func(p *state.Plan) (err error) {
 		expired, err = p.Upkeep()
-		more = p.Unfinished()
+		more = more || p.Unfinished()
 		return err
 	})
 	if err != nil {

@@ -6,12 +6,15 @@
 package service
 
 import (
+	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"sync"
 
 	"github.com/mooncake/mooncake/internal/clock"
 	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/group"
 	"github.com/mooncake/mooncake/master/internal/node"
 	"github.com/mooncake/mooncake/master/internal/state"
 )
@@ -23,6 +26,8 @@ type Config struct {
 	State state.Config
 	// Node is started by the service, which sets its FSM.
 	Node node.Config
+	// Peers is sorted.
+	Peers []string
 	// SnapshotAfter is the least size of log, in bytes, that is worth a snapshot.
 	SnapshotAfter int64
 }
@@ -32,11 +37,13 @@ type Service struct {
 	config Config
 	log    *slog.Logger
 	node   *node.Node
+	group  *group.Group
 
 	// turn is held, by sending to it, while an entry is planned and in flight.
 	turn    chan struct{}
 	renew   chan struct{} // asks for the lease to be extended ahead of its end
-	stop    chan struct{}
+	life    context.Context
+	end     context.CancelFunc
 	running sync.WaitGroup
 
 	mu       sync.Mutex
@@ -54,36 +61,53 @@ type Service struct {
 // Start starts Raft. The service answers once it has been elected.
 func Start(config Config) (*Service, error) {
 	s := &Service{config: config, log: config.Node.Logger, state: state.New(config.State),
-		turn: make(chan struct{}, 1), renew: make(chan struct{}, 1), stop: make(chan struct{})}
+		turn: make(chan struct{}, 1), renew: make(chan struct{}, 1)}
+	s.life, s.end = context.WithCancel(context.Background())
 	s.planDone.L = &s.mu
-	config.Node.FSM = fsm{s}
+	config.Node.FSM, config.Node.Alone = fsm{s}, len(config.Peers) == 0
 	var err error
 	if s.node, err = node.Start(config.Node); err != nil {
 		// Raft reports a failed restore without its cause.
 		return nil, errors.Join(s.broken, err)
 	}
+	s.group = &group.Group{Node: s.node, Peers: config.Peers, Role: s.Role, Fail: config.Node.Fail, Logger: s.log}
+	s.running.Go(func() { s.group.Run(s.life) })
 	s.running.Go(s.lead)
 	s.running.Go(s.compact)
 	return s, nil
 }
 
-// Close stops serving, then stops Raft.
+// Close stops serving, hands the leadership on, and stops Raft.
 func (s *Service) Close() error {
-	close(s.stop)
+	s.end()
 	s.running.Wait()
+	// One more entry shows Raft which followers are there to take over.
+	_ = s.propose(nothing)
 	// Raft never answers an entry that is in flight when it shuts down.
 	s.turn <- struct{}{}
 	s.abdicate()
 	<-s.turn
+	if len(s.node.Members()) > 1 {
+		s.node.HandOver()
+	}
 	return s.node.Close()
 }
 
-// Role says whether this member serves, as far as it knows.
+// ServeRaft is the handler of door.Raft.
+func (s *Service) ServeRaft(conn net.Conn) { s.node.ServeRaft(conn) }
+
+// Role describes this member, as far as it knows.
 func (s *Service) Role() *pb.Role {
+	role := &pb.Role{Member: s.node.Member(), Peers: s.config.Peers, Members: s.node.Members(), Term: s.node.CurrentTerm(),
+		Following: s.node.Following(), LastIndex: s.node.LastIndex(), CommitIndex: s.node.CommitIndex()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return &pb.Role{Serving: s.term != 0, Term: s.term}
+	role.Serving, role.Applied = s.term != 0 && s.term == role.Term, s.state.Applied()
+	return role
 }
+
+// Ready reports whether another member may now be stopped; see group.Group.Ready.
+func (s *Service) Ready(ctx context.Context) bool { return s.group.Ready(ctx) }
 
 // Stats summarises this member's copy of the state, which may lag the leader's.
 func (s *Service) Stats() state.Stats {

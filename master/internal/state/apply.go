@@ -70,6 +70,10 @@ func (a *applier) apply(tag uint64) error {
 		return a.thaw()
 	case opAnswer:
 		return a.answer()
+	case opDrain:
+		return a.drain()
+	case opUnmount:
+		return a.unmount()
 	}
 	return errors.New("this build does not know the operation; run the release that wrote it, or a later one")
 }
@@ -98,14 +102,7 @@ func (a *applier) end() error {
 	if err := a.check(c != nil && c.endedIn == 0); err != nil {
 		return err
 	}
-	a.ring = slices.DeleteFunc(a.ring, func(seg *segment) bool {
-		if seg.holder == c {
-			delete(a.segments, seg.Id)
-			a.topology++
-			a.sweepAgain = true
-		}
-		return seg.holder == c
-	})
+	a.dropSegments(func(seg *segment) bool { return seg.holder == c })
 	if len(c.reservations) == 0 {
 		delete(a.sessions, c.id)
 		return nil
@@ -126,10 +123,43 @@ func (a *applier) mount() error {
 	if err := a.check(c != nil && c.endedIn == 0 && seg.Id >= a.nextSegment); err != nil {
 		return err
 	}
-	a.addSegment(seg, c).space = allocator.New(seg.Size)
+	full, added := a.full(), a.addSegment(seg, c)
+	if added.space = allocator.New(seg.Size); full {
+		added.newcomer = &newcomer{}
+	}
 	a.nextSegment = seg.Id + 1
 	a.topology++
 	return nil
+}
+
+func (a *applier) drain() error {
+	seg := a.segments[a.r.Uint32()]
+	if err := a.check(seg != nil); err != nil {
+		return err
+	}
+	a.topology++
+	seg.draining, seg.drainingSince = true, a.topology
+	return nil
+}
+
+func (a *applier) unmount() error {
+	gone := a.segments[a.r.Uint32()]
+	if err := a.check(gone != nil); err != nil {
+		return err
+	}
+	a.dropSegments(func(seg *segment) bool { return seg == gone })
+	return nil
+}
+
+func (a *applier) dropSegments(match func(*segment) bool) {
+	for _, seg := range a.ring {
+		if match(seg) {
+			delete(a.segments, seg.Id)
+			a.topology++
+			a.sweepAgain = true
+		}
+	}
+	a.ring = slices.DeleteFunc(a.ring, match)
 }
 
 func (s *State) addSegment(described *pb.Segment, holder *session) *segment {

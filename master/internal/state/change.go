@@ -60,6 +60,15 @@ func (p *Plan) Change(ref *pb.Session, change *pb.Change) (*pb.Outcome, error) {
 	if change.Purge != nil {
 		outcome.Purged, outcome.Cursor = p.purge(c, change.Purge)
 	}
+	if change.Discard != nil {
+		p.discard(c, change.Discard)
+	}
+	for _, copied := range change.Copied {
+		p.adopt(c, copied)
+	}
+	if change.Fetch {
+		outcome.Orders, outcome.Grants = p.fetch(c)
+	}
 
 	// Only strings can fail to marshal, and an outcome has none.
 	p.value, _ = proto.MarshalOptions{}.MarshalAppend(p.value[:0], outcome)
@@ -129,7 +138,7 @@ func (p *Plan) commitOne(c *session, key []byte, reservations []uint64, o *objec
 	_, exists := p.standing(id)
 	o.Replicas = o.Replicas[:0]
 	for _, reservation := range reservations {
-		if res := c.reservations[reservation]; exists || p.lost(res.Replica) {
+		if res := c.reservations[reservation]; exists || p.leaving(res.Replica) {
 			p.release(c, res)
 		} else {
 			p.useUp(res)
@@ -146,6 +155,7 @@ func (p *Plan) commitOne(c *session, key []byte, reservations []uint64, o *objec
 	}
 	p.newKeys[hash] = struct{}{}
 	o.Version = o.Replicas[0].ID
+	p.repair.again = p.repair.again || len(o.Replicas) < min(int(o.Wanted), len(p.ring))
 	p.store(c.id, key, o)
 	return pb.Status_STATUS_OK
 }

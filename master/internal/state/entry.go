@@ -25,6 +25,8 @@ const (
 	opDelete  = 8  // key, whether its space must cool
 	opThaw    = 9  // how many cooling extents become free
 	opAnswer  = 10 // session, lane, sequence, outcome
+	opDrain   = 11 // segment
+	opUnmount = 12 // segment
 )
 
 func checkFormat(what string, format uint64) error {

@@ -10,7 +10,7 @@ import (
 
 const (
 	// soon is how near a lease's end must be for a put to wait for it. It is also
-	// how long an object on an unreachable holder is passed over.
+	// how long an object on a holder that is silent or draining is passed over.
 	soon = time.Second
 	// maxPassedOver bounds the search for room for a further replica.
 	maxPassedOver = 1024
@@ -21,7 +21,7 @@ const (
 func (pl *placer) nextVictim() (index.ID, pb.Status) {
 	pl.returnParked(&pl.leased)
 	pl.returnParked(&pl.pinned)
-	for len(pl.passedOver) < maxPassedOver {
+	for pl.mayEvict && len(pl.passedOver) < maxPassedOver {
 		if pl.effort--; pl.effort < 0 {
 			return index.None, pb.Status_STATUS_AGAIN
 		}
@@ -53,7 +53,7 @@ func (pl *placer) nextVictim() (index.ID, pb.Status) {
 			pl.park(&pl.pinned, id, pl.now.Add(time.Duration(o.SoftPinEnd-pl.now.UnixMilli)*time.Millisecond))
 		case pl.uses(&o, pl.eligible):
 			return id, pb.Status_STATUS_OK
-		case pl.uses(&o, func(seg *segment) bool { return seg.reachable(pl.request.Avoid) }):
+		case pl.uses(&o, func(seg *segment) bool { return seg.open(pl.request.Avoid) }):
 			pl.passedOver = append(pl.passedOver, id)
 		default:
 			pl.park(&pl.leased, id, pl.now.Add(soon))
@@ -87,7 +87,7 @@ func (pl *placer) uses(o *object.Object, match func(*segment) bool) bool {
 func (pl *placer) evict(id index.ID) {
 	for _, replica := range pl.object(id).Replicas {
 		for _, e := range replica.Extents {
-			if seg := pl.segments[e.Segment]; seg != nil && seg.reachable(pl.request.Avoid) {
+			if seg := pl.segments[e.Segment]; seg != nil && seg.open(pl.request.Avoid) {
 				pl.free += e.Length
 				pl.loosened = append(pl.loosened, seg)
 			}

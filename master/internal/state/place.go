@@ -20,15 +20,18 @@ const (
 // placer finds the extents for one request's values.
 type placer struct {
 	*Plan
-	session *session
-	request *pb.Reserve
-	wanted  int
-	stash   bool
+	session  *session
+	request  *pb.Reserve
+	wanted   int
+	stash    bool
+	mayEvict bool
+	only     *segment // if set, no other is eligible
 
 	preferred      []*segment
-	mounted        uint64 // the size of all segments
-	capacity, free uint64 // of the reachable ones
-	widest         uint64 // the size of the largest reachable one
+	newcomers      []*segment
+	mounted        uint64 // the size of the segments that are open or may be again
+	capacity, free uint64 // of the open ones
+	widest         uint64 // the size of the largest open one
 	// No segment had room for this size when last all were tried. Only
 	// evictions make room since, and those add their segments to loosened.
 	noRoomFor uint64
@@ -39,20 +42,23 @@ type placer struct {
 	extents    []object.Extent
 	taken      []*segment // by its replicas so far
 	otherHost  bool       // whether the next replica must avoid their hosts too
+	sharing    bool       // whether newcomers are held to their share
 	passedOver []index.ID
 }
 
 func (p *Plan) newPlacer(c *session, request *pb.Reserve) *placer {
 	pl := &placer{Plan: p, session: c, request: request, wanted: max(1, int(request.Replicas)),
-		stash: request.Keys == nil, noRoomFor: math.MaxUint64}
+		stash: request.Keys == nil, mayEvict: true, noRoomFor: math.MaxUint64}
 	for _, seg := range p.ring {
-		if !seg.reachable(request.Avoid) {
-			if !slices.Contains(request.Avoid, seg.Id) {
-				pl.mounted += seg.Size
-			}
+		if !seg.draining && !slices.Contains(request.Avoid, seg.Id) {
+			pl.mounted += seg.Size
+		}
+		if !seg.open(request.Avoid) {
 			continue
 		}
-		pl.mounted += seg.Size
+		if seg.newcomer != nil {
+			pl.newcomers = append(pl.newcomers, seg)
+		}
 		pl.capacity += seg.Size
 		pl.free += seg.space.Available()
 		pl.widest = max(pl.widest, seg.Size)
@@ -69,7 +75,10 @@ func (p *Plan) newPlacer(c *session, request *pb.Reserve) *placer {
 
 // eligible reports whether the replica being placed may use seg.
 func (pl *placer) eligible(seg *segment) bool {
-	return seg.reachable(pl.request.Avoid) && !slices.ContainsFunc(pl.taken, func(other *segment) bool {
+	if !seg.open(pl.request.Avoid) || pl.only != nil && seg != pl.only || pl.overShare(seg) {
+		return false
+	}
+	return !slices.ContainsFunc(pl.taken, func(other *segment) bool {
 		return other == seg || pl.otherHost && other.Host == seg.Host
 	})
 }
@@ -110,7 +119,7 @@ func (pl *placer) fitFree(size uint64) bool {
 			return true
 		}
 	}
-	if len(pl.taken) == 0 {
+	if len(pl.taken) == 0 && !pl.sharing {
 		pl.noRoomFor = size
 	}
 	return false
@@ -135,7 +144,8 @@ func (pl *placer) fit(seg *segment, size uint64) bool {
 }
 
 func (pl *placer) shouldSpan(size uint64) bool {
-	return pl.free >= size+pl.capacity/slackShare || size > pl.widest
+	_, heldBack := pl.heldBack()
+	return pl.free-heldBack >= size+pl.capacity/slackShare || size > pl.widest
 }
 
 // span places a replica across segments.

@@ -57,7 +57,14 @@ func (pl *placer) place(size uint64) ([]object.Replica, pb.Status) {
 	pl.replicas, pl.extents, pl.taken = pl.replicas[:0], pl.extents[:0], pl.taken[:0]
 	for len(pl.replicas) < pl.wanted {
 		first := len(pl.extents)
-		if status := pl.placeReplica(size); status != pb.Status_STATUS_OK {
+		heldBack, _ := pl.heldBack()
+		pl.sharing = heldBack > 0 && pl.only == nil && size <= (pl.capacity-heldBack)/heldShare
+		status := pl.placeReplica(size)
+		if pl.sharing && status != pb.Status_STATUS_OK {
+			pl.sharing = false
+			status = pl.placeReplica(size)
+		}
+		if status != pb.Status_STATUS_OK {
 			if len(pl.replicas) == 0 {
 				return nil, status
 			}
@@ -73,6 +80,7 @@ func (pl *placer) place(size uint64) ([]object.Replica, pb.Status) {
 		for _, e := range replica.Extents {
 			pl.taken = append(pl.taken, pl.segments[e.Segment])
 		}
+		pl.notePlaced(size)
 		pl.log(opReserve, pl.session.id, codec.Flag(pl.stash))
 		pl.entry = replica.Append(pl.entry)
 	}

@@ -80,8 +80,9 @@ func (s *restorer) readTables(r *codec.Reader) {
 		s.readSession(r)
 	}
 	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
-		if holder, seg := s.sessions[r.Uint()], readSegment(r); holder != nil && s.segments[seg.Id] == nil {
-			s.addSegment(seg, holder)
+		if holder, draining, seg := s.sessions[r.Uint()], r.Bool(), readSegment(r); holder != nil && s.segments[seg.Id] == nil {
+			added := s.addSegment(seg, holder)
+			added.draining, added.drainingSince = draining, s.topology
 		} else {
 			r.Fail()
 		}

@@ -39,7 +39,7 @@ type member struct {
 
 func newRig(t failer) *rig {
 	config := Config{LeaseTTL: 10 * time.Second, ClientTTL: 10 * time.Second, SoftPinTTL: time.Minute,
-		MaxSoftPinTTL: time.Hour, EvictSoftPinned: true}
+		MaxSoftPinTTL: time.Hour, EvictSoftPinned: true, RepairRate: 128}
 	r := &rig{t: t, config: config, leader: New(config), follower: New(config), now: clock.Time(time.Hour)}
 	r.failover()
 	r.must(r.propose(func(p *Plan) error { return p.Found(7) }))
@@ -146,6 +146,9 @@ func (r *rig) pass(d time.Duration, members []*member) {
 				_, err := r.leader.Heartbeat(&pb.HeartbeatRequest{Session: m.Session, Roster: c.fencedRoster, StillWriting: c.stillWriting})
 				r.must(err)
 			}
+		}
+		for more := true; more; {
+			more = r.leader.Scan(r.now)
 		}
 		if r.leader.Tick(r.now) {
 			r.must(r.propose(func(p *Plan) error {

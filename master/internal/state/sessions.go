@@ -19,6 +19,9 @@ func (seg *segment) reachable(avoid []object.SegmentID) bool {
 	return seg.holder.silence < silentAfter && !slices.Contains(avoid, seg.Id)
 }
 
+// open reports whether new replicas may go on seg.
+func (seg *segment) open(avoid []object.SegmentID) bool { return !seg.draining && seg.reachable(avoid) }
+
 // Found gives the cluster its id, which is not 0, unless it has one.
 func (p *Plan) Found(cluster uint64) error {
 	if err := p.alone(); err != nil {
@@ -67,6 +70,19 @@ func (p *Plan) Mount(request *pb.MountRequest) error {
 	return nil
 }
 
+// Drain plans the emptying of the segments with that name. Upkeep then unmounts them.
+func (p *Plan) Drain(name string) error {
+	if err := p.alone(); err != nil {
+		return err
+	}
+	for _, seg := range p.ring {
+		if seg.Address == name && !seg.draining {
+			p.log(opDrain, uint64(seg.Id))
+		}
+	}
+	return nil
+}
+
 func (p *Plan) aloneFor(ref *pb.Session) (*session, error) {
 	if err := p.alone(); err != nil {
 		return nil, err
@@ -81,9 +97,13 @@ func (s *State) Heartbeat(request *pb.HeartbeatRequest) (*pb.HeartbeatReply, err
 	if err != nil {
 		return nil, err
 	}
+	if c.silence >= silentAfter {
+		s.repair.again = true // Copies from or to it may have been passed over.
+	}
 	// The two fields are one statement, which stays true however late it arrives.
 	c.silence, c.fencedRoster, c.stillWriting = 0, request.Roster, request.StillWriting
 	reply := &pb.HeartbeatReply{IntervalNs: int64(min(maxHeartbeatInterval, s.config.ClientTTL/5))}
+	reply.Copies = slices.ContainsFunc(s.ring, func(seg *segment) bool { return seg.holder == c && seg.copying() })
 	if request.Topology != s.topology {
 		reply.Topology = &pb.Topology{Version: s.topology}
 		for _, seg := range s.ring {

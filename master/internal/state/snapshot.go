@@ -82,7 +82,7 @@ func (s *State) appendTables(b []byte) []byte {
 	}
 	b = codec.AppendUints(b, uint64(len(s.ring)))
 	for _, seg := range s.ring {
-		b = appendSegment(codec.AppendUints(b, seg.holder.id), seg.Segment)
+		b = appendSegment(codec.AppendUints(b, seg.holder.id, codec.Flag(seg.draining)), seg.Segment)
 	}
 	b = codec.AppendUints(b, uint64(len(s.cooling)))
 	for _, c := range s.cooling {

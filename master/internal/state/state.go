@@ -51,6 +51,7 @@ type Config struct {
 	SoftPinTTL      time.Duration
 	MaxSoftPinTTL   time.Duration
 	EvictSoftPinned bool
+	RepairRate      int64 // bytes a second, for each holder
 }
 
 // Now is a moment on both clocks.
@@ -90,6 +91,7 @@ type State struct {
 	nextInRing    int
 	sweepNext     index.ID // None when no sweep is under way
 	sweepAgain    bool
+	repair        repair
 	snapshot      *Snapshot // the one being written, if any
 	snapshotEpoch uint32
 
@@ -113,6 +115,9 @@ type session struct {
 	silence      time.Duration
 	fencedRoster uint64
 	stillWriting []uint64
+	// Soft state of a holder's copies: whether it has orders, and how many more bytes of repair it may get.
+	copying      bool
+	repairCredit int64
 }
 
 // lane remembers the latest change, so that a repeat of it has no second effect.
@@ -132,6 +137,13 @@ type segment struct {
 	*pb.Segment // never changed, so answers may share it
 	holder      *session
 	space       *allocator.Allocator
+	draining    bool
+
+	// Soft state.
+	drainingSince uint64 // a topology
+	newcomer      *newcomer
+	jobs          []job
+	jobBytes      uint64
 }
 
 // cooling is an extent that has left its object but may still be being read.
@@ -173,9 +185,13 @@ func (s *State) TakeOver(now clock.Time) {
 	s.reign++
 	s.reignStart, s.lastTick, s.sweepAgain = now, now, true
 	for _, c := range s.sessions {
-		c.silence = 0
+		c.silence, c.copying = 0, false
 	}
+	s.repair = repair{}
 }
+
+// Applied is the number of entries that have taken effect.
+func (s *State) Applied() uint64 { return s.entries }
 
 // Stats is a summary of the state.
 type Stats struct {

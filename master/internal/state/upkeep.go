@@ -6,6 +6,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/clock"
 	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/unsafely"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
@@ -21,6 +22,7 @@ func (s *State) Tick(now clock.Time) (due bool) {
 	s.lastTick = now
 	for _, c := range s.sessions {
 		c.silence += step
+		c.repairCredit = min(s.config.RepairRate, c.repairCredit+int64(float64(s.config.RepairRate)*step.Seconds()))
 		due = due || s.expired(c)
 		if c.endedIn != 0 && !due {
 			for _, res := range c.reservations {
@@ -28,7 +30,7 @@ func (s *State) Tick(now clock.Time) (due bool) {
 			}
 		}
 	}
-	return due || s.sweepAgain || s.sweepNext != index.None || len(s.cooling) > 0 && now >= s.cooledAt(s.cooling[0])
+	return due || slices.ContainsFunc(s.ring, s.drained) || s.sweepAgain || s.sweepNext != index.None || len(s.cooling) > 0 && now >= s.cooledAt(s.cooling[0])
 }
 
 func (s *State) expired(c *session) bool { return c.endedIn == 0 && c.silence >= s.config.ClientTTL }
@@ -46,6 +48,11 @@ func (p *Plan) Upkeep() (expired []string, err error) {
 	}
 	p.sweep()
 	// Last, since the steps above count on the segments being there.
+	for _, seg := range p.ring {
+		if p.drained(seg) {
+			p.log(opUnmount, uint64(seg.Id))
+		}
+	}
 	for _, c := range sessions {
 		if p.expired(c) {
 			p.log(opEnd, c.id)
@@ -78,7 +85,7 @@ func (p *Plan) reclaim(c *session) {
 // Invariant: a timeout is not a fence. The writer may be frozen in mid-copy, or
 // its bytes may sit in a frozen holder's socket; only the holder can know.
 func (s *State) fenced(c *session, res *reservation) bool {
-	return !slices.ContainsFunc(res.Extents, func(e object.Extent) bool {
+	return unsafely.NoFence || !slices.ContainsFunc(res.Extents, func(e object.Extent) bool {
 		seg := s.segments[e.Segment]
 		return seg != nil && (seg.holder.fencedRoster < c.endedIn || slices.Contains(seg.holder.stillWriting, c.id))
 	})

@@ -1,0 +1,49 @@
+package client
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/mooncake/mooncake/internal/pb"
+)
+
+const drainPoll = 50 * time.Millisecond
+
+// Drain moves the values of the named segment to other holders, as far as they
+// have free space, and returns when the segment is unmounted. Pinned values may
+// evict others to find room. The segment's client lives on without it.
+//
+// The drain goes on if ctx ends first. A name that is not mounted is drained already.
+func (c *Client) Drain(ctx context.Context, segment string) error {
+	return c.inSession(ctx, func(s *session) error {
+		err := c.link.Control(ctx, func(ctx context.Context, master pb.ControlClient) error {
+			_, err := master.Drain(ctx, &pb.DrainRequest{Segment: segment})
+			return err
+		})
+		if err == nil {
+			err = s.beat(ctx)
+		}
+		// A holder that comes back under the name is another segment.
+		draining := slices.DeleteFunc(slices.Clone(s.topology.Load().ordered), func(h *holder) bool { return h.Address != segment })
+		for err == nil && slices.ContainsFunc(draining, func(h *holder) bool { return s.topology.Load().byID[h.Id] != nil }) {
+			if err = sleep(ctx, drainPoll); err == nil {
+				err = s.beat(ctx)
+			}
+		}
+		return err
+	})
+}
+
+// dropIfUnmounted frees this client's segment once the master has drained it.
+// The caller holds s.beating.
+func (s *session) dropIfUnmounted(segments []*pb.Segment) {
+	own := s.segment
+	if own == nil || slices.ContainsFunc(segments, func(seg *pb.Segment) bool { return seg.Region == uint64(own.ID()) }) {
+		return
+	}
+	s.segment = nil
+	s.client.drained.Store(true)
+	s.client.config.Logger.Info("this client's segment has been drained and unmounted", "client", s.client.Name())
+	go s.client.free(own) // Unmapping a large segment must not delay a heartbeat.
+}

@@ -1,0 +1,167 @@
+// Package group decides who the members are.
+//
+// A member is its data folder, not its address. Each is given the addresses of
+// its peers and finds its own among them by asking who answers there. If all of
+// them are new, one founds the group; otherwise each asks the leader to join,
+// which changes nothing for one that is a member already.
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mooncake/mooncake/internal/masterlink"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/node"
+)
+
+const (
+	stepInterval = 100 * time.Millisecond
+	askTimeout   = 500 * time.Millisecond
+	joinTimeout  = 3 * time.Second
+	// complainEvery spaces out the reports of what a member waits for.
+	complainEvery = 5 * time.Second
+)
+
+// ErrRefused reports a change of members that must not be made.
+var ErrRefused = errors.New("refused")
+
+// Group is one member's view of its group.
+type Group struct {
+	Node *node.Node
+	// Peers is sorted, and empty for a master that was given none.
+	Peers []string
+	// Role is what this member would tell another.
+	Role func() *pb.Role
+	// Fail is told when this member must stop.
+	Fail   func(error)
+	Logger *slog.Logger
+
+	vouched  atomic.Bool
+	changing sync.Mutex // held by the leader while it changes the members
+}
+
+// MayServe is false while this master might be a stranger among its peers. A
+// folder that has been alone elects itself, and their clients would take it for their leader.
+func (g *Group) MayServe() bool {
+	return len(g.Peers) == 0 || len(g.Node.Members()) > 1 || g.vouched.Load()
+}
+
+// Run takes this member into its group and, whenever it leads, gives a vote to
+// those that have caught up.
+func (g *Group) Run(ctx context.Context) {
+	ticker := time.NewTicker(stepInterval)
+	defer ticker.Stop()
+	for placed, complained := len(g.Peers) == 0, time.Now(); ; {
+		if !placed {
+			err := g.takePlace(ctx)
+			if placed = err == nil; errors.Is(err, ErrRefused) {
+				g.Fail(err)
+				return
+			}
+			if !placed && time.Since(complained) > complainEvery {
+				g.Logger.Warn("this master has not yet taken its place in the group", "why", err)
+				complained = time.Now()
+			}
+		}
+		g.promote(ctx)
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+// ask returns the role of the master at each address, or nil where none answers.
+func ask(ctx context.Context, addresses []string) []*pb.Role {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	roles := make([]*pb.Role, len(addresses))
+	var asking sync.WaitGroup
+	for i, address := range addresses {
+		asking.Go(func() { roles[i], _, _ = masterlink.AskRole(ctx, address) })
+	}
+	asking.Wait()
+	return roles
+}
+
+// addressOf returns the address at which a member answered, or "".
+func addressOf(id string, addresses []string, roles []*pb.Role) string {
+	if i := slices.IndexFunc(roles, func(role *pb.Role) bool { return role.GetMember() == id }); i >= 0 {
+		return addresses[i]
+	}
+	return ""
+}
+
+func isNew(role *pb.Role) bool { return role.GetLastIndex() == 0 }
+
+func (g *Group) takePlace(ctx context.Context) error {
+	roles, self := ask(ctx, g.Peers), g.Role()
+	if addressOf(self.Member, g.Peers, roles) == "" {
+		return fmt.Errorf("none of %v leads to this master; put its own address in --peers too", g.Peers)
+	}
+	if !slices.ContainsFunc(roles, func(role *pb.Role) bool { return !isNew(role) }) {
+		return g.found(ctx, roles)
+	}
+	if !g.MayServe() {
+		if err := g.allAnswer(roles); err != nil {
+			return err
+		}
+		for i, role := range roles {
+			if role.Member != self.Member && !isNew(role) {
+				return fmt.Errorf("%w: this master's data folder is that of a lone master, and %s has the state of "+
+					"another cluster. Neither is touched; start the one that is to join with an empty --data_dir", ErrRefused, g.Peers[i])
+			}
+		}
+		g.vouched.Store(true)
+	}
+	link := masterlink.New(g.Peers, joinTimeout)
+	defer link.Close()
+	err := link.Control(ctx, func(ctx context.Context, leader pb.ControlClient) error {
+		_, err := leader.Join(ctx, &pb.JoinRequest{Member: self.Member, Peers: g.Peers})
+		return err
+	})
+	if errors.Is(err, masterlink.ErrInvalid) {
+		return fmt.Errorf("%w by the leader: %w", ErrRefused, err)
+	}
+	return err
+}
+
+func (g *Group) allAnswer(roles []*pb.Role) error {
+	if i := slices.Index(roles, nil); i >= 0 {
+		return fmt.Errorf("%s does not answer, and a new group needs all of its members; start it", g.Peers[i])
+	}
+	return nil
+}
+
+// found starts the group, if that falls to this member. It needs every peer: a
+// silent one may have a group's state, and a second group beside it would give
+// clients two truths.
+func (g *Group) found(ctx context.Context, roles []*pb.Role) error {
+	if err := g.allAnswer(roles); err != nil {
+		return err
+	}
+	var members []*pb.Member
+	for i, role := range roles {
+		if !slices.Equal(role.Peers, g.Peers) {
+			return fmt.Errorf("%s was given the peers %v, and this master %v; give all the same --peers", g.Peers[i], role.Peers, g.Peers)
+		}
+		if first := addressOf(role.Member, g.Peers, roles); first != g.Peers[i] {
+			return fmt.Errorf("%w: %s and %s are the same master; list each once in --peers", ErrRefused, first, g.Peers[i])
+		}
+		members = append(members, &pb.Member{Id: role.Member, Address: g.Peers[i]})
+	}
+	if members[0].Id != g.Node.Member() {
+		return fmt.Errorf("%s has yet to found the group", g.Peers[0])
+	}
+	g.vouched.Store(true)
+	g.Logger.Info("founding a group", "members", g.Peers)
+	return g.Node.Found(ctx, members)
+}

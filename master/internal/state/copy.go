@@ -1,0 +1,107 @@
+package state
+
+import (
+	"slices"
+
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/index"
+)
+
+// fetchBytes bounds one batch of copies, which holds its space until it is done.
+const fetchBytes = 32 << 20
+
+// current returns the object that a job or a copy is for, unless that has gone or is changing.
+func (p *Plan) current(id index.ID, version uint64) (o object.Object, ok bool) {
+	if id == index.None || id >= p.objects.End() || !p.objects.InUse(id) || p.objects.Extra(id).changing {
+		return o, false
+	}
+	o, ok = p.standing(id)
+	return o, ok && o.Version == version
+}
+
+// fetch hands a holder its next jobs, each with space in its own segment. The
+// holder reads the bytes itself, so a copy is fenced as any writer is.
+func (p *Plan) fetch(c *session) (orders []*pb.Order, grants []byte) {
+	p.thaw()
+	for _, seg := range p.ring {
+		if seg.holder != c {
+			continue
+		}
+		pl := p.newPlacer(c, &pb.Reserve{})
+		pl.stash, pl.only = false, seg
+		for budget := int64(fetchBytes); len(seg.jobs) > 0 && budget > 0 && len(orders) < pb.MaxCopies && p.effort > 0; {
+			if !p.repair.draining && c.repairCredit <= 0 {
+				break
+			}
+			next := seg.jobs[0]
+			seg.jobs, seg.jobBytes = seg.jobs[1:], seg.jobBytes-next.size
+			if order, grant := pl.order(next); order != nil {
+				orders, grants = append(orders, order), object.AppendReplicas(grants, grant)
+				budget -= int64(next.size)
+				c.repairCredit = max(c.repairCredit, 0) - int64(next.size)
+			}
+		}
+	}
+	c.copying = len(orders) > 0
+	return orders, grants
+}
+
+func (pl *placer) order(j job) (*pb.Order, []object.Replica) {
+	o, ok := pl.current(j.id, j.version)
+	if !ok {
+		return nil, nil
+	}
+	order := &pb.Order{Entry: j.id, Object: o.Append(nil)}
+	pl.mayEvict = pl.mayEvictFor(&o)
+	pl.mark(j.id) // The source must not be evicted to make room for its own copy.
+	grant, status := pl.place(j.size)
+	if status != pb.Status_STATUS_OK {
+		return nil, nil
+	}
+	return order, grant
+}
+
+// adopt makes a finished copy a replica, or releases it.
+//
+// Invariant: it counts only if the replica that it was read from still stands.
+// That replica's space has then never been reused, however long the copy took,
+// and the value has been neither removed nor replaced.
+func (p *Plan) adopt(c *session, copied *pb.Copy) {
+	res := c.reservations[copied.Reservation]
+	if res == nil || res.usedIn == p {
+		return
+	}
+	o, ok := p.current(copied.Entry, copied.Version)
+	if ok = ok && o.Has(copied.Source) && o.Size() == res.Size() && !p.leaving(res.Replica); ok {
+		taken, staying := p.staying(&o)
+		ok = staying < int(o.Wanted) && !slices.Contains(taken, p.segments[res.Extents[0].Segment])
+	}
+	if !ok {
+		p.release(c, res)
+		return
+	}
+	p.mark(copied.Entry)
+	p.useUp(res)
+	o.Replicas = append(o.Replicas, res.Replica)
+	p.store(c.id, p.objects.Key(copied.Entry), &o)
+	p.repair.copied = true
+}
+
+// discard drops a replica whose bytes are corrupt. With the last one the key
+// goes, so that it can be stored again.
+func (p *Plan) discard(c *session, corrupt *pb.Discard) {
+	id := p.find(p.scoped(c, corrupt.Key))
+	o, present := p.standing(id)
+	if !present || p.objects.Extra(id).changing || !o.Has(corrupt.Replica) {
+		return
+	}
+	if len(o.Replicas) == 1 {
+		p.delete(id)
+		return
+	}
+	o.Replicas = slices.DeleteFunc(o.Replicas, func(r object.Replica) bool { return r.ID == corrupt.Replica })
+	p.mark(id)
+	p.store(0, p.objects.Key(id), &o)
+	p.repair.again = true
+}
