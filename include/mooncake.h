@@ -39,6 +39,7 @@ enum mooncake_code {
     MOONCAKE_LEASED = -706,       /* read lately, so only a forced removal takes it */
     MOONCAKE_READ_EXPIRED = -707, /* the value went while it was being read */
     MOONCAKE_TRANSFER = -800,     /* the holder of the bytes could not be reached */
+    MOONCAKE_CHECKSUM = -801,     /* no replica matched the value's checksum (MC_STORE_CHECKSUM) */
     MOONCAKE_UNAVAILABLE = -900   /* no master answered */
 };
 

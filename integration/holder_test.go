@@ -63,7 +63,7 @@ func TestSIGTERMUnmounts(t *testing.T) {
 	onEachPath(t, func(t *testing.T, path engine.Path) {
 		// With this TTL, expiry cannot be what removes the segment.
 		m := proctest.StartMaster(t, "--client_ttl=3600")
-		leaver, survivor := proctest.StartHolder(t, m.Addr, 4*mib), proctest.StartHolder(t, m.Addr, 4*mib)
+		leaver, survivor := proctest.StartHolder(t, m.Addr, 4*mib, "--drain_timeout=0"), proctest.StartHolder(t, m.Addr, 4*mib)
 		c := connect(t, m, path)
 		lost, kept := putOn(t, c, leaver.Name), putOn(t, c, survivor.Name)
 		leaver.Terminate()

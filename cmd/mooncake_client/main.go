@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -17,6 +18,7 @@ import (
 
 func main() {
 	config := client.Config{Masters: []string{"127.0.0.1:50051"}, SegmentSize: 4 << 30}
+	grace := 25 * time.Second
 	cliflag.Main(&cli.App{
 		Name:  "mooncake_client",
 		Usage: "add this host's memory to a KV-cache store",
@@ -28,18 +30,19 @@ func main() {
 			&cli.StringFlag{Name: "protocol", Value: "tcp", Destination: &config.Engine.Protocol, Usage: "tcp or rdma"},
 			cliflag.List("device_names", "RDMA devices; none means all", &config.Engine.Devices),
 			&cli.StringFlag{Name: "tenant_id", Value: "default", Destination: &config.Tenant, Usage: "key space of this client"},
+			cliflag.Duration("drain_timeout", "time after SIGTERM in which values may move to other holders; 0 for none", time.Second, &grace),
 			&cli.StringFlag{Name: "metadata_server", Usage: "accepted and never contacted: the store needs none"},
 		},
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {
 				return fmt.Errorf("%q is not a flag; quote a value that has spaces", c.Args().First())
 			}
-			return run(c.Context, config)
+			return run(c.Context, config, grace)
 		},
 	})
 }
 
-func run(ctx context.Context, config client.Config) (err error) {
+func run(ctx context.Context, config client.Config, grace time.Duration) (err error) {
 	if config.Logger, err = logging.New(os.Stderr, os.LookupEnv); err != nil {
 		return err
 	}
@@ -57,5 +60,14 @@ func run(ctx context.Context, config client.Config) (err error) {
 	}
 	config.Logger.Info("holding a segment", "name", holder.Name(), "size", setting.FormatSize(config.SegmentSize))
 	<-ctx.Done()
+	if grace > 0 && config.SegmentSize > 0 {
+		config.Logger.Info("draining; a second signal stops at once", "timeout", grace)
+		ctx, cancel := context.WithTimeout(context.Background(), grace)
+		defer cancel()
+		if err := holder.Drain(ctx, holder.Name()); err != nil {
+			config.Logger.Warn("the drain did not finish, so values that have not moved are lost; --drain_timeout gives it longer",
+				"error", err)
+		}
+	}
 	return holder.Close()
 }

@@ -19,6 +19,7 @@ const (
 	codeLeased      = -706
 	codeReadExpired = -707
 	codeTransfer    = -800
+	codeChecksum    = -801
 	codeUnavailable = -900
 )
 
@@ -33,6 +34,7 @@ var codes = []struct {
 	{client.ErrReadExpired, codeReadExpired},
 	{client.ErrClosed, codeInvalid},
 	{client.ErrTransfer, codeTransfer},
+	{client.ErrChecksum, codeChecksum},
 	{client.ErrUnavailable, codeUnavailable},
 	{context.DeadlineExceeded, codeUnavailable},
 	{client.ErrInvalid, codeInvalid},
