@@ -213,3 +213,16 @@ func TestAnExpiredClientRejoinsWithNewMemory(t *testing.T) {
 	want(t, other.Put(t.Context(), "k", value(2, 100)), nil)
 	wantValue(t, c, "k", value(2, 100))
 }
+
+func TestAReadThatTricklesOutlastsEveryTimeout(t *testing.T) {
+	master := startMaster(t, 10*time.Millisecond)
+	own, proxy := proxiedHolder(t, master, 4*mib)
+	want(t, own.Put(t.Context(), "k", value(1, 4*mib)), nil)
+	c := storetest.Client(t, client.Config{Engine: engine.Config{Force: engine.PathTCP, StallTimeout: 2 * time.Second}}, master)
+	// A chunk has 64 KiB at most, so the read takes over three seconds.
+	proxy.Filter(func(storetest.Chunk) storetest.Verdict {
+		time.Sleep(50 * time.Millisecond)
+		return storetest.Pass
+	})
+	wantValue(t, c, "k", value(1, 4*mib))
+}

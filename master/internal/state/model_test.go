@@ -23,6 +23,7 @@ type model struct {
 	*rig
 	members  []*member
 	held     map[*member][][]object.Replica
+	copies   map[*member][]*pb.Copy
 	windows  []window
 	snapshot *Snapshot
 	taken    *bytes.Buffer
@@ -39,13 +40,13 @@ var someKey = rapid.SampledFrom(strings.Fields("a b c d e f g h i j k l"))
 
 func TestRandomHistoriesKeepTheInvariants(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
-		m := &model{rig: newRig(t), held: map[*member][][]object.Replica{}}
+		m := &model{rig: newRig(t), held: map[*member][][]object.Replica{}, copies: map[*member][]*pb.Copy{}}
 		m.join(t)
 		m.join(t)
 		t.Repeat(map[string]func(*rapid.T){
 			"join": m.join, "leave": m.leave, "read": m.read, "wait": m.wait, "snapshot": m.stepSnapshot,
 			"entry": m.entry, "entry again": m.entry, "entry once more": m.entry, "entry still": m.entry,
-			"lose an entry": m.loseEntry,
+			"lose an entry": m.loseEntry, "drain": m.drain,
 		})
 	})
 }
@@ -55,7 +56,7 @@ func (m *model) someone(t *rapid.T) *member { return rapid.SampledFrom(m.members
 func (m *model) join(t *rapid.T) {
 	m.members = append(m.members, m.open(""))
 	if len(m.leader.ring) < 3 {
-		m.mount(m.members[len(m.members)-1], "s", rapid.SampledFrom([]string{"x", "y"}).Draw(t, "host"), 1024)
+		m.mount(m.members[len(m.members)-1], fmt.Sprint(len(m.members)), rapid.SampledFrom([]string{"x", "y"}).Draw(t, "host"), 1024)
 	}
 }
 
@@ -65,6 +66,11 @@ func (m *model) leave(t *rapid.T) {
 	} else {
 		_, _ = m.leader.Heartbeat(&pb.HeartbeatRequest{Session: who.Session, Roster: m.leader.roster})
 	}
+}
+
+func (m *model) drain(t *rapid.T) {
+	name := fmt.Sprint(rapid.IntRange(1, 12).Draw(t, "segment"))
+	m.must(m.propose(func(p *Plan) error { return p.Drain(name) }))
 }
 
 func (m *model) wait(t *rapid.T) {
@@ -93,7 +99,9 @@ func (m *model) drawChange(t *rapid.T, who *member) *pb.Change {
 		pin := rapid.IntRange(0, 9).Draw(t, "pin")
 		change.Commit.HardPin, change.Commit.SoftPin = pin == 9, pin == 8
 	}
-	switch kind := rapid.IntRange(0, 9).Draw(t, "kind"); kind {
+	switch kind := rapid.IntRange(0, 13).Draw(t, "kind"); kind {
+	case 10, 11, 12, 13:
+		change.Copied, change.Fetch, m.copies[who] = m.copies[who], true, nil
 	case 9:
 		change.Purge = &pb.Purge{Force: rapid.Bool().Draw(t, "force")}
 	case 7, 8:
@@ -110,12 +118,13 @@ func (m *model) drawChange(t *rapid.T, who *member) *pb.Change {
 
 // entry plans several changes together, with lookups while the entry is in flight.
 func (m *model) entry(t *rapid.T) {
-	p, granted := m.plan(), map[*member][][]object.Replica{}
+	p, outcomes := m.plan(), map[*pb.Outcome]*member{}
+	var inOrder []*pb.Outcome
 	for range rapid.IntRange(1, 4).Draw(t, "changes") {
 		who := m.someone(t)
 		outcome, err := p.Change(who.Session, m.drawChange(t, who))
 		if err == nil {
-			granted[who] = append(granted[who], grantsOf(outcome)...)
+			outcomes[outcome], inOrder = who, append(inOrder, outcome)
 		} else if !errors.Is(err, ErrNoSession) {
 			t.Fatal(err)
 		}
@@ -125,8 +134,11 @@ func (m *model) entry(t *rapid.T) {
 	m.read(t)
 	m.apply(p, entry)
 	m.check()
-	for who, grants := range granted {
-		m.held[who] = append(m.held[who], grants...)
+	for _, outcome := range inOrder {
+		who, grants := outcomes[outcome], grantsOf(outcome)
+		if m.copies[who] = append(m.copies[who], copiesOf(outcome)...); outcome.Orders == nil {
+			m.held[who] = append(m.held[who], grants...)
+		}
 		for _, replicas := range grants {
 			m.checkGrant(t, replicas)
 		}

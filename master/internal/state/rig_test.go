@@ -119,6 +119,16 @@ func grantsOf(outcome *pb.Outcome) (grants [][]object.Replica) {
 	return grants
 }
 
+// copiesOf reports each order as carried out, from its first replica.
+func copiesOf(outcome *pb.Outcome) (copies []*pb.Copy) {
+	for i, order := range outcome.Orders {
+		encoded := codec.NewReader(order.Object)
+		o := new(object.Decoder).Object(&encoded)
+		copies = append(copies, &pb.Copy{Entry: order.Entry, Version: o.Version, Source: o.Replicas[0].ID, Reservation: grantsOf(outcome)[i][0].ID})
+	}
+	return copies
+}
+
 func commitOf(key string, replicas []object.Replica) *pb.Commit {
 	commit := &pb.Commit{Keys: keys(key), Counts: []uint32{uint32(len(replicas))}, WantedReplicas: uint32(len(replicas))}
 	for _, replica := range replicas {

@@ -30,7 +30,7 @@ func TestScripts(t *testing.T) {
 				t.Fatal(err)
 			}
 			s := &script{rig: newRig(t), members: map[string]*member{}, held: map[string][]object.Replica{},
-				names: map[object.SegmentID]string{}}
+				names: map[object.SegmentID]string{}, copies: map[string][]*pb.Copy{}}
 			for number, line := range strings.Split(string(text), "\n") {
 				command, want, _ := strings.Cut(line, "->")
 				if words := strings.Fields(command); len(words) > 0 && words[0] != "#" {
@@ -48,6 +48,7 @@ type script struct {
 	members map[string]*member
 	held    map[string][]object.Replica // reservations, by the key that they are for
 	names   map[object.SegmentID]string
+	copies  map[string][]*pb.Copy // made and not yet reported, by holder
 	options map[string]string
 }
 
@@ -98,6 +99,10 @@ func (s *script) run(words []string) string {
 			s.now, d = s.now.Add(d), TickInterval
 		}
 		s.pass(d, slices.Collect(maps.Values(s.members)))
+	case "drain":
+		s.must(s.propose(func(p *Plan) error { return p.Drain(args[0]) }))
+	case "segments":
+		return strings.Join(s.leader.Stats().Segments, " ")
 	case "failover":
 		s.failover()
 	case "stats":
@@ -152,6 +157,18 @@ func (s *script) runChange(command string, args []string) string {
 		outcome, err := s.change(s.caller(), &pb.Change{Purge: &pb.Purge{Force: s.options["force"] != ""}})
 		s.must(err)
 		return fmt.Sprint(outcome.Purged)
+	case "fetch": // It also reports the copies of the fetch before.
+		outcome, err := s.change(s.member(args[0]), &pb.Change{Copied: s.copies[args[0]], Fetch: true})
+		s.must(err)
+		if s.copies[args[0]] = copiesOf(outcome); s.copies[args[0]] == nil {
+			return "nothing"
+		}
+		return s.describe(pb.Status_STATUS_OK, slices.Concat(grantsOf(outcome)...), nil)
+	case "discard":
+		o, _, _ := s.lookUp(s.caller(), args[0], pb.Lookup_PURPOSE_VERIFY)
+		_, err := s.change(s.caller(), &pb.Change{Discard: &pb.Discard{Key: []byte(args[0]), Replica: o.Replicas[0].ID}})
+		s.must(err)
+		return ""
 	case "repeat": // The caller's last change arrives again: the next command gets its number.
 		s.caller().sequence--
 		return ""
