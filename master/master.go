@@ -27,10 +27,12 @@ import (
 
 const (
 	httpTimeout = 30 * time.Second
-	// stuckAfter is how long Close waits for a master that has failed. A log
+	// stuckAfter is how long Start and Close wait for a master that has failed. A log
 	// store that has lost its disk never returns.
 	stuckAfter = 2 * time.Second
 )
+
+var errStuck = errors.New("stuck")
 
 // Master is a running master.
 type Master struct {
@@ -55,9 +57,14 @@ func Start(config Config) (*Master, error) {
 	config.Logger = cmp.Or(config.Logger, slog.Default())
 	failed, fail := context.WithCancelCause(context.Background())
 	m := &Master{failed: failed}
-	m.close = sync.OnceValue(m.stop)
-	if err := m.start(config, fail); err != nil {
-		return nil, errors.Join(err, m.release())
+	m.close = sync.OnceValue(func() error {
+		err := m.unlessStuck(m.release)
+		return cmp.Or(context.Cause(failed), err)
+	})
+	if err := m.unlessStuck(func() error { return m.start(config, fail) }); errors.Is(err, errStuck) {
+		return nil, context.Cause(failed)
+	} else if err != nil {
+		return nil, errors.Join(cmp.Or(context.Cause(failed), err), m.release())
 	}
 	return m, nil
 }
@@ -138,23 +145,21 @@ func (m *Master) Failed() <-chan struct{} { return m.failed.Done() }
 // data folder keeps the cache for the next start.
 func (m *Master) Close() error { return m.close() }
 
-func (m *Master) stop() error {
-	var err error
-	released := make(chan struct{})
-	go func() {
-		defer close(released)
-		err = m.release()
-	}()
+// unlessStuck runs step, and leaves it behind if the master fails and it does not end.
+func (m *Master) unlessStuck(step func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- step() }()
 	select {
-	case <-released:
-		return cmp.Or(context.Cause(m.failed), err)
+	case err := <-done:
+		return err
 	case <-m.failed.Done():
 	}
 	select {
-	case <-released:
+	case err := <-done:
+		return err
 	case <-time.After(stuckAfter):
+		return errStuck
 	}
-	return context.Cause(m.failed)
 }
 
 func (m *Master) release() (err error) {

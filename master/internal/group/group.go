@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,7 +51,9 @@ type Group struct {
 // MayServe is false while this master might be a stranger among its peers. A
 // folder that has been alone elects itself, and their clients would take it for their leader.
 func (g *Group) MayServe() bool {
-	return len(g.Peers) == 0 || len(g.Node.Members()) > 1 || g.vouched.Load()
+	members := g.Node.Members()
+	alone := len(members) == 1 && members[0].Id == g.Node.Member()
+	return !alone || len(g.Peers) == 0 || g.vouched.Load()
 }
 
 // Run takes this member into its group and, whenever it leads, gives a vote to
@@ -122,16 +125,32 @@ func (g *Group) takePlace(ctx context.Context) error {
 		}
 		g.vouched.Store(true)
 	}
-	link := masterlink.New(g.Peers, joinTimeout)
+	link := masterlink.New(g.guides(self, roles), joinTimeout)
 	defer link.Close()
 	err := link.Control(ctx, func(ctx context.Context, leader pb.ControlClient) error {
 		_, err := leader.Join(ctx, &pb.JoinRequest{Member: self.Member, Peers: g.Peers})
 		return err
 	})
 	if errors.Is(err, masterlink.ErrInvalid) {
-		return fmt.Errorf("%w by the leader: %w", ErrRefused, err)
+		// The leader's words are those of the refusal that it made.
+		_, reason, _ := strings.Cut(err.Error(), masterlink.ErrInvalid.Error()+": ")
+		return fmt.Errorf("%w by the leader: %s", ErrRefused, strings.TrimPrefix(reason, ErrRefused.Error()+": "))
 	}
 	return err
+}
+
+// guides lists the peers to ask for the leader. This master's own word counts only
+// if it must: with another group's folder, it would point to that group.
+func (g *Group) guides(self *pb.Role, roles []*pb.Role) (addresses []string) {
+	for i, role := range roles {
+		if role.GetMember() != self.Member && !isNew(role) {
+			addresses = append(addresses, g.Peers[i])
+		}
+	}
+	if len(addresses) == 0 || self.Serving {
+		return g.Peers
+	}
+	return addresses
 }
 
 func (g *Group) allAnswer(roles []*pb.Role) error {

@@ -19,9 +19,9 @@ import (
 type Options struct {
 	// MustExist refuses to start a new log where one is expected.
 	MustExist bool
-	// Fail is told when the log can no longer be written or trusted.
-	Fail   func(error)
-	Logger *slog.Logger
+	// Fail is told when the log can no longer be written, and Damaged when a part of it cannot be read.
+	Fail, Damaged func(error)
+	Logger        *slog.Logger
 	// FS is for tests to inject faults; nil is the real file system.
 	FS vfs.FS
 }
@@ -48,7 +48,8 @@ func Open(dir string, opts Options) (*Store, error) {
 		MemTableSize:       8 << 20,
 		CacheSize:          1 << 20,
 		Logger:             pebbleLogger{opts.Logger, opts.Fail},
-		EventListener:      &pebble.EventListener{BackgroundError: opts.Fail},
+		EventListener: &pebble.EventListener{BackgroundError: opts.Fail,
+			DataCorruption: func(info pebble.DataCorruptionInfo) { opts.Damaged(info.Details) }},
 	}
 	// Entries are mostly hashes, and are deleted within minutes.
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
@@ -111,6 +112,12 @@ func (s *Store) StoreLog(log *raft.Log) error { return s.StoreLogs([]*raft.Log{l
 
 // StoreLogs implements raft.LogStore.
 func (s *Store) StoreLogs(logs []*raft.Log) error {
+	// Pebble panics if it cannot start a new write-ahead log, and is then unusable.
+	defer func() {
+		if cause := recover(); cause != nil {
+			pebbleLogger{fail: s.fail}.Fatalf("%v", cause)
+		}
+	}()
 	batch := s.db.NewBatch()
 	for _, log := range logs {
 		var scratch [3 * binary.MaxVarintLen64]byte

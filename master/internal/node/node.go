@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -53,6 +51,7 @@ type Node struct {
 	transport transport
 	// running is Raft, for the transport, which Raft may call before NewRaft has returned.
 	running atomic.Pointer[raft.Raft]
+	failed  atomic.Bool
 
 	syncing  sync.Mutex
 	unsynced bool
@@ -61,19 +60,24 @@ type Node struct {
 // Start opens the data folder and starts Raft.
 func Start(config Config) (_ *Node, err error) {
 	n := &Node{config: config}
-	if n.dir, err = datadir.Open(config.Dir); err != nil {
-		return nil, err
-	}
 	defer func() {
-		if err != nil {
+		if isFull(err) {
+			err = n.unwritable(err)
+		}
+		if err != nil && n.dir != nil {
 			err = errors.Join(err, n.Close())
 		}
 	}()
+	if n.dir, err = datadir.Open(config.Dir); err != nil {
+		return nil, err
+	}
 	if n.dir.Dropped {
 		config.Logger.Warn("the host went down while the log was not synced, so the cache starts empty; " +
 			"--raft_sync=always or a group of masters keeps it through that")
 	}
-	if err := n.start(); err != nil {
+	if err := n.start(); isFull(err) {
+		return nil, err
+	} else if err != nil {
 		return nil, n.dir.Damaged(err)
 	}
 	if err := n.dir.MarkStarted(); err != nil {
@@ -109,29 +113,6 @@ func (n *Node) startSyncing() error {
 	return err
 }
 
-// DiskFailed stops the member because a write to its folder failed.
-func (n *Node) DiskFailed(err error) {
-	n.config.Fail(fmt.Errorf("cannot write to the data folder %s: %w; free space on its disk or repair it, "+
-		"then start the master again", n.config.Dir, err))
-}
-
-// votes stops the member where Raft would panic: on a term that it cannot record.
-type votes struct {
-	*raftboltdb.BoltStore
-	node *Node
-}
-
-func (v votes) SetUint64(key []byte, value uint64) error {
-	if err := v.BoltStore.SetUint64(key, value); err != nil {
-		if v.node.running.Load() == nil {
-			return err
-		}
-		v.node.DiskFailed(err)
-		select {}
-	}
-	return nil
-}
-
 func (n *Node) start() (err error) {
 	// Raft and bbolt panic on some kinds of damage.
 	defer func() {
@@ -160,37 +141,12 @@ func (n *Node) start() (err error) {
 			return err
 		}
 	}
-	cache, err := raft.NewLogCache(cachedLogs, n.log)
+	cache, err := raft.NewLogCache(cachedLogs, &anchoredLog{Store: n.log, snapshots: n.snapshots})
 	if err != nil {
 		return err
 	}
 	n.Raft, err = raft.NewRaft(config, n.config.FSM, cache, votes{n.votes, n}, n.snapshots, n.transport)
 	n.running.Store(n.Raft)
-	return err
-}
-
-func (n *Node) openStores(config *raft.Config) (err error) {
-	stores := n.dir.Stores()
-	votesFile := filepath.Join(stores, "votes.db")
-	if n.dir.Started() {
-		_, err = os.Stat(votesFile)
-	} else {
-		// What an interrupted first start left was never served from.
-		err = errors.Join(os.RemoveAll(stores), os.Mkdir(stores, 0o700))
-	}
-	if err != nil {
-		return err
-	}
-	if n.votes, err = raftboltdb.NewBoltStore(votesFile); err != nil {
-		return err
-	}
-	n.log, err = logstore.Open(filepath.Join(stores, "log"),
-		logstore.Options{MustExist: n.dir.Started(), Fail: n.DiskFailed, Logger: n.config.Logger})
-	if err != nil {
-		return err
-	}
-	// One snapshot is kept: the log that an older one would need is gone.
-	n.snapshots, err = raft.NewFileSnapshotStoreWithLogger(stores, 1, config.Logger)
 	return err
 }
 

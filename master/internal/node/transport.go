@@ -82,9 +82,7 @@ func (n *Node) ServeRaft(conn net.Conn) {
 	n.streams.Handle(conn)
 }
 
-// transport keeps trying a member that is away, where Raft would back off for up
-// to ten seconds. The member could then be back and look well, yet get no entry
-// for that long, and stopping the next one would stall the group.
+// transport is Raft's own, less the ways in which that delays a failover or endangers the log.
 type transport struct {
 	*raft.NetworkTransport
 	node *Node
@@ -92,15 +90,64 @@ type transport struct {
 
 func (n *Node) newTransport(logger hclog.Logger) transport {
 	n.streams = streams{door.NewListener(ownAddress(raftAddress(n.Member(), ""))), n.Member()}
-	return transport{raft.NewNetworkTransportWithLogger(n.streams, connectionsPerMember, transportTimeout, logger), n}
+	return transport{raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+		Stream: n.streams, MaxPool: connectionsPerMember, Timeout: transportTimeout, Logger: logger,
+		// Only one entry is ever in flight, and Raft's pipeline can deadlock when a follower rejects one.
+		MaxRPCsInFlight: 1,
+	}), n}
 }
 
+// SetHeartbeatHandler keeps from Raft the heartbeats that would change its term or
+// state, and leaves that to the leader's other messages. Heartbeats bypass Raft's
+// main loop: a deposed leader could take the new term from one and still append an
+// entry, which no one could then tell from the new leader's own at that index.
+func (t transport) SetHeartbeatHandler(handle func(raft.RPC)) {
+	t.NetworkTransport.SetHeartbeatHandler(func(rpc raft.RPC) {
+		term := rpc.Command.(*raft.AppendEntriesRequest).Term
+		if r := t.node.running.Load(); r != nil && r.CurrentTerm() == term && r.State() == raft.Follower {
+			handle(rpc)
+		} else {
+			rpc.Respond(&raft.AppendEntriesResponse{Term: term}, nil)
+		}
+	})
+}
+
+func (t transport) RequestPreVote(id raft.ServerID, target raft.ServerAddress, request *raft.RequestPreVoteRequest,
+	response *raft.RequestPreVoteResponse,
+) error {
+	return pastDeadConnections(func() error { return t.NetworkTransport.RequestPreVote(id, target, request, response) })
+}
+
+func (t transport) RequestVote(id raft.ServerID, target raft.ServerAddress, request *raft.RequestVoteRequest,
+	response *raft.RequestVoteResponse,
+) error {
+	return pastDeadConnections(func() error { return t.NetworkTransport.RequestVote(id, target, request, response) })
+}
+
+// pastDeadConnections repeats a call that fails at once. The pool may hold
+// connections from before a member's restart, and each would cost an election.
+func pastDeadConnections(call func() error) error {
+	start := time.Now()
+	err := call()
+	for try := 0; err != nil && try < connectionsPerMember && time.Since(start) < electionTimeout; try++ {
+		err = call()
+	}
+	return err
+}
+
+// AppendEntries keeps trying a member that is away, where Raft would back off for
+// up to ten seconds. The member could then be back and look well, yet get no entry
+// for that long, and stopping the next one would stall the group.
 func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest,
 	response *raft.AppendEntriesResponse,
 ) error {
 	// Each follower has one stream of heartbeats, which carry nothing but the term.
 	log, isHeartbeat := t.node.config.Logger, request.PrevLogEntry == 0 && request.LeaderCommitIndex == 0
 	for failed := false; ; failed = true {
+		if t.node.failed.Load() {
+			// Raft may be stuck in a write, and its heartbeats would keep the others from electing a successor.
+			return raft.ErrTransportShutdown
+		}
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
 		switch {
 		case err == nil && failed && isHeartbeat:

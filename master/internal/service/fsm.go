@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -114,17 +113,12 @@ func (s *Service) compact() {
 		s.mu.Lock()
 		due := s.logBytes >= max(s.config.SnapshotAfter, s.snapshotBytes)
 		s.mu.Unlock()
-		if !due {
-			continue
-		}
-		// Other failures pass, such as a change of members under way. Raft's errors do not wrap their causes.
-		if err := s.node.Snapshot().Error(); err != nil && diskFailure.MatchString(err.Error()) {
-			s.node.DiskFailed(err)
+		if due {
+			// The node stops on a failure of the disk. Others pass, such as a change of members under way.
+			_ = s.node.Snapshot().Error()
 		}
 	}
 }
-
-var diskFailure = regexp.MustCompile(`^failed to (create|persist|close) snapshot`)
 
 type countingReader struct {
 	io.Reader
