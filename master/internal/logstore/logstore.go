@@ -29,6 +29,7 @@ type Options struct {
 // Store implements raft.LogStore. Writes are synced unless SkipSyncs was called.
 type Store struct {
 	db        *pebble.DB
+	mark      mark
 	fail      func(error)
 	skipSyncs atomic.Bool
 }
@@ -42,8 +43,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	options := &pebble.Options{
 		FS:               walFS{opts.FS, &s.skipSyncs},
 		ErrorIfNotExists: opts.MustExist,
-		// Named, since raising it is a change of stored format. From this version
-		// on, Pebble can tell a damaged write-ahead log from one cut short.
+		// Named, since raising it is a change of stored format.
 		FormatMajorVersion: pebble.FormatWALSyncChunks,
 		MemTableSize:       8 << 20,
 		CacheSize:          1 << 20,
@@ -53,9 +53,20 @@ func Open(dir string, opts Options) (*Store, error) {
 	}
 	// Entries are mostly hashes, and are deleted within minutes.
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
-	var err error
-	if s.db, err = pebble.Open(dir, options); err != nil {
+	if !opts.MustExist {
+		if err := opts.FS.MkdirAll(dir, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.mark.open(opts.FS, dir); err != nil {
 		return nil, err
+	}
+	err := s.mark.check(dir, options)
+	if err == nil {
+		s.db, err = pebble.Open(dir, options)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.mark.file.Close())
 	}
 	return s, nil
 }
@@ -71,19 +82,19 @@ func (s *Store) Sync() error {
 }
 
 // Close syncs and closes the log.
-func (s *Store) Close() error { return errors.Join(s.Sync(), s.db.Close()) }
+func (s *Store) Close() error { return errors.Join(s.Sync(), s.db.Close(), s.mark.file.Close()) }
 
 // IsMonotonic tells Raft to clear the log when it installs a snapshot.
 func (s *Store) IsMonotonic() bool { return true }
 
 // FirstIndex implements raft.LogStore.
-func (s *Store) FirstIndex() (uint64, error) { return s.edge((*pebble.Iterator).First) }
+func (s *Store) FirstIndex() (uint64, error) { return edge(s.db, (*pebble.Iterator).First) }
 
 // LastIndex implements raft.LogStore.
-func (s *Store) LastIndex() (uint64, error) { return s.edge((*pebble.Iterator).Last) }
+func (s *Store) LastIndex() (uint64, error) { return edge(s.db, (*pebble.Iterator).Last) }
 
-func (s *Store) edge(seek func(*pebble.Iterator) bool) (index uint64, err error) {
-	iter, err := s.db.NewIter(nil)
+func edge(db *pebble.DB, seek func(*pebble.Iterator) bool) (index uint64, err error) {
+	iter, err := db.NewIter(nil)
 	if err != nil {
 		return 0, err
 	}
@@ -129,11 +140,17 @@ func (s *Store) StoreLogs(logs []*raft.Log) error {
 			return err
 		}
 	}
-	return s.report(errors.Join(batch.Commit(pebble.Sync), batch.Close()))
+	if err := errors.Join(batch.Commit(pebble.Sync), batch.Close()); err != nil {
+		return s.report(err)
+	}
+	return s.report(s.mark.set(logs[len(logs)-1].Index))
 }
 
 // DeleteRange implements raft.LogStore.
 func (s *Store) DeleteRange(first, last uint64) error {
+	if err := s.mark.lowerFor(last); err != nil {
+		return s.report(err)
+	}
 	return s.report(s.db.DeleteRange(key(first), key(last+1), pebble.Sync))
 }
 
