@@ -26,7 +26,7 @@ GO_BUILD := $(GO) build -buildvcs=false -ldflags='-s -w' -tags '$(NO_VERBS)'
 
 export CGO_ENABLED := 1
 
-.PHONY: run build commands library test test-go test-python test-rdma wheel-in-venv lint lint-go lint-python proto bench-peer clean
+.PHONY: run build commands library test test-go test-python test-rdma soak test-unsafe wheel-in-venv lint lint-go lint-python proto bench-peer clean
 .DEFAULT_GOAL := build
 
 # Starts a master and holders, and measures puts and gets between them.
@@ -58,11 +58,23 @@ wheel-in-venv: $(VENV)/.ready
 # Everything is built here, since the guest is emulated. integration/rdma/vm says what it needs.
 GUEST := $(BUILD)/guest
 test-rdma: wheel-in-venv
-	$(GO) test -c -tags rdma -o $(GUEST)/ ./engine ./integration/rdma
+	$(GO) test -c -tags rdma -o $(GUEST)/ ./engine ./integration/rdma ./integration/faults
 	$(GO_BUILD) -tags noverbs -o $(GUEST)/mooncake_client_noverbs ./cmd/mooncake_client 2>$(GUEST)/noverbs.log
 	grep -q 'WILL HAVE NO RDMA' $(GUEST)/noverbs.log
 	cp $(addprefix $(VENV)/bin/,$(notdir $(COMMANDS))) $(GUEST)/
 	integration/rdma/vm 'integration/rdma/in-guest $(GUEST) $(VENV)'
+
+# The fault harness at length. ARGS may give -seed, -faults and -path (tcp, shm or both).
+FAULTS := $(GO) test -count=1 -v -timeout 0 -run '^TestFaults$$' ./integration/faults
+soak:
+	$(FAULTS) -tags '$(NO_VERBS)' -faults=1000 $(ARGS)
+
+# Shows that the harness notices when a safety rule is off. It stops at its first bad round.
+test-unsafe: test-unsafe_nofence test-unsafe_nowindow
+test-unsafe_%:
+	mkdir -p $(BUILD)
+	! $(FAULTS) -tags '$(NO_VERBS) unsafe_$*' -faults=400 $(ARGS) >$(BUILD)/unsafe_$*.log 2>&1
+	grep -m1 'get .*: wrong bytes' $(BUILD)/unsafe_$*.log
 
 lint: lint-go lint-python
 

@@ -24,7 +24,13 @@ type Chunk struct {
 	Reply bool
 	// Greeting is the first chunk that the dialler sent.
 	Greeting []byte
+	// Head is all that the dialler has sent so far, up to 128 bytes.
+	Head []byte
+	// Port is the dialler's, and tells connections apart.
+	Port int
 }
+
+const headSize = 128
 
 // Verdict says what becomes of a chunk.
 type Verdict int
@@ -85,10 +91,10 @@ func (p *Proxy) serve(in net.Conn, target string) {
 	if !open {
 		return
 	}
-	var greeting []byte
+	seen := Chunk{Port: in.RemoteAddr().(*net.TCPAddr).Port}
 	var back sync.WaitGroup
-	back.Go(func() { p.pump(out, in, true, &greeting) })
-	p.pump(in, out, false, &greeting)
+	back.Go(func() { p.pump(out, in, true, &seen) })
+	p.pump(in, out, false, &seen)
 	back.Wait()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -96,14 +102,14 @@ func (p *Proxy) serve(in net.Conn, target string) {
 }
 
 // pump copies one direction. The end of a connection travels behind its bytes, as on a network.
-func (p *Proxy) pump(from, to net.Conn, reply bool, greeting *[]byte) {
+func (p *Proxy) pump(from, to net.Conn, reply bool, seen *Chunk) {
 	defer func() { _ = to.(*net.TCPConn).CloseWrite() }()
 	for buf := make([]byte, 64<<10); ; {
 		n, err := from.Read(buf)
 		if err != nil {
 			return
 		}
-		if p.judge(buf[:n], reply, greeting) == Break {
+		if p.judge(buf[:n], reply, seen) == Break {
 			_, _ = from.Close(), to.Close()
 			return
 		}
@@ -113,14 +119,18 @@ func (p *Proxy) pump(from, to net.Conn, reply bool, greeting *[]byte) {
 	}
 }
 
-func (p *Proxy) judge(data []byte, reply bool, greeting *[]byte) Verdict {
+// judge keeps in seen what all chunks of the connection share.
+func (p *Proxy) judge(data []byte, reply bool, seen *Chunk) Verdict {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if *greeting == nil {
-		*greeting = append(*greeting, data...)
+	if seen.Greeting == nil {
+		seen.Greeting = append(seen.Greeting, data...)
+	}
+	if !reply {
+		seen.Head = append(seen.Head, data[:min(len(data), headSize-len(seen.Head))]...)
 	}
 	for p.filter != nil {
-		if verdict := p.filter(Chunk{data, reply, *greeting}); verdict != Hold {
+		if verdict := p.filter(Chunk{data, reply, seen.Greeting, seen.Head, seen.Port}); verdict != Hold {
 			return verdict
 		}
 		p.changed.Wait()
