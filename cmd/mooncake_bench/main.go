@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -33,7 +34,7 @@ func newApp() *cli.App {
 	return &cli.App{
 		Name:      "mooncake_bench",
 		Usage:     "measure put and get, and check every byte",
-		UsageText: "mooncake_bench [--size=64KiB,1MiB] [--batch=32] [--path=tcp] [--json] ...",
+		UsageText: "mooncake_bench [--size=64KiB,1MiB] [--batch=32] [--path=tcp] [--json] ...\nmooncake_bench failover [--rounds=5] [--json]",
 		Description: "With no arguments it starts its own master and holder, and measures five kinds of call\n" +
 			"on each data path. Any of --size, --slices and --batch replaces those five with every\n" +
 			"combination of the values given.",
@@ -48,11 +49,15 @@ func newApp() *cli.App {
 			cliflag.List("master_server_address", "measure the running cluster at this `HOST:PORT`, with keys of its own", &o.Masters),
 			cliflag.Duration("duration", "`TIME` to spend on each row", time.Second, &o.Duration),
 			cliflag.Size("working_set", "`SIZE` to put before reading it back; the pool is about four times that", &o.WorkingSet),
-			&cli.BoolFlag{Name: "json", Usage: "print the report as JSON"},
+			&cli.IntFlag{Name: "masters", Value: 1, Destination: &o.Members, Usage: "how many masters to start; 3 measures a group"},
+			jsonFlag(),
 		},
-		Action: o.run,
+		Action:   o.run,
+		Commands: []*cli.Command{failoverCommand()},
 	}
 }
+
+func jsonFlag() cli.Flag { return &cli.BoolFlag{Name: "json", Usage: "print the report as JSON"} }
 
 func (o *options) run(c *cli.Context) (err error) {
 	if c.Args().Present() {
@@ -71,6 +76,16 @@ func (o *options) run(c *cli.Context) (err error) {
 	o.Progress = progress.show
 	report, err := bench.Run(c.Context, o.Config)
 	progress.clear()
+	return conclude(c, report, err)
+}
+
+type report interface {
+	WriteJSON(io.Writer) error
+	WriteText(io.Writer) error
+}
+
+// conclude prints the outcome of a run.
+func conclude(c *cli.Context, report report, err error) error {
 	switch {
 	case err != nil && c.Err() != nil:
 		return errors.New("interrupted")

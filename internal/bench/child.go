@@ -29,7 +29,9 @@ const (
 
 // childSpec describes a holder if it names masters, else a master.
 type childSpec struct {
-	DataDir     string
+	DataDir, Address, HTTPAddress string
+	Peers                         []string
+
 	Masters     []string
 	SegmentSize int64
 	Protocol    string
@@ -108,7 +110,7 @@ func (c *child) stop() error {
 	return nil
 }
 
-// ServeIfChild returns at once, unless Run started this process. Then it
+// ServeIfChild returns at once, unless the benchmark started this process. Then it
 // serves as a master or a holder, and exits.
 func ServeIfChild() {
 	encoded, isChild := os.LookupEnv(childVariable)
@@ -117,16 +119,27 @@ func ServeIfChild() {
 	}
 	// A write to a dead parent must not end the process before it has tidied up.
 	signal.Ignore(syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// The kernel wakes a frozen child with SIGHUP when its parent dies.
+	wanted, dismiss := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGHUP)
 	go func() {
 		_, _ = io.Copy(io.Discard, os.Stdin)
-		stop()
+		dismiss()
 	}()
+	ctx, _ := signal.NotifyContext(wanted, syscall.SIGTERM)
+	var spec childSpec
+	if err := json.Unmarshal([]byte(encoded), &spec); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v; unset it, it is for the benchmark's own use\n", childVariable, err)
+		os.Exit(1)
+	}
 	reply := json.NewEncoder(os.Stdout)
-	err := serve(ctx, encoded, func(addr string) {
+	err := serve(ctx, spec, func(addr string) {
 		_ = reply.Encode(childReply{Addr: addr})
 		<-ctx.Done()
 	})
+	// After SIGTERM a master is started again, and needs its folder.
+	if wanted.Err() != nil {
+		_ = os.RemoveAll(spec.DataDir)
+	}
 	if err != nil {
 		_ = reply.Encode(childReply{Error: err.Error()})
 		os.Exit(1)
@@ -135,17 +148,13 @@ func ServeIfChild() {
 }
 
 // serve starts the server, calls hold with its address, and stops it.
-func serve(ctx context.Context, encoded string, hold func(addr string)) error {
-	var spec childSpec
-	if err := json.Unmarshal([]byte(encoded), &spec); err != nil {
-		return fmt.Errorf("%s: %w; unset it, it is for the benchmark's own use", childVariable, err)
-	}
+func serve(ctx context.Context, spec childSpec, hold func(addr string)) error {
 	logger, err := NewLogger()
 	if err != nil {
 		return err
 	}
 	if len(spec.Masters) == 0 {
-		return serveMaster(spec.DataDir, logger, hold)
+		return serveMaster(spec, logger, hold)
 	}
 	holder, err := openClient(ctx, client.Config{Masters: spec.Masters, SegmentSize: spec.SegmentSize, Logger: logger,
 		Engine: engine.Config{Protocol: spec.Protocol, Devices: spec.Devices}})
@@ -156,10 +165,10 @@ func serve(ctx context.Context, encoded string, hold func(addr string)) error {
 	return holder.Close()
 }
 
-func serveMaster(dataDir string, logger *slog.Logger, hold func(addr string)) error {
-	defer func() { _ = os.RemoveAll(dataDir) }()
+func serveMaster(spec childSpec, logger *slog.Logger, hold func(addr string)) error {
 	cfg := master.DefaultConfig()
-	cfg.Address, cfg.HTTPAddress, cfg.DataDir, cfg.Logger = anyLocalPort, "", dataDir, logger
+	cfg.Address, cfg.HTTPAddress, cfg.Peers = spec.Address, spec.HTTPAddress, spec.Peers
+	cfg.DataDir, cfg.Logger = spec.DataDir, logger
 	m, err := master.Start(cfg)
 	if err != nil {
 		return err

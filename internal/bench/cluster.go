@@ -26,6 +26,7 @@ type cluster struct {
 	// As between engines, one client writes and another reads, so that nothing
 	// a writer remembers can help a get. On the own path they must be the same.
 	writer, reader store
+	members        []*member
 	undo           []func() error
 	// How long it took to start the holder, and to register the buffers.
 	mounting, registering time.Duration
@@ -45,7 +46,7 @@ func (c *cluster) open(ctx context.Context, cfg *Config, path engine.Path, mem *
 		settings.Engine.Protocol = string(path)
 	}
 	if len(cfg.Masters) == 0 {
-		if settings.Masters, err = c.startMaster(ctx); err != nil {
+		if settings.Masters, err = c.startMasters(ctx, cfg.Members); err != nil {
 			return fmt.Errorf("start a master: %w", err)
 		}
 	}
@@ -80,21 +81,6 @@ func (c *cluster) open(ctx context.Context, cfg *Config, path engine.Path, mem *
 
 func poolError(err error) error {
 	return fmt.Errorf("mount the pool (a smaller --working_set makes it smaller): %w", err)
-}
-
-func (c *cluster) startMaster(ctx context.Context) (masters []string, err error) {
-	dir, err := os.MkdirTemp("", "mooncake_bench-")
-	if err != nil {
-		return nil, fmt.Errorf("%w; point TMPDIR at a folder that can be written", err)
-	}
-	// The master removes it too: whichever of the two is killed, the other remains.
-	c.undo = append(c.undo, func() error { return os.RemoveAll(dir) })
-	m, err := startChild(ctx, childSpec{DataDir: dir})
-	if err != nil {
-		return nil, err
-	}
-	c.undo = append(c.undo, m.stop)
-	return []string{m.addr}, nil
 }
 
 func (c *cluster) connect(ctx context.Context, settings client.Config, buffers ...[]byte) (store, error) {

@@ -5,8 +5,8 @@
 // and then, with the clock stopped, compares every byte and removes the keys.
 // docs/performance.md gives the reasons for that method.
 //
-// A program that calls Run must first call ServeIfChild, because Run starts
-// its master and holder by executing that program again.
+// A program that calls Run or Failover must first call ServeIfChild, because
+// they start masters and holders by executing that program again.
 package bench
 
 import (
@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/internal/setting"
 )
 
@@ -82,6 +83,8 @@ func (s Shape) validate() error {
 type Config struct {
 	// Masters names a running cluster. If empty, each path gets a new one.
 	Masters []string
+	// Members is how many masters a new cluster has. 0 means 1.
+	Members int
 	// Paths defaults to own, shm and tcp, or to PathAuto in a running cluster.
 	Paths []engine.Path
 	// Protocol and Devices are the clients' own. The path rdma implies that protocol.
@@ -112,6 +115,13 @@ func (c *Config) resolve() error {
 		return errors.New("--duration must be above 0; try 1s")
 	case c.WorkingSet < mib || c.WorkingSet > maxWorkingSet:
 		return errors.New("--working_set must lie between 1MiB and 1TiB")
+	case c.Members < 0 || c.Members > pb.MaxMembers:
+		return fmt.Errorf("--masters must lie between 1 and %d", pb.MaxMembers)
+	case c.Members > 1 && len(c.Masters) > 0:
+		return errors.New("--masters starts a new cluster and --master_server_address names a running one; give only one")
+	}
+	if c.Members = max(c.Members, 1); len(c.Masters) > 0 {
+		c.Members = 0
 	}
 	for _, shape := range c.Shapes {
 		if err := shape.validate(); err != nil {

@@ -14,6 +14,7 @@ import (
 type Report struct {
 	Version    string   `json:"version"`
 	Masters    []string `json:"masters,omitempty"` // set for a running cluster
+	Members    int      `json:"masters_started,omitempty"`
 	WorkingSet int64    `json:"working_set_bytes"`
 	Machine    Machine  `json:"machine"`
 	Starts     []Start  `json:"starts"`
@@ -58,10 +59,12 @@ type Rate struct {
 }
 
 // WriteJSON writes the report for programs.
-func (r *Report) WriteJSON(w io.Writer) error {
+func (r *Report) WriteJSON(w io.Writer) error { return writeJSON(w, r) }
+
+func writeJSON(w io.Writer, report any) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(r)
+	return encoder.Encode(report)
 }
 
 // WriteText writes the report for people.
@@ -69,6 +72,9 @@ func (r *Report) WriteText(w io.Writer) error {
 	lines := []string{fmt.Sprintf("mooncake_bench %s on %s of %s", r.Version, counted(r.Machine.Cores, "core"), r.Machine.CPU)}
 	if len(r.Masters) > 0 {
 		lines = append(lines, "Cluster: "+strings.Join(r.Masters, ","))
+	}
+	if r.Members > 1 {
+		lines = append(lines, fmt.Sprintf("Cluster: a group of %d masters on this host", r.Members))
 	}
 	for _, limit := range r.Machine.Limits {
 		lines = append(lines, fmt.Sprintf("Without the store, %-11s memcpy %5.2f GB/s, plain TCP on loopback %5.2f GB/s",

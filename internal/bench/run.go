@@ -23,7 +23,7 @@ func Run(ctx context.Context, cfg Config) (_ *Report, err error) {
 	if err := cfg.resolve(); err != nil {
 		return nil, err
 	}
-	r := run{cfg: cfg, report: Report{Version: version.Number, Masters: cfg.Masters, WorkingSet: cfg.WorkingSet}}
+	r := run{cfg: cfg, report: Report{Version: version.Number, Masters: cfg.Masters, Members: cfg.Members, WorkingSet: cfg.WorkingSet}}
 	r.begin("this machine's memcpy and plain TCP")
 	if r.mem, err = newHostMemory(cfg.WorkingSet); err != nil {
 		return nil, err

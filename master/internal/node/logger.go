@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 
 	"github.com/hashicorp/go-hclog"
 )
@@ -17,11 +18,14 @@ func raftLogger(log *slog.Logger) hclog.Logger {
 	return logger
 }
 
+// routine lists the errors that come with any restart of a member, or that the transport has reported.
+var routine = []string{"failed to decode incoming command", "failed to heartbeat to", "failed to appendEntries to", "failed to get log"}
+
 type sink struct{ log *slog.Logger }
 
 func (s sink) Accept(_ string, level hclog.Level, message string, args ...any) {
 	ours := slog.LevelDebug
-	if level >= hclog.Error {
+	if level >= hclog.Error && !slices.Contains(routine, message) {
 		ours = slog.LevelWarn
 	}
 	if !s.log.Enabled(context.Background(), ours) {
