@@ -142,7 +142,7 @@ func TestRunningClusterKeepsItsOwnKeysAndNoOthers(t *testing.T) {
 	var running cluster
 	defer func() { must(t, running.close()) }()
 	var err error
-	cfg.Masters, err = running.startMaster(t.Context())
+	cfg.Masters, err = running.startMasters(t.Context(), 1)
 	must(t, err)
 	user, err := openClient(t.Context(), client.Config{Masters: cfg.Masters, SegmentSize: 32 * mib})
 	must(t, err)
