@@ -4,6 +4,7 @@ run:
   timeout: 15m
   build-tags:
     - rdma
+    - gpu
 
 linters:
   default: standard

@@ -26,7 +26,7 @@ GO_BUILD := $(GO) build -buildvcs=false -ldflags='-s -w' -tags '$(NO_VERBS)'
 
 export CGO_ENABLED := 1
 
-.PHONY: run build commands library test test-go test-python test-rdma soak test-unsafe wheel-in-venv lint lint-go lint-python proto bench-peer clean
+.PHONY: run build commands library test test-go test-python test-rdma test-gpu soak test-unsafe wheel-in-venv lint lint-go lint-python proto bench-peer clean
 .DEFAULT_GOAL := build
 
 # Starts a master and holders, and measures puts and gets between them.
@@ -75,6 +75,16 @@ test-unsafe_%:
 	mkdir -p $(BUILD)
 	! $(FAULTS) -tags '$(NO_VERBS) unsafe_$*' -faults=400 $(ARGS) >$(BUILD)/unsafe_$*.log 2>&1
 	grep -m1 'get .*: wrong bytes' $(BUILD)/unsafe_$*.log
+
+# A GPU host needs no Go: copy this folder there and run benchmarks/gpu/run in it.
+GPU := $(BUILD)/gpu
+test-gpu: $(VENV)/.ready
+	rm -rf $(GPU) && mkdir -p $(GPU)
+	$(VENV)/bin/python $(PIP) wheel --no-build-isolation --no-deps -w $(GPU) .
+	$(GO) test -c -ldflags='-s -w' -tags gpu -o $(GPU)/gpu.test ./internal/gpu
+	$(GO) test -c -ldflags='-s -w' -tags gpu,nobatch -o $(GPU)/gpu-nobatch.test ./internal/gpu
+	cp -r --parents benchmarks python/tests/gpu python/tests/conftest.py python/tests/support.py $(GPU)
+	@echo "Copy $(GPU) to a GPU host, and run benchmarks/gpu/run in it."
 
 lint: lint-go lint-python
 

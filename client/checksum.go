@@ -1,9 +1,11 @@
 package client
 
 import (
+	"fmt"
 	"hash/crc32"
 
 	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/internal/pb"
 )
@@ -12,18 +14,29 @@ const auditPiece = 1 << 20
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// checksum is the CRC-32C of the first size bytes of the slices.
-func checksum(slices [][]byte, size uint64) (sum uint32) {
+// checksum is the CRC-32C of the first size bytes of the slices, which may be a GPU's.
+func checksum(slices [][]byte, size uint64) (sum uint32, err error) {
+	var value [][]byte
 	for _, s := range slices {
 		s = s[:min(uint64(len(s)), size)]
-		sum, size = crc32.Update(sum, castagnoli, s), size-uint64(len(s))
+		value, size = append(value, s), size-uint64(len(s))
 	}
-	return sum
+	if err := gpu.Visit(value, func(b []byte) { sum = crc32.Update(sum, castagnoli, b) }); err != nil {
+		return 0, fmt.Errorf("%w: %w", ErrTransfer, err)
+	}
+	return sum, nil
 }
 
-// intact reports whether slices that hold a whole value match its checksum, if it has one.
-func intact(o *object.Object, slices [][]byte) bool {
-	return !o.HasChecksum || checksum(slices, o.Size()) == o.Checksum
+// checkSum returns ErrChecksum unless slices that hold a whole value match its checksum, if it has one.
+func checkSum(o *object.Object, slices [][]byte) error {
+	if !o.HasChecksum {
+		return nil
+	}
+	sum, err := checksum(slices, o.Size())
+	if err == nil && sum != o.Checksum {
+		return ErrChecksum
+	}
+	return err
 }
 
 // audit reads a replica that failed its checksum again, in the background, and

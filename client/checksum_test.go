@@ -15,7 +15,7 @@ func BenchmarkChecksum(b *testing.B) {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			b.SetBytes(int64(size))
 			for at := 0; b.Loop(); at = (at + size) % len(memory) {
-				checksum([][]byte{memory[at:][:size]}, uint64(size))
+				_, _ = checksum([][]byte{memory[at:][:size]}, uint64(size))
 			}
 		})
 	}

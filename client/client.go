@@ -9,6 +9,10 @@
 // error its buffer may hold anything. Once any call has returned, nothing
 // touches the caller's memory, and the client keeps none of its keys or slices.
 //
+// A slice may be CUDA device memory, made with unsafe.Slice. The caller first
+// waits for its own GPU work on that memory; the call's copies have finished
+// when it returns.
+//
 // A Client is safe for concurrent use.
 package client
 
@@ -116,7 +120,7 @@ func (c *Client) Close() error {
 func (c *Client) Name() string { return c.engine.Addr() }
 
 // Register announces memory that will be used in puts and gets, so that paths
-// can prepare it once. Host memory also works without. The memory must stay
+// can prepare it once. It may be host or CUDA memory, and works without too. The memory must stay
 // valid until Unregister or Close.
 func (c *Client) Register(buf []byte) error { return invalid(c.engine.Register(buf)) }
 

@@ -67,7 +67,7 @@ func (s *session) copyAll(outcome *pb.Outcome, memory []byte) (done []*pb.Copy) 
 		err = t.run(s.life, s, (*engine.Peer).Read)
 	}
 	for _, o := range orders {
-		if err != nil || o.source.Extents == nil || !t.moved(o.source) || !intact(&o.object, o.into) {
+		if err != nil || o.source.Extents == nil || !t.moved(o.source) || checkSum(&o.object, o.into) != nil {
 			s.stash.release(o.grant.ID)
 			continue
 		}

@@ -159,22 +159,28 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 		copied, again, err = g.verify(ctx, copied, again)
 	}
 	for _, a := range copied {
-		if a.object.HasChecksum && !g.checkSum(a, t.topology) {
+		if a.object.HasChecksum && g.isCorrupt(a, t.topology) {
 			again = append(again, a.index)
 		}
 	}
 	return again, err
 }
 
-// checkSum reports whether a read may stand. A ranged one cannot be checked.
-func (g *getter) checkSum(a attempt, t *topology) bool {
+// isCorrupt reports whether a read must go to another replica. A ranged one cannot be checked.
+func (g *getter) isCorrupt(a attempt, t *topology) bool {
 	read := &g.reads[a.index]
 	into := read.Slices
 	if read.Alloc != nil {
 		into = [][]byte{g.allocated[a.index]}
 	}
-	if read.Offsets != nil || intact(a.object, into) {
-		return true
+	if read.Offsets != nil {
+		return false
+	}
+	if err := checkSum(a.object, into); !errors.Is(err, ErrChecksum) {
+		if err != nil {
+			g.fail(a.index, err)
+		}
+		return false
 	}
 	g.client.config.Logger.Warn("a replica does not match its checksum", "holder", t.byID[a.replica.Extents[0].Segment].Address)
 	if g.corrupt == nil {
@@ -182,7 +188,7 @@ func (g *getter) checkSum(a attempt, t *topology) bool {
 	}
 	g.corrupt[a.index] = append(g.corrupt[a.index], a.replica.ID)
 	g.audit([]byte(read.Key), a.object.Checksum, a.replica)
-	return false
+	return true
 }
 
 // withinWindow leaves room for a master whose clock runs 5% faster.

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -92,6 +93,10 @@ func (t *transfer) run(ctx context.Context, s *session, do func(*engine.Peer, co
 			fatal = ctx.Err()
 		case s.life.Err() != nil || errors.Is(m.err, transport.ErrRevoked):
 			fatal = masterlink.ErrNoSession
+		case errors.Is(m.err, engine.ErrInvalid):
+			fatal = invalid(m.err)
+		case errors.Is(m.err, engine.ErrDevice):
+			fatal = fmt.Errorf("%w: %w", ErrTransfer, m.err)
 		default:
 			s.giveUpOn(m.holder, m.err)
 		}

@@ -51,7 +51,9 @@ func (w *writer) run(ctx context.Context, batch []int) (left []int, err error) {
 	for j, i := range batch {
 		w.pending[j] = write{index: i, size: totalLength(w.items[i].Slices)}
 		if w.client.config.Checksum {
-			w.pending[j].checksum = checksum(w.items[i].Slices, w.pending[j].size)
+			if w.pending[j].checksum, err = checksum(w.items[i].Slices, w.pending[j].size); err != nil {
+				return batch, err
+			}
 		}
 	}
 	w.stash.take(w.topology.Load(), w.options, w.pending)

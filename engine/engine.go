@@ -6,6 +6,10 @@
 // means to tell when space may be reused: a writer calls Peer.Settle after a
 // failed write, and a holder calls Engine.Fence for writers that went silent.
 //
+// The caller's memory may be a CUDA device's, as a slice that the CPU never
+// touches. Work on it must have finished before a call, and a call's copies
+// have finished when it returns.
+//
 // Everything here is safe for concurrent use.
 package engine
 
@@ -19,6 +23,7 @@ import (
 	"sync/atomic"
 
 	"github.com/mooncake/mooncake/internal/door"
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/sock"
 	"github.com/mooncake/mooncake/rdma"
 	"github.com/mooncake/mooncake/segment"
@@ -26,6 +31,7 @@ import (
 	"github.com/mooncake/mooncake/tcp"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
+	"github.com/mooncake/mooncake/transport/staging"
 )
 
 // Path names a way to a peer.
@@ -46,21 +52,24 @@ var (
 	ErrNotRegistered = errors.New("no registered buffer starts there")
 	ErrProtocol      = errors.New("unusable protocol")
 	ErrClosed        = link.ErrClosed
+	// ErrDevice reports that a copy to or from the caller's GPU failed.
+	ErrDevice = gpu.ErrCopy
 	// ErrStalled reports that a peer made no progress for Config.StallTimeout.
 	ErrStalled = sock.ErrStalled
 )
 
 // Engine is one end of transfers: it serves its segments, and reaches those of others.
 type Engine struct {
-	cfg      Config
-	addr     string
-	self     link.Identity
-	table    *link.Table
-	doors    *door.Server
-	shm      *shm.Server  // nil if its socket could not be opened
-	fabric   *rdma.Fabric // nil without RDMA
-	noRDMA   error        // why, if it was asked for
-	registry registry
+	cfg        Config
+	addr       string
+	self       link.Identity
+	table      *link.Table
+	doors      *door.Server
+	shm        *shm.Server  // nil if its socket could not be opened
+	fabric     *rdma.Fabric // nil without RDMA
+	noRDMA     error        // why, if it was asked for
+	registry   registry
+	tcpStaging *staging.Pool
 
 	rdmaFallbacks atomic.Uint64
 
@@ -84,6 +93,8 @@ func New(cfg Config) (*Engine, error) {
 		self:  link.Identity{Engine: transport.NewID(), Socket: transport.NewID()},
 		table: link.NewTable(),
 		peers: map[*Peer]struct{}{},
+
+		tcpStaging: newTCPStaging(),
 	}
 	if err := e.openRDMA(); err != nil {
 		return nil, errors.Join(err, listener.Close())
@@ -115,18 +126,24 @@ type Stats struct {
 // Stats returns the engine's counters.
 func (e *Engine) Stats() Stats { return Stats{RDMAFallbacks: e.rdmaFallbacks.Load()} }
 
-// Register announces a buffer that will be used in transfers. It must not be
-// empty or overlap another. Host memory also works without being registered,
-// over RDMA at the cost of a copy.
+// Register announces a buffer of host or CUDA memory that will be used in
+// transfers. It must not be empty or overlap another. Memory also works without
+// being registered, over RDMA at the cost of a copy.
 func (e *Engine) Register(buf []byte) error {
 	if e.closed() {
 		return ErrClosed
 	}
-	if err := e.registry.add(buf); err != nil || e.fabric == nil {
+	device, err := e.registry.add(buf)
+	switch {
+	case err != nil || e.fabric == nil:
 		return err
+	case device != nil:
+		err = e.fabric.RegisterDevice(buf, device)
+	default:
+		err = e.fabric.Register(buf)
 	}
-	if err := e.fabric.Register(buf); err != nil {
-		return errors.Join(err, e.registry.remove(start(buf)))
+	if err != nil {
+		return errors.Join(err, e.registry.remove(gpu.Address(buf)))
 	}
 	return nil
 }
@@ -202,6 +219,7 @@ func (e *Engine) Close() error {
 		if e.fabric != nil {
 			e.fabric.Close()
 		}
+		e.tcpStaging.Close()
 		e.registry.clear()
 	})
 	return nil

@@ -7,6 +7,7 @@ import (
 	"math"
 	"sync"
 
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/rdma"
 	"github.com/mooncake/mooncake/shm"
 	"github.com/mooncake/mooncake/tcp"
@@ -106,7 +107,14 @@ func (p *Peer) move(ctx context.Context, op transport.Op, ranges []transport.Ran
 			return err
 		}
 	}
-	return p.onRoute(ctx, func(r *route) error { return r.mover.Move(ctx, op, ranges) })
+	if !gpu.Possible() {
+		return p.onRoute(ctx, func(r *route) error { return r.mover.Move(ctx, op, ranges) })
+	}
+	batches, err := p.engine.registry.byKind(ranges)
+	for i := 0; i < len(batches) && err == nil; i++ {
+		err = p.onRoute(ctx, func(r *route) error { return batches[i].move(ctx, op, r.mover) })
+	}
+	return err
 }
 
 // onRoute runs do on the route to the peer. If shared memory gives out, the
@@ -120,7 +128,7 @@ func (p *Peer) onRoute(ctx context.Context, do func(*route) error) error {
 		}
 		err = do(r)
 		switch {
-		case err == nil || ctx.Err() != nil:
+		case err == nil || ctx.Err() != nil || errors.Is(err, ErrDevice):
 			return err
 		case errors.Is(err, shm.ErrUnavailable):
 			p.forget(r)
@@ -172,6 +180,8 @@ func (p *Peer) explain(ctx context.Context, doing string, err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, ErrDevice) || errors.Is(err, ErrInvalid):
+		return err
 	case p.life.Err() != nil:
 		err = ErrClosed
 	case ctx.Err() != nil:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/rdma"
 	"github.com/mooncake/mooncake/transport"
 )
@@ -47,10 +48,13 @@ func (r *rdmaPath) fallsBack(err error) bool {
 	return errors.Is(err, rdma.ErrUnavailable) && r.peer.engine.cfg.Force != PathRDMA
 }
 
-// Move implements transport.Mover.
 func (r *rdmaPath) Move(ctx context.Context, op transport.Op, ranges []transport.Range) error {
-	e, holder := r.peer.engine, r.peer.dialer.Addr
-	err := r.Client.Move(ctx, op, ranges)
+	return r.MoveDevice(ctx, op, nil, ranges)
+}
+
+func (r *rdmaPath) MoveDevice(ctx context.Context, op transport.Op, d *gpu.Device, ranges []transport.Range) error {
+	e, holder, b := r.peer.engine, r.peer.dialer.Addr, batch{d, ranges}
+	err := b.move(ctx, op, r.Client)
 	if !r.fallsBack(err) {
 		if err == nil && r.fallen.Load() && r.fallen.Swap(false) {
 			e.cfg.Logger.Info("RDMA works again", "holder", holder)
@@ -60,7 +64,7 @@ func (r *rdmaPath) Move(ctx context.Context, op transport.Op, ranges []transport
 	if e.rdmaFallbacks.Add(1); !r.fallen.Swap(true) {
 		e.cfg.Logger.Warn("RDMA has failed; data goes over TCP until it works again", "holder", holder, "why", err)
 	}
-	return r.peer.tcp.Move(ctx, op, ranges)
+	return b.move(ctx, op, r.peer.tcpPath())
 }
 
 // present returns the path that a transfer would take now, and why.

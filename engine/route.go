@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/mooncake/mooncake/shm"
-	"github.com/mooncake/mooncake/transport"
 )
 
 // route is the choice of a path to a peer. It is made once, in the background,
@@ -15,7 +14,7 @@ type route struct {
 	err    error
 	path   Path
 	why    string
-	mover  transport.Mover
+	mover  mover
 	shm    *shm.Client // if that is the mover
 	rdma   *rdmaPath   // likewise
 }
@@ -57,7 +56,7 @@ func (p *Peer) choose(r *route, shmFailure error) (err error) {
 	}
 	switch {
 	case e.cfg.Force == PathTCP:
-		r.path, r.mover, r.why = PathTCP, p.tcp, "TCP is forced (MC_FORCE_TCP)"
+		r.path, r.mover, r.why = PathTCP, p.tcpPath(), "TCP is forced (MC_FORCE_TCP)"
 		return nil
 	case e.cfg.Force == PathRDMA && !holder.RDMA:
 		return errors.New("RDMA is forced, but the holder does not use it; give it the protocol rdma, or unset MC_FORCE_RDMA")
@@ -70,7 +69,7 @@ func (p *Peer) choose(r *route, shmFailure error) (err error) {
 	case shmFailure != nil:
 		e.cfg.Logger.Warn("cannot map a segment on this host, so the network is used", "holder", p.dialer.Addr, "error", shmFailure)
 	default:
-		r.shm, shmFailure = shm.Dial(p.life, holder, p.dialer.Writer, e.cfg.StallTimeout)
+		r.shm, shmFailure = shm.Dial(p.life, holder, p.dialer.Writer, e.cfg.StallTimeout, e.cfg.Logger)
 		if shmFailure == nil {
 			r.path, r.mover, r.why = PathSharedMemory, r.shm, "the holder is on this host"
 			return nil
@@ -79,7 +78,7 @@ func (p *Peer) choose(r *route, shmFailure error) (err error) {
 			return shmFailure
 		}
 	}
-	r.path, r.mover, r.why = PathTCP, p.tcp, shmFailure.Error()
+	r.path, r.mover, r.why = PathTCP, p.tcpPath(), shmFailure.Error()
 	switch {
 	case e.fabric != nil && holder.RDMA:
 		p.useRDMA(r, r.why)
@@ -90,6 +89,8 @@ func (p *Peer) choose(r *route, shmFailure error) (err error) {
 	}
 	return nil
 }
+
+func (p *Peer) tcpPath() mover { return tcpPath{p.tcp, p.engine.tcpStaging} }
 
 // forget makes the next call choose anew, unless that has happened since r.
 func (p *Peer) forget(r *route) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/sock"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
@@ -67,17 +68,28 @@ func (c *Client) Check(ctx context.Context) error {
 
 // Move implements transport.Mover. Memory that is not registered goes through a
 // staging buffer.
-func (c *Client) Move(ctx context.Context, op transport.Op, ranges []transport.Range) (err error) {
+func (c *Client) Move(ctx context.Context, op transport.Op, ranges []transport.Range) error {
+	return c.move(ctx, op, ranges, c.fabric.staging, staging.CopyHost)
+}
+
+// MoveDevice is Move for ranges that are all in the memory of d.
+func (c *Client) MoveDevice(ctx context.Context, op transport.Op, d *gpu.Device, ranges []transport.Range) error {
+	return c.move(ctx, op, ranges, c.fabric.deviceStaging, d.Copy)
+}
+
+func (c *Client) move(ctx context.Context, op transport.Op, ranges []transport.Range, pool *staging.Pool, copier staging.Copy) (err error) {
 	for range maxAttempts {
 		var retry bool
-		if retry, err = c.attempt(ctx, op, ranges); !retry {
+		if retry, err = c.attempt(ctx, op, ranges, pool, copier); !retry {
 			return err
 		}
 	}
 	return fmt.Errorf("%w: %d attempts failed, the last with: %w", ErrUnavailable, maxAttempts, err)
 }
 
-func (c *Client) attempt(ctx context.Context, op transport.Op, ranges []transport.Range) (retry bool, err error) {
+func (c *Client) attempt(ctx context.Context, op transport.Op, ranges []transport.Range, pool *staging.Pool, copier staging.Copy) (
+	retry bool, err error,
+) {
 	local := *c.fabric.local.Load()
 	var last *region
 	direct, staged := transport.Partition(ranges, func(r *transport.Range) bool {
@@ -94,7 +106,7 @@ func (c *Client) attempt(ctx context.Context, op transport.Op, ranges []transpor
 	if err != nil || len(staged) == 0 {
 		return retry, err
 	}
-	return false, c.fabric.staging.Move(ctx, op, staged, staging.CopyHost, c)
+	return false, pool.Move(ctx, op, staged, copier, c)
 }
 
 func (c *Client) moveDirect(ctx context.Context, op transport.Op, ranges []transport.Range, local regions) (retry bool, err error) {

@@ -29,12 +29,15 @@ import (
 )
 
 const (
-	// maxRegionSize is a limit of some NICs, and makes large memory several
-	// regions everywhere, which then register in parallel.
+	// maxRegionSize is a limit of some NICs and of dma-buf (see throughDMABuf). It
+	// makes large memory several regions everywhere, which then register in parallel.
 	maxRegionSize = 2 << 30
 	// maxQueuePairs bounds those of one engine, as initiator and target together.
 	maxQueuePairs = 16384
-	stagingSize   = 1 << 20
+	// Memory that is not registered goes through this many buffers at a time.
+	stagingBuffers    = 3
+	stagingSize       = 1 << 20
+	deviceStagingSize = 4 << 20
 )
 
 var (
@@ -58,8 +61,9 @@ type Fabric struct {
 	watching   sync.WaitGroup
 
 	// probe is a page that peers read to test a path, and sink takes what we read.
-	probe, sink *ownMemory
-	staging     *staging.Pool
+	probe, sink            *ownMemory
+	staging, deviceStaging *staging.Pool
+	warnedOfStaging        atomic.Bool
 	// local has the regions of buffers, by address. It is replaced, never changed.
 	local atomic.Pointer[regions]
 
@@ -145,7 +149,8 @@ func newFabric(devices []verbs.Device, named bool, settings Settings, log *slog.
 	f := &Fabric{settings: settings, log: log, regionSize: uint64(cmp.Or(settings.MaxRegionSize, maxRegionSize)),
 		buffers: map[uint64]*registration{}, exposed: map[transport.RegionID]*registration{}}
 	f.local.Store(&regions{})
-	f.staging = staging.NewPool(f.newStagingBuffer)
+	f.staging = staging.NewPool(stagingBuffers, f.newStagingBuffer)
+	f.deviceStaging = staging.NewPool(stagingBuffers, f.newDeviceStagingBuffer)
 	for i, device := range devices {
 		ports, err := f.portsOf(device, named)
 		if err != nil {
@@ -198,6 +203,7 @@ func (f *Fabric) admitQueuePair(device verbs.Device) error {
 // Close frees every registration. The clients and served links must have ended.
 func (f *Fabric) Close() {
 	f.staging.Close()
+	f.deviceStaging.Close()
 	f.probe.free()
 	f.sink.free()
 	f.mu.Lock()

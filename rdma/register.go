@@ -60,8 +60,17 @@ func inParallel(n int, do func(i int) error) error {
 	return cmp.Or(errs...)
 }
 
+// registrar registers one region with one NIC.
+type registrar func(nic verbs.Device, address, length uint64) (verbs.Region, error)
+
+func byAddress(remote bool) registrar {
+	return func(nic verbs.Device, address, length uint64) (verbs.Region, error) {
+		return nic.Register(address, length, remote)
+	}
+}
+
 // register registers all of the memory with every device, or none of it.
-func (f *Fabric) register(address, length uint64, remote bool) (*registration, error) {
+func (f *Fabric) register(address, length uint64, how registrar) (*registration, error) {
 	r := &registration{regions: split(address, length, f.regionSize)}
 	for _, device := range f.devices {
 		if limit := device.Limits().Regions; len(r.regions) > limit {
@@ -72,7 +81,7 @@ func (f *Fabric) register(address, length uint64, remote bool) (*registration, e
 	r.handles = make([]verbs.Region, len(r.regions)*len(f.devices))
 	err := inParallel(len(r.handles), func(i int) (err error) {
 		part, device := r.regions[i/len(f.devices)], f.devices[i%len(f.devices)]
-		if r.handles[i], err = device.Register(part.Address, part.Length, remote); err != nil {
+		if r.handles[i], err = how(device, part.Address, part.Length); err != nil {
 			return fmt.Errorf("register %s on %s: %w; %s", size(length), device.Name(), err, f.advise(err, device))
 		}
 		return nil
@@ -82,11 +91,8 @@ func (f *Fabric) register(address, length uint64, remote bool) (*registration, e
 		return nil, err
 	}
 	for i, handle := range r.handles {
-		part, key := &r.regions[i/len(f.devices)], handle.LocalKey
-		if remote {
-			key = handle.RemoteKey
-		}
-		part.Keys = append(part.Keys, key)
+		part := &r.regions[i/len(f.devices)]
+		part.Keys = append(part.Keys, handle.Key)
 	}
 	return r, nil
 }
@@ -98,6 +104,9 @@ func size(bytes uint64) string { return setting.FormatSize(int64(bytes)) }
 func (f *Fabric) advise(err error, device verbs.Device) string {
 	if errors.Is(err, unix.EFAULT) {
 		return "the memory must be mapped and writable"
+	}
+	if !errors.Is(err, unix.ENOMEM) && !errors.Is(err, unix.EPERM) {
+		return "see the kernel's log"
 	}
 	regions := fmt.Sprintf("the device's limit of %d regions", device.Limits().Regions)
 	var locked unix.Rlimit
@@ -112,16 +121,19 @@ func (f *Fabric) advise(err error, device verbs.Device) string {
 // copy. Peers cannot reach it.
 func (f *Fabric) Register(buf []byte) error {
 	address, length := addressOf(buf), uint64(len(buf))
-	r, err := f.register(address, length, false)
+	r, err := f.register(address, length, byAddress(false))
 	if err != nil {
 		return err
 	}
-	place := placeOfMemory(address, length)
+	return f.keepBuffer(r, placeOfMemory(address, length))
+}
+
+func (f *Fabric) keepBuffer(r *registration, place Place) error {
 	for i := range r.regions {
 		r.regions[i].Start, r.regions[i].place = r.regions[i].Address, place
 	}
 	return f.keep(r, func() {
-		f.buffers[address] = r
+		f.buffers[r.regions[0].Address] = r
 		all := slices.Concat(*f.local.Load(), r.regions)
 		slices.SortFunc(all, func(a, b region) int { return cmp.Compare(a.Start, b.Start) })
 		f.local.Store(&all)
@@ -162,7 +174,7 @@ func (f *Fabric) Expose(s *segment.Segment) error {
 	if err != nil {
 		return fmt.Errorf("populate a segment: %w; free some memory or mount a smaller one", err)
 	}
-	r, err := f.register(addressOf(s.Bytes()), uint64(s.Size()), true)
+	r, err := f.register(addressOf(s.Bytes()), uint64(s.Size()), byAddress(true))
 	if err != nil {
 		return err
 	}
@@ -208,7 +220,7 @@ func (f *Fabric) newOwnMemory(size int, remote bool) (*ownMemory, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := f.register(addressOf(bytes), uint64(size), remote)
+	r, err := f.register(addressOf(bytes), uint64(size), byAddress(remote))
 	if err != nil {
 		return nil, errors.Join(err, unix.Munmap(bytes))
 	}
@@ -224,16 +236,20 @@ func (m *ownMemory) free() {
 
 func (f *Fabric) newStagingBuffer() (staging.Buffer, error) {
 	bytes, err := mapMemory(stagingSize)
-	if err == nil {
-		if err = f.Register(bytes); err != nil {
-			_ = unix.Munmap(bytes)
-		}
-	}
 	if err != nil {
 		return staging.Buffer{}, fmt.Errorf("%w for memory that is not registered: %w", ErrUnavailable, err)
 	}
-	return staging.Buffer{Bytes: bytes, Free: func() {
-		f.Unregister(uintptr(addressOf(bytes)))
-		_ = unix.Munmap(bytes)
+	return f.registerStaging(staging.Buffer{Bytes: bytes, Free: func() { _ = unix.Munmap(bytes) }})
+}
+
+// registerStaging takes a buffer over, and frees it if it fails.
+func (f *Fabric) registerStaging(buffer staging.Buffer) (staging.Buffer, error) {
+	if err := f.Register(buffer.Bytes); err != nil {
+		buffer.Free()
+		return staging.Buffer{}, fmt.Errorf("%w for memory that is not registered: %w", ErrUnavailable, err)
+	}
+	return staging.Buffer{Bytes: buffer.Bytes, Free: func() {
+		f.Unregister(uintptr(addressOf(buffer.Bytes)))
+		buffer.Free()
 	}}, nil
 }

@@ -55,27 +55,35 @@ func (d *fakeDevice) Register(address, length uint64, _ bool) (verbs.Region, err
 	d.nextKey++
 	key := d.nextKey
 	d.held[key] = [2]uint64{address, length}
-	return verbs.Region{LocalKey: key, RemoteKey: key, Close: func() {
+	return verbs.Region{Key: key, Close: func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		delete(d.held, key)
 	}}, nil
 }
 
-func fabricOf(t *testing.T, fakes ...*fakeDevice) *Fabric {
+// fake is a fakeDevice, or a type that embeds one.
+type fake interface {
+	verbs.Device
+	regionsHeld() int
+}
+
+func (d *fakeDevice) regionsHeld() int { return len(d.held) }
+
+func fabricWith(t *testing.T, settings Settings, fakes ...fake) *Fabric {
 	var devices []verbs.Device
 	for _, d := range fakes {
 		devices = append(devices, d)
 	}
-	f, err := newFabric(devices, true, Settings{}, slog.New(slog.DiscardHandler))
+	f, err := newFabric(devices, true, settings, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
 		f.Close()
 		for _, d := range fakes {
-			if len(d.held) != 0 {
-				t.Errorf("%d regions outlive the fabric", len(d.held))
+			if n := d.regionsHeld(); n != 0 {
+				t.Errorf("%d regions outlive the fabric", n)
 			}
 		}
 	})
@@ -84,7 +92,7 @@ func fabricOf(t *testing.T, fakes ...*fakeDevice) *Fabric {
 
 func TestDescriptorsAreWhatWasRegistered(t *testing.T) {
 	fakes := []*fakeDevice{newFakeDevice(1<<40, 100), newFakeDevice(gib, 100)}
-	r, err := fabricOf(t, fakes...).register(1<<40+123, 3*gib, true)
+	r, err := fabricWith(t, Settings{}, fakes[0], fakes[1]).register(1<<40+123, 3*gib, byAddress(true))
 	if err != nil || len(r.regions) != 4 || r.regions.size() != 3*gib {
 		t.Fatalf("got %+v, %v", r, err)
 	}
@@ -100,7 +108,7 @@ func TestDescriptorsAreWhatWasRegistered(t *testing.T) {
 
 func TestRunningOutOfRegionsIsRolledBackAndNamed(t *testing.T) {
 	roomy, tight := newFakeDevice(gib, 100), newFakeDevice(gib, 6)
-	f, buffer := fabricOf(t, roomy, tight), addressSpace(t, 8*gib)
+	f, buffer := fabricWith(t, Settings{}, roomy, tight), addressSpace(t, 8*gib)
 	for _, size := range []int{8 * gib, 5 * gib} { // The second fails only part of the way.
 		if err := f.Register(buffer[:size]); err == nil || !strings.Contains(err.Error(), "limit of 6 regions") {
 			t.Errorf("got %v", err)
@@ -113,7 +121,7 @@ func TestRunningOutOfRegionsIsRolledBackAndNamed(t *testing.T) {
 
 func TestQueuePairsAreCapped(t *testing.T) {
 	d := newFakeDevice(gib, 100)
-	f := fabricOf(t, d)
+	f := fabricWith(t, Settings{}, d)
 	if errors.Join(f.admitQueuePair(d), f.admitQueuePair(d)) != nil || f.admitQueuePair(d) == nil {
 		t.Fatal("the cap is not the device's limit of two")
 	}

@@ -26,10 +26,13 @@ type Settings struct {
 	Discover *bool
 	// Allowed, if not empty, limits the devices that are found to these.
 	Allowed []string
+	// PeerMemory, if set, allows only nvidia-peermem (true) or only dma-buf (false) for GPU memory.
+	PeerMemory *bool
 }
 
 // ReadEnv applies MC_GID_INDEX, MC_IB_PORT, MC_MTU, MC_IB_TC, MC_MAX_MR_SIZE,
-// MC_MS_AUTO_DISC and MC_MS_FILTERS. The lookup function is like os.LookupEnv.
+// MC_MS_AUTO_DISC, MC_MS_FILTERS and WITH_NVIDIA_PEERMEM.
+// The lookup function is like os.LookupEnv.
 func (s *Settings) ReadEnv(lookup func(string) (string, bool)) error {
 	list := func(text string) ([]string, error) { return setting.ParseList(text), nil }
 	return errors.Join(
@@ -39,6 +42,7 @@ func (s *Settings) ReadEnv(lookup func(string) (string, bool)) error {
 		setting.FromEnv(lookup, "MC_IB_TC", setting.ParseInt, &s.TrafficClass),
 		setting.FromEnv(lookup, "MC_MAX_MR_SIZE", setting.ParseSize, &s.MaxRegionSize),
 		setting.FromEnv(lookup, "MC_MS_AUTO_DISC", optional(setting.ParseBool), &s.Discover),
+		setting.FromEnv(lookup, "WITH_NVIDIA_PEERMEM", optional(setting.ParseBool), &s.PeerMemory),
 		setting.FromEnv(lookup, "MC_MS_FILTERS", list, &s.Allowed))
 }
 

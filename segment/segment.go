@@ -20,6 +20,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/setting"
 	"github.com/mooncake/mooncake/transport"
 )
@@ -56,6 +57,7 @@ type Segment struct {
 	populated  atomic.Int64 // every page below this offset exists
 	stop       context.CancelFunc
 	populating sync.WaitGroup
+	pinner     *gpu.Pinner
 
 	owners    atomic.Int32
 	closeOnce sync.Once
@@ -87,7 +89,9 @@ func New(size int64, opts Options) (*Segment, error) {
 	s.owners.Store(1)
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
-	s.populating.Go(func() { s.populateAll(ctx, cmp.Or(opts.Logger, slog.Default())) })
+	log := cmp.Or(opts.Logger, slog.Default())
+	s.populating.Go(func() { s.populateAll(ctx, log) })
+	s.pinner = gpu.NewPinner(s.Bytes(), s.Populated, log)
 	return s, nil
 }
 
@@ -180,6 +184,7 @@ func (s *Segment) Release() error {
 	}
 	s.stop()
 	s.populating.Wait()
+	s.pinner.Close()
 	budget.release(s)
 	// The contents are left alone: a peer may be in the middle of a read.
 	return errors.Join(s.mapping.Close(), unix.Close(s.fd))

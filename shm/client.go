@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"sync"
@@ -14,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/sock"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
@@ -29,6 +31,7 @@ type Client struct {
 	holder link.Identity
 	writer transport.Writer
 	stall  time.Duration
+	log    *slog.Logger
 
 	life    context.Context
 	end     context.CancelFunc
@@ -39,11 +42,11 @@ type Client struct {
 }
 
 // Dial returns a client of holder, once it has found that very engine on this host.
-func Dial(ctx context.Context, holder link.Identity, as transport.Writer, stall time.Duration) (*Client, error) {
+func Dial(ctx context.Context, holder link.Identity, as transport.Writer, stall time.Duration, log *slog.Logger) (*Client, error) {
 	if holder.Socket == 0 {
 		return nil, fmt.Errorf("%w: the holder could not open its Unix socket", ErrUnavailable)
 	}
-	c := &Client{holder: holder, writer: as, stall: stall, views: map[transport.RegionID]*view{}}
+	c := &Client{holder: holder, writer: as, stall: stall, log: log, views: map[transport.RegionID]*view{}}
 	// No region has the id zero, so the right holder refuses it.
 	g, err := c.request(ctx, 0)
 	if err == nil {
@@ -65,28 +68,33 @@ func (c *Client) Close() {
 
 // Prepare maps a region. Its page tables are then filled in the background.
 func (c *Client) Prepare(ctx context.Context, id transport.RegionID) error {
-	return c.move(ctx, transport.Read, id, nil)
+	return c.move(ctx, transport.Read, nil, id, nil)
 }
 
 // Move implements transport.Mover.
 func (c *Client) Move(ctx context.Context, op transport.Op, ranges []transport.Range) error {
+	return c.MoveDevice(ctx, op, nil, ranges)
+}
+
+// MoveDevice is Move for ranges that are all in the memory of device.
+func (c *Client) MoveDevice(ctx context.Context, op transport.Op, device *gpu.Device, ranges []transport.Range) error {
 	return transport.EachRegion(ranges, func(id transport.RegionID, run []transport.Range) error {
-		err := c.move(ctx, op, id, run)
+		err := c.move(ctx, op, device, id, run)
 		if errors.Is(err, errStopped) {
 			// The holder gives its reason to a new link.
-			err = c.move(ctx, op, id, run)
+			err = c.move(ctx, op, device, id, run)
 		}
 		return err
 	})
 }
 
-func (c *Client) move(ctx context.Context, op transport.Op, id transport.RegionID, run []transport.Range) error {
+func (c *Client) move(ctx context.Context, op transport.Op, device *gpu.Device, id transport.RegionID, run []transport.Range) error {
 	v, err := c.acquire(id)
 	if err != nil {
 		return err
 	}
 	defer v.users.Done()
-	return v.move(ctx, op, run)
+	return v.move(ctx, op, device, run)
 }
 
 // acquire returns the view of a region, which is not unmapped before users.Done.
@@ -111,6 +119,9 @@ func (c *Client) keep(id transport.RegionID, v *view) {
 	g, err := c.request(v.life, id)
 	if err == nil {
 		defer g.close() // This is the word that we write no more, so it comes last.
+		if g.mayWrite { // Memory that is mapped read-only cannot be pinned on every GPU.
+			defer gpu.NewPinner(g.mapping.Bytes(), func() int64 { return int64(v.populated.Load()) }, c.log).Close()
+		}
 		v.serve(g)
 	} else {
 		v.stop(err)

@@ -2,11 +2,13 @@ package shm
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -35,6 +37,25 @@ func checkBounds(run []transport.Range, memory []byte) error {
 		}
 	}
 	return nil
+}
+
+// errInterrupted reports a copy that ended early because its call or its link did.
+var errInterrupted = errors.New("the copy was interrupted")
+
+// copyOn is copyRanges for ranges in the memory of device, or in the host's if that is nil.
+func copyOn(call, link context.Context, device *gpu.Device, op transport.Op, memory []byte, run []transport.Range) error {
+	if device == nil {
+		if !copyRanges(call, link, op, memory, run) {
+			return errInterrupted
+		}
+		return nil
+	}
+	return device.CopyWhile(func() error {
+		if call.Err() != nil || link.Err() != nil {
+			return errInterrupted
+		}
+		return nil
+	}, op, memory, run)
 }
 
 // copyRanges copies between memory and ranges that lie within it. It reports

@@ -3,7 +3,9 @@ package shm
 import (
 	"cmp"
 	"context"
+	"errors"
 
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
 )
@@ -17,6 +19,11 @@ type Own struct {
 // Move implements transport.Mover. Each call is a link, so that it is fenced
 // and its regions are withdrawn by the same rules as on the other paths.
 func (o Own) Move(ctx context.Context, op transport.Op, ranges []transport.Range) error {
+	return o.MoveDevice(ctx, op, nil, ranges)
+}
+
+// MoveDevice is Move for ranges that are all in the memory of device.
+func (o Own) MoveDevice(ctx context.Context, op transport.Op, device *gpu.Device, ranges []transport.Range) error {
 	l, err := o.Table.Admit(o.Writer, link.Mapped)
 	if err != nil {
 		return err
@@ -33,8 +40,8 @@ func (o Own) Move(ctx context.Context, op transport.Op, ranges []transport.Range
 		if err := checkBounds(run, region.Bytes); err != nil {
 			return err
 		}
-		if copyRanges(ctx, l.Context(), op, region.Bytes, run) {
-			return nil
+		if err := copyOn(ctx, l.Context(), device, op, region.Bytes, run); !errors.Is(err, errInterrupted) {
+			return err
 		}
 		return cmp.Or(ctx.Err(), context.Cause(l.Context()))
 	})

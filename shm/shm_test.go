@@ -48,7 +48,7 @@ func TestOnlyTheRightEngineAndUserWillDo(t *testing.T) {
 		"could not open": {Engine: ours.self.Engine},
 		"unavailable":    foreign.self,
 	} {
-		if _, err := Dial(t.Context(), holder, writer, time.Minute); !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), want) {
+		if _, err := Dial(t.Context(), holder, writer, time.Minute, slog.Default()); !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v; want %q", err, want)
 		}
 	}
@@ -59,7 +59,7 @@ func TestHolderHangsUpOnABadRequest(t *testing.T) {
 	s, err := segment.New(2*maxPopulate*segment.Chunk, segment.Options{})
 	must(t, err)
 	must(t, errors.Join(server.table.Expose(s), s.Close()))
-	c, err := Dial(t.Context(), server.self, writer, time.Minute)
+	c, err := Dial(t.Context(), server.self, writer, time.Minute, slog.Default())
 	must(t, err)
 	defer c.Close()
 	for _, request := range [][]uint64{{1, 2}, {2 * maxPopulate, 1}, {1<<64 - 1, 2}, {0, maxPopulate + 1}} {
@@ -106,7 +106,7 @@ func TestAPeerTouchesOnlyWhatTheHolderHasPopulated(t *testing.T) {
 		g.close()
 	}()
 	write := []transport.Range{{Offset: 3*segment.Chunk - 1, Local: []byte("ab")}}
-	err = v.move(t.Context(), transport.Write, write)
+	err = v.move(t.Context(), transport.Write, nil, write)
 	var stat unix.Stat_t
 	must(t, unix.Fstat(fd, &stat))
 	if !errors.Is(err, sock.ErrStalled) || stat.Blocks != 0 {
@@ -123,7 +123,7 @@ func TestAPeerTouchesOnlyWhatTheHolderHasPopulated(t *testing.T) {
 		}
 	}()
 	for errors.Is(err, sock.ErrStalled) {
-		err = v.move(t.Context(), transport.Write, write)
+		err = v.move(t.Context(), transport.Write, nil, write)
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -157,7 +157,7 @@ func TestACopyInFlightRemainsUntilItEnds(t *testing.T) {
 			var mover transport.Mover = Own{server.table, writer}
 			write := []transport.Range{{Region: s.ID(), Local: []byte("a")}}
 			if name == "peer" {
-				c, err := Dial(t.Context(), server.self, writer, time.Minute)
+				c, err := Dial(t.Context(), server.self, writer, time.Minute, slog.Default())
 				must(t, err)
 				defer c.Close()
 				must(t, c.Move(t.Context(), transport.Write, write))

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/sock"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
@@ -65,7 +66,7 @@ func (v *view) err() error {
 	return errStopped
 }
 
-func (v *view) move(ctx context.Context, op transport.Op, run []transport.Range) error {
+func (v *view) move(ctx context.Context, op transport.Op, device *gpu.Device, run []transport.Range) error {
 	select {
 	case <-v.ready:
 	default:
@@ -87,8 +88,8 @@ func (v *view) move(ctx context.Context, op transport.Op, run []transport.Range)
 			}
 		}
 	}
-	if copyRanges(ctx, v.life, op, memory, run) {
-		return nil
+	if err := copyOn(ctx, v.life, device, op, memory, run); !errors.Is(err, errInterrupted) {
+		return err
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()

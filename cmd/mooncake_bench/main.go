@@ -44,6 +44,7 @@ func newApp() *cli.App {
 			cliflag.List("batch", "keys in a call, as a `LIST`", &o.batches),
 			cliflag.List("threads", "calls in flight, as a `LIST`", &o.threads),
 			cliflag.List("path", "`LIST` of own, shm, rdma, tcp and auto (default: own,shm,tcp; auto in a running cluster)", &o.paths),
+			cliflag.List("memory", "`LIST` of host and gpu: where the caller's buffers are (default: host)", &o.Memory),
 			&cli.StringFlag{Name: "protocol", Value: "tcp", Destination: &o.Protocol, Usage: "rdma lets the path auto choose RDMA"},
 			cliflag.List("device_names", "`LIST` of RDMA devices (default: all)", &o.Devices),
 			cliflag.List("master_server_address", "measure the running cluster at this `HOST:PORT`, with keys of its own", &o.Masters),

@@ -53,7 +53,7 @@ func (c *cluster) open(ctx context.Context, cfg *Config, path engine.Path, mem *
 	pool := poolSize(cfg.WorkingSet)
 	if path == engine.PathOwn {
 		settings.SegmentSize = pool
-		if c.writer, err = c.connect(ctx, settings, mem.source, mem.target); err != nil {
+		if c.writer, err = c.connect(ctx, settings, mem.from, mem.into); err != nil {
 			return poolError(err)
 		}
 		c.reader = c.writer
@@ -72,10 +72,10 @@ func (c *cluster) open(ctx context.Context, cfg *Config, path engine.Path, mem *
 	if path == engine.PathTCP || path == engine.PathRDMA {
 		settings.Engine.Force = path
 	}
-	if c.writer, err = c.connect(ctx, settings, mem.source); err != nil {
+	if c.writer, err = c.connect(ctx, settings, mem.from); err != nil {
 		return err
 	}
-	c.reader, err = c.connect(ctx, settings, mem.target)
+	c.reader, err = c.connect(ctx, settings, mem.into)
 	return err
 }
 

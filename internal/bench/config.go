@@ -91,6 +91,8 @@ type Config struct {
 	Protocol string
 	Devices  []string
 	Shapes   []Shape
+	// Memory lists the kinds of the caller's buffers. It defaults to MemoryHost.
+	Memory []string
 	// Duration is how long a row goes on starting passes.
 	Duration time.Duration
 	// WorkingSet is the most that a pass stores. It grows to one call per thread.
@@ -128,6 +130,14 @@ func (c *Config) resolve() error {
 			return err
 		}
 		c.WorkingSet = max(c.WorkingSet, shape.callBytes()*int64(shape.Threads))
+	}
+	if len(c.Memory) == 0 {
+		c.Memory = []string{MemoryHost}
+	}
+	for _, kind := range c.Memory {
+		if kind != MemoryHost && kind != MemoryGPU {
+			return fmt.Errorf("--memory: %q is not a kind of memory; use host or gpu", kind)
+		}
 	}
 	if c.Progress == nil {
 		c.Progress = func(int, int, string) {}

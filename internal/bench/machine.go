@@ -11,6 +11,9 @@ import (
 	"runtime"
 	"slices"
 	"time"
+
+	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/transport"
 )
 
 // maxExtraThreads caps the thread count that is measured besides the rows' own.
@@ -99,6 +102,24 @@ func tcpRate(ctx context.Context, mem *memory, threads int, duration time.Durati
 		_, err := io.ReadFull(l.receiver, to)
 		return errors.Join(err, <-sent)
 	})
+}
+
+// measureGPU times single copies of the whole working set, to and from pinned memory.
+func measureGPU(mem *memory, each time.Duration) (*GPULimit, error) {
+	pinned, err := gpu.NewBuffer(len(mem.into))
+	if err != nil {
+		return nil, err
+	}
+	defer pinned.Free()
+	rate := func(op transport.Op) float64 {
+		var t timing
+		for err == nil && t.wall < each {
+			_, err = t.measure(1, 1, noLimit, func(int) error { return mem.mirror(op, pinned.Bytes, mem.into) })
+		}
+		return t.rate(Shape{Size: int64(len(mem.into)), Batch: 1}).GBPerSecond
+	}
+	limit := &GPULimit{Name: mem.device.Name(), FromGPU: rate(transport.Write), ToGPU: rate(transport.Read)}
+	return limit, err
 }
 
 func cpuModel() string {

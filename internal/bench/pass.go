@@ -32,21 +32,23 @@ type pass struct {
 	keys  []string
 	items []client.Item
 	reads []client.Read
+	// unready is why the values could not be made, which fails the puts.
+	unready error
 }
 
 func newPass(c *cluster, mem *memory, shape Shape) *pass {
 	calls := min(len(mem.source)/int(shape.callBytes()), max(shape.Threads, maxPassSlices/(shape.Batch*shape.Slices)))
 	n := calls * shape.Batch
-	p := &pass{c, mem, shape, make([]string, n), make([]client.Item, n), make([]client.Read, n)}
+	p := &pass{c, mem, shape, make([]string, n), make([]client.Item, n), make([]client.Read, n), nil}
 	// The random part keeps clear of other users' keys, and of other runs'.
 	// The padding brings a key to the 80 bytes that engines' keys have.
 	prefix := "mooncake_bench/" + rand.Text()
 	for k := range p.keys {
 		p.keys[k] = fmt.Sprintf("%s/%038d", prefix, k)
-		p.items[k] = client.Item{Key: p.keys[k], Slices: p.slicesOf(mem.source, k)}
-		p.reads[k] = client.Read{Key: p.keys[k], Slices: p.slicesOf(mem.target, k)}
+		p.items[k] = client.Item{Key: p.keys[k], Slices: p.slicesOf(mem.from, k)}
+		p.reads[k] = client.Read{Key: p.keys[k], Slices: p.slicesOf(mem.into, k)}
 	}
-	mem.renew(int64(calls) * shape.callBytes())
+	p.unready = mem.renew(int64(calls) * shape.callBytes())
 	return p
 }
 
@@ -75,6 +77,9 @@ func (p *pass) put(ctx context.Context, into *timing, limit time.Duration) error
 }
 
 func (p *pass) putCall(ctx context.Context, call int) error {
+	if p.unready != nil {
+		return p.unready
+	}
 	batch := p.shape.Batch
 	if err := cmp.Or(p.writer.PutBatch(ctx, p.items[call*batch:][:batch], client.PutOptions{})...); err != nil {
 		return fmt.Errorf("put: %w", err)
@@ -103,12 +108,13 @@ func (p *pass) get(ctx context.Context, into *timing) error {
 	case err != nil:
 		return fmt.Errorf("get: %w", err)
 	}
-	if at := p.mem.firstDifference(p.bytes()); at >= 0 {
+	at, err := p.mem.firstDifference(p.bytes())
+	if at >= 0 {
 		key, offset := p.locate(at)
 		return fmt.Errorf("%w: byte %d of key %s is %#02x, not %#02x; please report this as a bug",
 			ErrWrongBytes, offset, key, p.mem.target[at], p.mem.source[at])
 	}
-	return nil
+	return err
 }
 
 func (p *pass) bytes() int64 { return int64(len(p.keys)) * p.shape.Size }

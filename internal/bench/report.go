@@ -23,9 +23,17 @@ type Report struct {
 
 // Machine is the host that the benchmark ran on.
 type Machine struct {
-	CPU    string  `json:"cpu"`
-	Cores  int     `json:"cores"`
-	Limits []Limit `json:"limits"`
+	CPU    string    `json:"cpu"`
+	Cores  int       `json:"cores"`
+	Limits []Limit   `json:"limits"`
+	GPU    *GPULimit `json:"gpu,omitempty"`
+}
+
+// GPULimit is what the driver copies between pinned host memory and the GPU, in GB/s.
+type GPULimit struct {
+	Name    string  `json:"name"`
+	ToGPU   float64 `json:"to_gpu_gb_per_s"`
+	FromGPU float64 `json:"from_gpu_gb_per_s"`
 }
 
 // Limit is what that many threads move with no store involved.
@@ -80,6 +88,9 @@ func (r *Report) WriteText(w io.Writer) error {
 		lines = append(lines, fmt.Sprintf("Without the store, %-11s memcpy %5.2f GB/s, plain TCP on loopback %5.2f GB/s",
 			counted(limit.Threads, "thread")+":", limit.Memcpy, limit.TCP))
 	}
+	if g := r.Machine.GPU; g != nil {
+		lines = append(lines, fmt.Sprintf("Without the store, pinned memory and %s: from it %.2f GB/s, to it %.2f GB/s", g.Name, g.FromGPU, g.ToGPU))
+	}
 	lines = slices.Concat(lines, []string{""}, r.table(), []string{""}, r.starts(), r.notes())
 	_, err := io.WriteString(w, strings.Join(lines, "\n")+"\n")
 	return err
@@ -102,7 +113,7 @@ func (r *Report) table() []string {
 	heading := label("path", "memory", shapeTitle) + titles + titles
 	lines := []string{fmt.Sprintf("%s%-*s | get", label("", "", ""), len(titles), " | put"), heading}
 	for i, row := range r.Rows {
-		if i == 0 || row.Asked != r.Rows[i-1].Asked {
+		if i == 0 || row.Asked != r.Rows[i-1].Asked || row.Memory != r.Rows[i-1].Memory {
 			lines = append(lines, strings.Repeat("-", len(heading)))
 		}
 		lines = append(lines, label(row.Path, row.Memory, row.String())+figures(row.Put)+figures(row.Get))
@@ -112,7 +123,7 @@ func (r *Report) table() []string {
 
 func (r *Report) starts() (lines []string) {
 	for _, s := range r.Starts {
-		line := fmt.Sprintf("Start on %s: first put of %s %s, later ones %s; registering %s took %s", s.Asked,
+		line := fmt.Sprintf("Start on %s, %s memory: first put of %s %s, later ones %s; registering %s took %s", s.Asked, s.Memory,
 			setting.FormatSize(s.ValueBytes), formatMicros(s.FirstPutMicros), formatMicros(s.SteadyPutMicros),
 			setting.FormatSize(2*r.WorkingSet), formatMicros(s.RegisterMicros))
 		if s.MountMicros > 0 {

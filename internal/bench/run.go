@@ -24,25 +24,41 @@ func Run(ctx context.Context, cfg Config) (_ *Report, err error) {
 		return nil, err
 	}
 	r := run{cfg: cfg, report: Report{Version: version.Number, Masters: cfg.Masters, Members: cfg.Members, WorkingSet: cfg.WorkingSet}}
-	r.begin("this machine's memcpy and plain TCP")
-	if r.mem, err = newHostMemory(cfg.WorkingSet); err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, r.mem.close()) }()
-	if r.report.Machine, err = measureMachine(ctx, r.mem, cfg.Shapes, cfg.Duration/4); err != nil {
-		return nil, err
-	}
-	for _, path := range cfg.Paths {
-		if err := r.measurePath(ctx, path); err != nil {
-			return nil, fmt.Errorf("path %s: %w", path, err)
+	for _, kind := range cfg.Memory {
+		if err := r.measureMemory(ctx, kind); err != nil {
+			return nil, err
 		}
 	}
 	return &r.report, nil
 }
 
+func (r *run) measureMemory(ctx context.Context, kind string) (err error) {
+	r.begin("this machine's own rates")
+	if r.mem, err = newMemory(kind, r.cfg.WorkingSet); err != nil {
+		return err
+	}
+	defer r.mem.close()
+	if r.report.Machine.Limits == nil {
+		if r.report.Machine, err = measureMachine(ctx, r.mem, r.cfg.Shapes, r.cfg.Duration/4); err != nil {
+			return err
+		}
+	}
+	if kind == MemoryGPU {
+		if r.report.Machine.GPU, err = measureGPU(r.mem, r.cfg.Duration/2); err != nil {
+			return err
+		}
+	}
+	for _, path := range r.cfg.Paths {
+		if err := r.measurePath(ctx, path); err != nil {
+			return fmt.Errorf("path %s: %w", path, err)
+		}
+	}
+	return nil
+}
+
 func (r *run) begin(what string) {
 	r.step++
-	r.cfg.Progress(r.step, 1+len(r.cfg.Paths)*(1+len(r.cfg.Shapes)), what)
+	r.cfg.Progress(r.step, len(r.cfg.Memory)*(1+len(r.cfg.Paths)*(1+len(r.cfg.Shapes))), what)
 }
 
 func (r *run) measurePath(ctx context.Context, path engine.Path) (err error) {
@@ -61,7 +77,7 @@ func (r *run) measurePath(ctx context.Context, path engine.Path) (err error) {
 	if err != nil {
 		return fmt.Errorf("the first puts: %w", err)
 	}
-	start.Asked = string(path)
+	start.Asked, start.Memory = string(path), r.mem.kind
 	r.report.Starts = append(r.report.Starts, start)
 	if err := warmUp(ctx, c, r.mem, warmPasses); err != nil {
 		return fmt.Errorf("warm up: %w", err)

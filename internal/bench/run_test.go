@@ -95,7 +95,7 @@ func TestWrongBytesAreDetected(t *testing.T) {
 	must(t, cfg.resolve())
 	mem, err := newHostMemory(cfg.WorkingSet)
 	must(t, err)
-	defer func() { must(t, mem.close()) }()
+	defer mem.close()
 	c, err := openCluster(t.Context(), &cfg, engine.PathOwn, mem)
 	must(t, err)
 	defer func() { must(t, c.close()) }()

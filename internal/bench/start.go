@@ -14,6 +14,7 @@ const (
 // Start is what a path costs before it is warm.
 type Start struct {
 	Asked      string `json:"path_asked"`
+	Memory     string `json:"memory"`
 	ValueBytes int64  `json:"value_bytes"`
 	// MountMicros is the start of the holder, or 0 in a running cluster.
 	MountMicros     float64 `json:"mount_us"`

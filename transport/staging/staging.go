@@ -10,12 +10,8 @@ import (
 	"github.com/mooncake/mooncake/transport"
 )
 
-const (
-	// maxBuffers is enough that calls stuck on a dead peer leave some for others.
-	maxBuffers = 64
-	// maxWorkers are the buffers of one call. While one is on the wire, the others are being copied.
-	maxWorkers = 3
-)
+// maxBuffers is enough that calls stuck on a dead peer leave some for others.
+const maxBuffers = 64
 
 // Buffer is memory that the path can use.
 type Buffer struct {
@@ -41,6 +37,7 @@ func CopyHost(op transport.Op, buffer []byte, ranges []transport.Range) error {
 
 // Pool makes buffers as they are needed, and reuses them. It is safe for concurrent use.
 type Pool struct {
+	workers  int
 	allocate func() (Buffer, error)
 	places   chan struct{} // has an item for each slot in use
 
@@ -54,9 +51,10 @@ type slot struct {
 	copies, moves []transport.Range
 }
 
-// NewPool returns an empty pool.
-func NewPool(allocate func() (Buffer, error)) *Pool {
-	return &Pool{allocate: allocate, places: make(chan struct{}, maxBuffers)}
+// NewPool returns an empty pool. A call uses up to workers buffers, so that some
+// are being copied while others are on the wire.
+func NewPool(workers int, allocate func() (Buffer, error)) *Pool {
+	return &Pool{workers: workers, allocate: allocate, places: make(chan struct{}, maxBuffers)}
 }
 
 // Warm makes sure of a buffer ahead of its use. A failure is left for Move to report.
@@ -123,7 +121,7 @@ func (p *Pool) Move(ctx context.Context, op transport.Op, ranges []transport.Ran
 	// Helpers are optional, so none is waited for that has no buffer yet.
 	waiting, giveUp := context.WithCancel(ctx)
 	var helpers sync.WaitGroup
-	for range min(maxWorkers-1, (j.rest.Len()-1)/len(s.Bytes)) {
+	for range min(p.workers-1, (j.rest.Len()-1)/len(s.Bytes)) {
 		helpers.Go(func() {
 			if s, err := p.take(waiting); err == nil {
 				j.work(ctx, s)

@@ -27,8 +27,9 @@ func (r *remote) Move(_ context.Context, op transport.Op, ranges []transport.Ran
 }
 
 func TestRangesOfAnySizeGoThroughAFewBuffers(t *testing.T) {
+	const maxWorkers = 3
 	var made, freed int
-	pool := NewPool(func() (Buffer, error) {
+	pool := NewPool(maxWorkers, func() (Buffer, error) {
 		made++
 		return Buffer{Bytes: make([]byte, 100), Free: func() { freed++ }}, nil
 	})

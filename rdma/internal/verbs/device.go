@@ -137,10 +137,20 @@ func (d *device) Port(number int) (Port, error) {
 }
 
 func (d *device) Register(address, length uint64, remote bool) (Region, error) {
-	var keys [2]C.uint32_t
-	region, err := C.mc_register(d.c, C.uint64_t(address), C.uint64_t(length), C.bool(remote), &keys[0])
+	var key C.uint32_t
+	region, err := C.mc_register(d.c, C.uint64_t(address), C.uint64_t(length), C.bool(remote), &key)
+	return newRegion(region, key, err)
+}
+
+func (d *device) RegisterDMABuf(fd int, offset, address, length uint64) (Region, error) {
+	var key C.uint32_t
+	region, err := C.mc_register_dma_buf(d.c, C.int(fd), C.uint64_t(offset), C.uint64_t(address), C.uint64_t(length), &key)
+	return newRegion(region, key, err)
+}
+
+func newRegion(region unsafe.Pointer, key C.uint32_t, err error) (Region, error) {
 	if region == nil {
 		return Region{}, err
 	}
-	return Region{LocalKey: uint32(keys[0]), RemoteKey: uint32(keys[1]), Close: func() { C.mc_deregister(region) }}, nil
+	return Region{Key: uint32(key), Close: func() { C.mc_deregister(region) }}, nil
 }

@@ -23,6 +23,7 @@ static struct {
 #define FIELD(name) __typeof__(ibv_##name) *name;
 	SYMBOLS(FIELD)
 	ssize_t (*query_gid_table)(struct ibv_context *, struct mc_gid *, size_t, uint32_t, size_t);
+	struct ibv_mr *(*reg_dmabuf_mr)(struct ibv_pd *, uint64_t, size_t, uint64_t, int, int); /* from rdma-core 34 */
 } lib;
 
 struct mc_device {
@@ -46,6 +47,7 @@ const char *mc_load(void) {
 #define LOAD(name) if (!(lib.name = dlsym(handle, "ibv_" #name))) return "libibverbs lacks ibv_" #name;
 	SYMBOLS(LOAD)
 	if (!(lib.query_gid_table = dlsym(handle, "_ibv_query_gid_table"))) return "libibverbs is older than rdma-core 32";
+	lib.reg_dmabuf_mr = dlsym(handle, "ibv_reg_dmabuf_mr");
 	/* Before Linux 5.12 a fork could leave pinned pages with the child. This fails
 	 * if the process has registered memory already; that choice was not ours. */
 	lib.fork_init();
@@ -136,11 +138,19 @@ enum mc_event mc_take_event(struct mc_device *d) {
 	}
 }
 
-void *mc_register(struct mc_device *d, uint64_t address, uint64_t length, bool remote, uint32_t keys[2]) {
-	int access = IBV_ACCESS_LOCAL_WRITE | (remote ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE : 0);
-	struct ibv_mr *mr = lib.reg_mr(d->pd, (void *)(uintptr_t)address, length, access);
-	if (mr) keys[0] = mr->lkey, keys[1] = mr->rkey;
+static void *with_key(struct ibv_mr *mr, bool remote, uint32_t *key) {
+	if (mr) *key = remote ? mr->rkey : mr->lkey;
 	return mr;
+}
+
+void *mc_register(struct mc_device *d, uint64_t address, uint64_t length, bool remote, uint32_t *key) {
+	int access = IBV_ACCESS_LOCAL_WRITE | (remote ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE : 0);
+	return with_key(lib.reg_mr(d->pd, (void *)(uintptr_t)address, length, access), remote, key);
+}
+
+void *mc_register_dma_buf(struct mc_device *d, int fd, uint64_t offset, uint64_t address, uint64_t length, uint32_t *key) {
+	errno = EOPNOTSUPP;
+	return lib.reg_dmabuf_mr ? with_key(lib.reg_dmabuf_mr(d->pd, offset, length, address, fd, IBV_ACCESS_LOCAL_WRITE), false, key) : NULL;
 }
 
 void mc_deregister(void *region) { lib.dereg_mr(region); }

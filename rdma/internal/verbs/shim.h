@@ -66,7 +66,8 @@ enum mc_event { MC_EVENT_NONE, MC_EVENT_OTHER, MC_EVENT_PORT, MC_EVENT_FATAL };
 int mc_event_fd(struct mc_device *device);
 enum mc_event mc_take_event(struct mc_device *device);
 
-void *mc_register(struct mc_device *device, uint64_t address, uint64_t length, bool remote, uint32_t keys[2]);
+void *mc_register(struct mc_device *device, uint64_t address, uint64_t length, bool remote, uint32_t *key);
+void *mc_register_dma_buf(struct mc_device *device, int fd, uint64_t offset, uint64_t address, uint64_t length, uint32_t *key);
 void mc_deregister(void *region);
 
 /* A depth of 0 makes a target, which has no completion channel. */

@@ -20,8 +20,12 @@ type Device interface {
 	Limits() Limits
 	// Port reads the present state of a port, counted from 1.
 	Port(number int) (Port, error)
-	// Register pins host memory. Peers can reach it only if remote is set.
+	// Register pins host memory, or with nvidia-peermem a GPU's.
+	// Peers can reach it only if remote is set.
 	Register(address, length uint64, remote bool) (Region, error)
+	// RegisterDMABuf registers length bytes of a dma-buf from offset on, for work
+	// to name by address. Peers cannot reach them.
+	RegisterDMABuf(fd int, offset, address, length uint64) (Region, error)
 	// NewInitiator returns a queue pair that posts up to depth requests at a time.
 	NewInitiator(port, depth int) (Initiator, error)
 	// NewTarget returns a queue pair that only serves its peer's requests.
@@ -73,8 +77,9 @@ const (
 // Region is a registration. Work names its bytes by the addresses that were
 // registered; ibv_mr.addr is never read, since for a dma-buf it is not the base.
 type Region struct {
-	LocalKey, RemoteKey uint32
-	Close               func()
+	// Key is the remote key of memory that peers can reach, and otherwise the local one.
+	Key   uint32
+	Close func()
 }
 
 // Path is all that a queue pair needs to reach its peer.

@@ -1,0 +1,103 @@
+// Package cuda is the driver for NVIDIA GPUs. It works in each device's primary
+// context, which is the one that PyTorch uses.
+package cuda
+
+// #cgo LDFLAGS: -ldl
+// #cgo nobatch CFLAGS: -DMOONCAKE_WITHOUT_BATCHES
+// #cgo nocallback mc_cuda_find
+// #cgo nocallback mc_cuda_locate
+// #include "shim.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mooncake/mooncake/internal/gpu/driver"
+)
+
+// Driver implements driver.Driver.
+type Driver struct{}
+
+// Active implements driver.Driver.
+func (Driver) Active() bool { return bool(C.mc_cuda_find(false)) }
+
+// Locate implements driver.Driver. Active must have been true.
+func (Driver) Locate(address uintptr) (driver.Allocation, bool) {
+	a := C.mc_cuda_locate(C.uintptr_t(address))
+	return driver.Allocation{Device: int(a.device), Start: uintptr(a.start), End: uintptr(a.start + a.size)}, a.device >= 0
+}
+
+// Open implements driver.Driver.
+func (Driver) Open(ordinal int) (driver.Device, error) {
+	if !C.mc_cuda_find(true) {
+		return nil, errors.New("libcuda.so.1 is missing or older than CUDA 11; install NVIDIA's driver")
+	}
+	d := &device{}
+	if err := check(C.mc_cuda_open(C.int(ordinal), &d.c)); err != nil {
+		return nil, fmt.Errorf("open GPU %d: %w; check nvidia-smi and CUDA_VISIBLE_DEVICES", ordinal, err)
+	}
+	return d, nil
+}
+
+func check(result C.int) error {
+	if result == 0 {
+		return nil
+	}
+	return fmt.Errorf("CUDA error %d (%s)", result, C.GoString(C.mc_cuda_error(result)))
+}
+
+type device struct{ c C.struct_mc_cuda_device }
+
+func (d *device) Name() string       { return C.GoString(&d.c.name[0]) }
+func (d *device) PCIAddress() string { return strings.ToLower(C.GoString(&d.c.pci[0])) }
+
+func addressOf(host []byte) C.uintptr_t {
+	return C.uintptr_t(uintptr(unsafe.Pointer(unsafe.SliceData(host))))
+}
+
+func (d *device) Pin(host []byte) error {
+	return check(C.mc_cuda_pin(d.c.context, addressOf(host), C.size_t(len(host))))
+}
+
+// Unpin fails only once the context has gone, which has unpinned everything.
+func (d *device) Unpin(host []byte) { C.mc_cuda_unpin(d.c.context, addressOf(host)) }
+
+func (d *device) Export(address, length uintptr) (int, error) {
+	if d.c.exports_dma_buf == 0 {
+		return 0, errors.New("the GPU or its driver does not support dma-buf, which needs NVIDIA's open kernel modules")
+	}
+	var fd C.int
+	if err := check(C.mc_cuda_export(d.c.context, C.uintptr_t(address), C.size_t(length), &fd)); err != nil {
+		return 0, err
+	}
+	unix.CloseOnExec(int(fd))
+	return int(fd), nil
+}
+
+func (d *device) Allocate(length uintptr) (uintptr, error) {
+	var address C.uintptr_t
+	err := check(C.mc_cuda_allocate(d.c.context, C.size_t(length), &address))
+	return uintptr(address), err
+}
+
+func (d *device) Free(address uintptr) { C.mc_cuda_free(d.c.context, C.uintptr_t(address)) }
+
+type stream struct{ context, handle unsafe.Pointer }
+
+func (d *device) NewStream() (driver.Stream, error) {
+	var handle unsafe.Pointer
+	err := check(C.mc_cuda_new_stream(d.c.context, &handle))
+	return stream{d.c.context, handle}, err
+}
+
+func (s stream) Start(copies driver.Copies) error {
+	column := func(c []uintptr) *C.uintptr_t { return (*C.uintptr_t)(unsafe.Pointer(unsafe.SliceData(c))) }
+	return check(C.mc_cuda_start(s.context, s.handle, column(copies.To), column(copies.From), column(copies.Length), C.size_t(len(copies.To))))
+}
+
+func (s stream) Wait() error { return check(C.mc_cuda_wait(s.context, s.handle)) }

@@ -1,0 +1,49 @@
+// Package driver is what the store needs of a GPU vendor's driver. It uses none
+// of a vendor's types, so that another can stand beside CUDA.
+package driver
+
+// Driver is safe for concurrent use. No method changes the calling thread's current context.
+type Driver interface {
+	// Active reports, cheaply, whether the process could have memory of this driver's.
+	Active() bool
+	// Locate returns the allocation of device memory that holds an address. It
+	// initialises nothing.
+	Locate(address uintptr) (Allocation, bool)
+	// Open starts the driver if need be, and returns a device for good.
+	Open(ordinal int) (Device, error)
+}
+
+// Allocation is memory within which one copy may range.
+type Allocation struct {
+	Device     int
+	Start, End uintptr
+}
+
+// Device is one GPU. It is safe for concurrent use.
+type Device interface {
+	Name() string
+	// PCIAddress is as in /sys/bus/pci/devices.
+	PCIAddress() string
+	NewStream() (Stream, error)
+	// Pin makes host memory quick to copy for every device. One copy must not
+	// span memory of two calls, or of one call and none.
+	Pin(host []byte) error
+	Unpin(host []byte)
+	// Export returns a new dma-buf descriptor of whole pages.
+	Export(address, length uintptr) (fd int, err error)
+	// Allocate and Free are for benchmarks and tests. The store allocates no device memory.
+	Allocate(length uintptr) (uintptr, error)
+	Free(address uintptr)
+}
+
+// Copies lists transfers by column. Addresses are of the host or the device.
+type Copies struct{ To, From, Length []uintptr }
+
+// Stream runs copies, in no order. It is for one goroutine at a time.
+type Stream interface {
+	// Start begins at least one copy, in few calls to the driver. The lists may be
+	// reused at once. Wait must follow, also after an error.
+	Start(Copies) error
+	// Wait returns when no copy that was started touches memory any more.
+	Wait() error
+}

@@ -1,0 +1,121 @@
+//go:build gpu
+
+package gpu
+
+// These need a CUDA GPU; `make test-gpu` builds them.
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mooncake/mooncake/transport"
+)
+
+const mib = 1 << 20
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func allocate(t testing.TB, size int) (*Device, []byte) {
+	d, err := Open(0)
+	must(t, err)
+	memory, free, err := d.Allocate(size)
+	must(t, err)
+	t.Cleanup(free)
+	return d, memory
+}
+
+func TestLocate(t *testing.T) {
+	d, memory := allocate(t, 5*mib)
+	pinned, err := NewBuffer(mib)
+	must(t, err)
+	defer pinned.Free()
+	if at, err := Locate(memory[mib:][:1]); err != nil || at != (Memory{d, Address(memory), Address(memory) + 5*mib}) {
+		t.Errorf("device memory is %+v, %v", at, err)
+	}
+	for _, host := range [][]byte{pinned.Bytes, make([]byte, mib)} {
+		if at, err := Locate(host); err != nil || at.Device != nil {
+			t.Errorf("host memory is %+v, %v", at, err)
+		}
+	}
+	if _, err := os.Stat("/sys/bus/pci/devices/" + d.PCIAddress()); err != nil {
+		t.Error(err)
+	}
+}
+
+// Each region of 12 GiB is exported, as registering it with a NIC would.
+func TestExportDMABuf(t *testing.T) {
+	const region = 2 << 30
+	d, memory := allocate(t, 6*region)
+	for offset := uintptr(0); offset < uintptr(len(memory)); offset += region {
+		fd, err := d.Export(Address(memory)+offset, region)
+		must(t, err)
+		name, _ := os.Readlink(fmt.Sprint("/proc/self/fd/", fd))
+		size, _ := unix.Seek(fd, 0, unix.SEEK_END)
+		if must(t, unix.Close(fd)); !strings.Contains(name, "dmabuf") || size != region {
+			t.Fatalf("got %s of %d bytes", name, size)
+		}
+	}
+	if _, err := d.Export(Address(memory)+1, region); err == nil {
+		t.Error("part of a page was exported")
+	}
+}
+
+func scattered(memory []byte, slice int) (ranges []transport.Range) {
+	for i, at := range rand.New(rand.NewPCG(1, 1)).Perm(len(memory) / slice) {
+		ranges = append(ranges, transport.Range{Offset: uint64(i * slice), Local: memory[at*slice:][:slice]})
+	}
+	return ranges
+}
+
+// The copies run while the memory is being pinned, and after.
+func TestCopiesWithMemoryThatIsBeingPinned(t *testing.T) {
+	const size = 8 * pinPiece
+	d, memory := allocate(t, size)
+	host, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANONYMOUS)
+	must(t, err)
+	want, began := make([]byte, size), time.Now()
+	pinner := NewPinner(host, func() int64 { return int64(time.Since(began).Seconds() * size) }, nil)
+	for round := 0; round < 3 || time.Since(began) < 2*time.Second; round++ {
+		ranges := scattered(memory, 33_333)
+		n := len(ranges) * 33_333
+		_, _ = rand.NewChaCha8([32]byte{byte(round)}).Read(want)
+		copy(host, want)
+		must(t, d.Copy(transport.Read, host, ranges))
+		clear(host)
+		if must(t, d.Copy(transport.Write, host, ranges)); !bytes.Equal(host[:n], want[:n]) {
+			t.Fatalf("wrong bytes in round %d", round)
+		}
+	}
+	pinner.Close()
+	must(t, unix.Munmap(host))
+}
+
+func BenchmarkScatteredCopy(b *testing.B) {
+	d, memory := allocate(b, 1024*mib)
+	pinned, err := NewBuffer(len(memory))
+	must(b, err)
+	defer pinned.Free()
+	for _, slice := range []int{4 << 10, 32 << 10, mib, 32 * mib} {
+		for name, op := range map[string]transport.Op{"to": transport.Read, "from": transport.Write} {
+			b.Run(fmt.Sprint(name, "/", slice), func(b *testing.B) {
+				ranges := scattered(memory, slice)
+				b.SetBytes(int64(len(memory)))
+				for b.Loop() {
+					must(b, d.Copy(op, pinned.Bytes, ranges))
+				}
+			})
+		}
+	}
+}

@@ -1,0 +1,76 @@
+package rdma
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/transport/staging"
+)
+
+// RegisterDevice is Register for the memory of a GPU. If the NICs cannot reach
+// that, it says so once, and transfers go through pinned host memory.
+func (f *Fabric) RegisterDevice(buf []byte, d *gpu.Device) error {
+	var failures error
+	for _, way := range f.waysToRegister(d) {
+		r, err := f.register(addressOf(buf), uint64(len(buf)), way.register)
+		if err == nil {
+			return f.keepBuffer(r, placeOf(filepath.Join("/sys/bus/pci/devices", d.PCIAddress())))
+		}
+		failures = errors.Join(failures, fmt.Errorf("%s: %w", way.name, err))
+	}
+	if !f.warnedOfStaging.Swap(true) {
+		f.log.Warn("the NICs cannot reach GPU memory, so RDMA goes through pinned host memory; for direct access use "+
+			"NVIDIA's open kernel modules (dma-buf) or load nvidia-peermem", "why", failures)
+	}
+	return nil
+}
+
+type way struct {
+	name     string
+	register registrar
+}
+
+// waysToRegister tries dma-buf first, since that needs no further kernel module.
+func (f *Fabric) waysToRegister(d *gpu.Device) []way {
+	dmaBuf, peerMemory := way{"dma-buf", throughDMABuf(d)}, way{"nvidia-peermem", byAddress(false)}
+	switch choice := f.settings.PeerMemory; {
+	case choice == nil:
+		return []way{dmaBuf, peerMemory}
+	case *choice:
+		return []way{peerMemory}
+	}
+	return []way{dmaBuf}
+}
+
+// throughDMABuf exports each region by itself, as whole pages.
+//
+// Invariant: no region is longer than maxRegionSize, 2 GiB. With older mlx5
+// drivers a longer dma-buf region whose base is aligned to 2^32 or more wraps at
+// that power of two: transfers report success and land at the wrong offset.
+func throughDMABuf(d *gpu.Device) registrar {
+	return func(nic verbs.Device, address, length uint64) (verbs.Region, error) {
+		page := uint64(os.Getpagesize())
+		first, end := address&^(page-1), (address+length+page-1)&^(page-1)
+		fd, err := d.Export(uintptr(first), uintptr(end-first))
+		if err != nil {
+			return verbs.Region{}, err
+		}
+		defer unix.Close(fd) // The region holds a reference of its own.
+		return nic.RegisterDMABuf(fd, address-first, address, length)
+	}
+}
+
+// newDeviceStagingBuffer returns memory that both the GPU and the NICs can reach.
+func (f *Fabric) newDeviceStagingBuffer() (staging.Buffer, error) {
+	buffer, err := gpu.NewBuffer(deviceStagingSize)
+	if err != nil {
+		return buffer, err
+	}
+	return f.registerStaging(buffer)
+}
