@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"time"
 
@@ -14,10 +15,12 @@ import (
 	"github.com/mooncake/mooncake/internal/cliflag"
 	"github.com/mooncake/mooncake/internal/logging"
 	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/internal/standalone"
 )
 
 func main() {
 	config := client.Config{Masters: []string{"127.0.0.1:50051"}, SegmentSize: 4 << 30}
+	port := uint(standalone.DefaultPort)
 	grace := 25 * time.Second
 	cliflag.Main(&cli.App{
 		Name:  "mooncake_client",
@@ -25,6 +28,7 @@ func main() {
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "host", Value: "0.0.0.0", Destination: &config.Engine.Host,
 				Usage: "host or host:port to listen on and advertise; 0.0.0.0 advertises the address that reaches the master"},
+			&cli.UintFlag{Name: "port", Value: port, Destination: &port, Usage: "port that setup_dummy asks"},
 			cliflag.List("master_server_address", "the master, or members of its group", &config.Masters),
 			cliflag.Size("global_segment_size", "memory to add to the pool", &config.SegmentSize),
 			&cli.StringFlag{Name: "protocol", Value: "tcp", Destination: &config.Engine.Protocol, Usage: "tcp or rdma"},
@@ -37,12 +41,12 @@ func main() {
 			if c.Args().Present() {
 				return fmt.Errorf("%q is not a flag; quote a value that has spaces", c.Args().First())
 			}
-			return run(c.Context, config, grace)
+			return run(c.Context, config, port, grace)
 		},
 	})
 }
 
-func run(ctx context.Context, config client.Config, grace time.Duration) (err error) {
+func run(ctx context.Context, config client.Config, port uint, grace time.Duration) (err error) {
 	if config.Logger, err = logging.New(os.Stderr, os.LookupEnv); err != nil {
 		return err
 	}
@@ -57,6 +61,12 @@ func run(ctx context.Context, config client.Config, grace time.Duration) (err er
 	}
 	if err != nil {
 		return err
+	}
+	host, _, _ := net.SplitHostPort(holder.Name())
+	if listener, err := net.Listen("tcp", net.JoinHostPort(host, fmt.Sprint(port))); err != nil {
+		config.Logger.Warn("setup_dummy cannot reach this holder; give it a --port of its own", "error", err)
+	} else {
+		defer standalone.Serve(listener, config, holder.Name(), config.Logger).Close()
 	}
 	config.Logger.Info("holding a segment", "name", holder.Name(), "size", setting.FormatSize(config.SegmentSize))
 	<-ctx.Done()

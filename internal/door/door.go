@@ -23,12 +23,13 @@ type Door byte
 
 // The numbers are part of the wire protocol.
 const (
-	Control Door = 1 // gRPC to a master
-	Lane    Door = 2 // per-key calls to a master
-	Raft    Door = 3 // between masters
-	Peer    Door = 4 // questions to an engine about itself and its links
-	TCP     Door = 5 // data over TCP
-	RDMA    Door = 6 // set-up of queue pairs
+	Control    Door = 1 // gRPC to a master
+	Lane       Door = 2 // per-key calls to a master
+	Raft       Door = 3 // between masters
+	Peer       Door = 4 // questions to an engine about itself and its links
+	TCP        Door = 5 // data over TCP
+	RDMA       Door = 6 // set-up of queue pairs
+	Standalone Door = 7 // a mooncake_client tells a local process how to join beside it
 )
 
 // Version is the wire version of everything behind every door.

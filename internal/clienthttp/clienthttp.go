@@ -1,0 +1,84 @@
+// Package clienthttp serves a client's own /health and /metrics.
+package clienthttp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/mooncake/mooncake/client"
+	"github.com/mooncake/mooncake/internal/httpserve"
+)
+
+// DefaultPort is the port of the routes.
+const DefaultPort = 9300
+
+// pingTimeout is how long a request waits for the master.
+const pingTimeout = 2 * time.Second
+
+// Serve listens on address, and serves c's routes until the result is closed.
+func Serve(address string, c *client.Client) (io.Closer, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("the client's HTTP server: %w; give each client on a host a port of its own", err)
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /health", func(w http.ResponseWriter, r *http.Request) {
+		if h := check(r.Context(), c); h == healthy {
+			httpserve.JSON(w, http.StatusOK, h)
+		} else {
+			httpserve.JSON(w, http.StatusServiceUnavailable, h)
+		}
+	})
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics(c), promhttp.HandlerOpts{}))
+	return httpserve.Start(listener, mux), nil
+}
+
+// health carries the code that Python's health_check returns.
+type health struct {
+	Status string `json:"status"`
+	Code   int    `json:"code"`
+}
+
+var healthy = health{"healthy", 0}
+
+func check(ctx context.Context, c *client.Client) health {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	switch err := c.Ping(ctx); {
+	case err == nil:
+		return healthy
+	case errors.Is(err, client.ErrClosed):
+		return health{"not_initialized", 1}
+	}
+	return health{"master_unreachable", 2}
+}
+
+// metrics has a registry for each client, since a process may have several.
+func metrics(c *client.Client) *prometheus.Registry {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		collectors.NewGoCollector(),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "mooncake_client_healthy", Help: "1 if the master answers this client, else 0.",
+		}, func() float64 {
+			if check(context.Background(), c) == healthy {
+				return 1
+			}
+			return 0
+		}),
+		prometheus.NewCounterFunc(prometheus.CounterOpts{
+			Name: "mooncake_client_rdma_fallbacks_total", Help: "Transfers that took TCP because RDMA had failed.",
+		}, func() float64 { return float64(c.Stats().RDMAFallbacks) }),
+	)
+	return registry
+}
