@@ -25,7 +25,9 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/masterlink"
+	"github.com/mooncake/mooncake/transport"
 )
 
 // farewellTimeout bounds Close's wait for the master, which otherwise finds out
@@ -38,7 +40,9 @@ type Client struct {
 	link    *masterlink.Link
 	engine  *engine.Engine
 	session atomic.Pointer[session]
-	drained atomic.Bool // it then mounts no segment again
+	mounts  mounts
+	// registered has the base of each buffer, which a shared engine would keep after Close.
+	registered sync.Map
 
 	life       context.Context
 	end        context.CancelFunc
@@ -55,6 +59,9 @@ func Open(ctx context.Context, config Config) (*Client, error) {
 	}
 	c := &Client{config: config, link: masterlink.New(config.Masters, config.Timeout)}
 	c.life, c.end = context.WithCancel(context.Background())
+	if c.mounts.wanted = map[MountID]MountOptions{}; config.SegmentSize > 0 {
+		c.mounts.add(MountID(transport.NewID()), MountOptions{Size: config.SegmentSize})
+	}
 	if err := c.open(ctx); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -67,8 +74,10 @@ func (c *Client) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if c.engine, err = engine.New(advertise(c.config.Engine, localHost)); err != nil {
-		return invalid(err)
+	if c.engine = c.config.SharedEngine; c.engine == nil {
+		if c.engine, err = engine.New(advertise(c.config.Engine, localHost)); err != nil {
+			return invalid(err)
+		}
 	}
 	s, err := c.join(ctx)
 	if err == nil {
@@ -109,9 +118,13 @@ func (c *Client) Close() error {
 		}
 		c.calls.Lock()
 		defer c.calls.Unlock()
-		if c.engine != nil {
+		if c.engine != nil && c.config.SharedEngine == nil {
 			_ = c.engine.Close()
 		}
+		c.registered.Range(func(base, _ any) bool {
+			_ = c.engine.Unregister(base.(uintptr))
+			return true
+		})
 	})
 	return nil
 }
@@ -122,10 +135,32 @@ func (c *Client) Name() string { return c.engine.Addr() }
 // Register announces memory that will be used in puts and gets, so that paths
 // can prepare it once. It may be host or CUDA memory, and works without too. The memory must stay
 // valid until Unregister or Close.
-func (c *Client) Register(buf []byte) error { return invalid(c.engine.Register(buf)) }
+func (c *Client) Register(buf []byte) error {
+	return c.whileOpen(func() error {
+		err := c.engine.Register(buf)
+		if err == nil {
+			c.registered.Store(gpu.Address(buf), nil)
+		}
+		return err
+	})
+}
 
 // Unregister undoes Register for the buffer that starts at base.
-func (c *Client) Unregister(base uintptr) error { return invalid(c.engine.Unregister(base)) }
+func (c *Client) Unregister(base uintptr) error {
+	return c.whileOpen(func() error {
+		c.registered.Delete(base)
+		return c.engine.Unregister(base)
+	})
+}
+
+func (c *Client) whileOpen(call func() error) error {
+	c.calls.RLock()
+	defer c.calls.RUnlock()
+	if c.life.Err() != nil {
+		return ErrClosed
+	}
+	return invalid(call())
+}
 
 // Stats returns the counters of this client's engine.
 func (c *Client) Stats() engine.Stats { return c.engine.Stats() }

@@ -29,6 +29,9 @@ type Config struct {
 	// Engine says where this client listens and which paths it uses. A Host of
 	// 0.0.0.0 listens everywhere, and advertises the address that reaches the master.
 	Engine engine.Config
+	// SharedEngine, if set, is used in place of an engine of the client's own, and
+	// gives the client its name. The caller closes it after the client.
+	SharedEngine *engine.Engine
 	// SegmentSize is how much of this process's memory joins the pool: 0, or 1 MiB and more.
 	SegmentSize int64
 	// HugePageSize puts the segment on reserved huge pages of 2 MiB or 1 GiB.

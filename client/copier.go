@@ -1,8 +1,6 @@
 package client
 
 import (
-	"slices"
-
 	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/object"
@@ -12,18 +10,16 @@ import (
 )
 
 // startCopier makes the copies that the master has for this holder, unless that
-// is under way. They restore lost replicas, and empty holders that drain.
-func (s *session) startCopier(into *segment.Segment) {
+// is under way. They serve tasks, restore lost replicas, and empty holders that
+// drain. The caller holds s.beating.
+func (s *session) startCopier() {
 	if !s.copying.CompareAndSwap(false, true) {
 		return
 	}
-	if !into.Retain() {
-		s.copying.Store(false)
-		return
-	}
+	into := s.retainSegments()
 	go func() {
 		defer s.copying.Store(false)
-		defer func() { _ = into.Release() }()
+		defer into.release()
 		for done := []*pb.Copy(nil); ; {
 			outcome, err := s.change(s.life, &pb.Change{Copied: done, Fetch: true})
 			if err != nil {
@@ -34,9 +30,43 @@ func (s *session) startCopier(into *segment.Segment) {
 			if len(outcome.GetOrders()) == 0 {
 				return // The next heartbeat says whether there is more.
 			}
-			done = s.copyAll(outcome, into.Bytes())
+			done = s.copyAll(outcome, into)
 		}
 	}()
+}
+
+// ownSegments keeps a holder's memory valid, by the master's ids, until release.
+type ownSegments map[object.SegmentID]*segment.Segment
+
+// retainSegments needs s.beating to be held.
+func (s *session) retainSegments() ownSegments {
+	own := ownSegments{}
+	for _, memory := range s.segments {
+		for _, h := range s.topology.Load().ordered {
+			if h.Region == uint64(memory.ID()) && memory.Retain() {
+				own[h.Id] = memory
+			}
+		}
+	}
+	return own
+}
+
+func (own ownSegments) release() {
+	for _, memory := range own {
+		_ = memory.Release()
+	}
+}
+
+// bytes returns the memory of a replica, or nil unless all of it is in these segments.
+func (own ownSegments) bytes(replica object.Replica) (slices [][]byte) {
+	for _, e := range replica.Extents {
+		memory := own[e.Segment]
+		if memory == nil || transport.CheckBounds(e.Offset, e.Length, uint64(memory.Size())) != nil {
+			return nil
+		}
+		slices = append(slices, memory.Bytes()[e.Offset:][:e.Length])
+	}
+	return slices
 }
 
 // copyOrder is a value to read into this holder's segment.
@@ -51,14 +81,14 @@ type copyOrder struct {
 // copyAll returns the copies that succeeded, and releases the space of the
 // others. It needs no read window: the master takes a copy only if its source
 // still stands.
-func (s *session) copyAll(outcome *pb.Outcome, memory []byte) (done []*pb.Copy) {
+func (s *session) copyAll(outcome *pb.Outcome, memory ownSegments) (done []*pb.Copy) {
 	orders := decodeOrders(outcome, memory)
 	t := transfer{expected: len(orders)}
 	var err error
 	t.topology, err = s.covering(s.life, func(i int) []object.Replica { return orders[i].object.Replicas }, len(orders))
 	for i := 0; i < len(orders) && err == nil; i++ {
 		o := &orders[i]
-		if source, ok := t.topology.nearest(o.object.Replicas, i, nil); ok {
+		if source, ok := t.topology.nearest(o.object.Replicas, i, nil); ok && o.into != nil {
 			o.source = source
 			t.addWhole(source, o.into)
 		}
@@ -77,22 +107,16 @@ func (s *session) copyAll(outcome *pb.Outcome, memory []byte) (done []*pb.Copy) 
 }
 
 // decodeOrders stops at the first that is malformed.
-func decodeOrders(outcome *pb.Outcome, memory []byte) (orders []copyOrder) {
+func decodeOrders(outcome *pb.Outcome, memory ownSegments) (orders []copyOrder) {
 	var decoder object.Decoder
 	grants := codec.NewReader(outcome.Grants)
-	outside := func(e object.Extent) bool {
-		return transport.CheckBounds(e.Offset, e.Length, uint64(len(memory))) != nil
-	}
 	for _, order := range outcome.Orders {
 		encoded := codec.NewReader(order.Object)
 		o, granted := copyOrder{entry: order.Entry, object: decoder.Object(&encoded)}, decoder.Replicas(&grants)
-		if encoded.Err() != nil || grants.Err() != nil || slices.ContainsFunc(granted[0].Extents, outside) {
+		if encoded.Err() != nil || grants.Err() != nil {
 			break
 		}
-		o.grant = granted[0]
-		for _, e := range o.grant.Extents {
-			o.into = append(o.into, memory[e.Offset:][:e.Length])
-		}
+		o.grant, o.into = granted[0], memory.bytes(granted[0])
 		orders = append(orders, o)
 	}
 	return orders

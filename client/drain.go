@@ -34,16 +34,3 @@ func (c *Client) Drain(ctx context.Context, segment string) error {
 		return err
 	})
 }
-
-// dropIfUnmounted frees this client's segment once the master has drained it.
-// The caller holds s.beating.
-func (s *session) dropIfUnmounted(segments []*pb.Segment) {
-	own := s.segment
-	if own == nil || slices.ContainsFunc(segments, func(seg *pb.Segment) bool { return seg.Region == uint64(own.ID()) }) {
-		return
-	}
-	s.segment = nil
-	s.client.drained.Store(true)
-	s.client.config.Logger.Info("this client's segment has been drained and unmounted", "client", s.client.Name())
-	go s.client.free(own) // Unmapping a large segment must not delay a heartbeat.
-}

@@ -15,6 +15,18 @@ var (
 	// ErrUnreachable is a miss too, and matches ErrNotFound. The key has a value,
 	// but none of its holders answers, so it may be back later.
 	ErrUnreachable = fmt.Errorf("%w within reach: its holders do not answer", ErrNotFound)
+	// ErrNotReady is a miss too, and matches ErrNotFound. An upload is writing the key.
+	ErrNotReady = fmt.Errorf("%w yet: it is being uploaded", ErrNotFound)
+	// ErrExists refuses an upload of a key that has a value, or that another upload is writing.
+	ErrExists = errors.New("the key has a value, or is being uploaded")
+	// ErrBusy refuses to remove or replace a value that a task is copying.
+	ErrBusy = errors.New("a task is copying the value; try again when it has ended")
+	// ErrNoTask reports a task that the master does not know.
+	ErrNoTask = errors.New("no such task; the master remembers the last 10,000, until its leader changes")
+	// ErrTooManyTasks reports that 10,000 tasks are under way.
+	ErrTooManyTasks = errors.New("10,000 tasks are under way, which is the limit; wait for some to end")
+	// ErrNoSegment reports a mount that this client does not have.
+	ErrNoSegment = errors.New("this client has no such segment; it may have been unmounted or drained")
 	// ErrInvalid reports a bad key, value, range, option or setting.
 	ErrInvalid = masterlink.ErrInvalid
 	// ErrShortBuffer reports a value that is larger than the memory given for it.
@@ -57,6 +69,14 @@ func statusError(status byte) error {
 		return ErrUnreachable
 	case pb.Status_STATUS_LEASED:
 		return ErrLeased
+	case pb.Status_STATUS_NOT_READY:
+		return ErrNotReady
+	case pb.Status_STATUS_BUSY:
+		return ErrBusy
+	case pb.Status_STATUS_NO_TASK:
+		return ErrNoTask
+	case pb.Status_STATUS_TOO_MANY_TASKS:
+		return ErrTooManyTasks
 	default:
 		return errBadReply
 	}

@@ -245,11 +245,8 @@ func (t *topology) nearest(replicas []object.Replica, spread int, skip []uint64)
 func (g *getter) add(t *transfer, i int, replica object.Replica) error {
 	read, size := &g.reads[i], replica.Size()
 	if read.Offsets != nil {
-		for k, local := range read.Slices {
-			if offset := uint64(read.Offsets[k]); offset > size || uint64(len(local)) > size-offset {
-				return fmt.Errorf("%w: %d bytes at offset %d lie outside a value of %d bytes",
-					ErrInvalid, len(local), read.Offsets[k], size)
-			}
+		if err := checkRanges(read.Slices, read.Offsets, size); err != nil {
+			return err
 		}
 		for k, local := range read.Slices {
 			t.add(replica, uint64(read.Offsets[k]), local)

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"iter"
 	"slices"
 	"time"
 
@@ -18,9 +19,10 @@ type location struct {
 }
 
 // ask looks up at most pb.MaxKeys valid keys.
-func (s *session) ask(ctx context.Context, keys *pb.Keys, purpose pb.Lookup_Purpose, failed []object.SegmentID) (*pb.Found, error) {
-	found, err := s.client.link.Lookup(ctx, s.ref, &pb.Lookup{Keys: keys, Purpose: purpose, Avoid: s.topology.Load().avoid(failed)})
-	if err == nil && len(found.GetStatuses()) != keys.Len() {
+func (s *session) ask(ctx context.Context, lookup *pb.Lookup, failed []object.SegmentID) (*pb.Found, error) {
+	lookup.Avoid = s.topology.Load().avoid(failed)
+	found, err := s.client.link.Lookup(ctx, s.ref, lookup)
+	if err == nil && len(found.GetStatuses()) != lookup.Keys.Len() {
 		err = errBadReply
 	}
 	return found, err
@@ -30,7 +32,7 @@ func (s *session) ask(ctx context.Context, keys *pb.Keys, purpose pb.Lookup_Purp
 func (s *session) locate(ctx context.Context, keys *pb.Keys, purpose pb.Lookup_Purpose, failed []object.SegmentID) (
 	[]location, time.Duration, error,
 ) {
-	found, err := s.ask(ctx, keys, purpose, failed)
+	found, err := s.ask(ctx, &pb.Lookup{Keys: keys, Purpose: purpose}, failed)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -88,7 +90,7 @@ func (c *Client) Exists(ctx context.Context, keys ...string) ([]bool, error) {
 	}
 	c.inBatches(ctx, len(keys), func(i int) error { return checkReadKey(keys[i]) }, fail,
 		func(s *session, batch []int) ([]int, error) {
-			found, err := s.ask(ctx, keysOf(keys, batch), pb.Lookup_PURPOSE_EXISTS, nil)
+			found, err := s.ask(ctx, &pb.Lookup{Keys: keysOf(keys, batch), Purpose: pb.Lookup_PURPOSE_EXISTS}, nil)
 			if err != nil {
 				return batch, err
 			}
@@ -101,6 +103,61 @@ func (c *Client) Exists(ctx context.Context, keys ...string) ([]bool, error) {
 		return nil, failure
 	}
 	return present, nil
+}
+
+// CountLeading returns how many keys are present before the first that is not,
+// and leases only those.
+func (c *Client) CountLeading(ctx context.Context, keys ...string) (n int, err error) {
+	if bad := slices.IndexFunc(keys, func(key string) bool { return checkKey(key) != nil }); bad >= 0 {
+		keys = keys[:bad]
+	}
+	err = c.inSession(ctx, func(s *session) error {
+		for batch := range slices.Chunk(keys[n:], pb.MaxKeys) {
+			packed := pb.NewKeys(len(batch), func(i int) string { return batch[i] })
+			found, err := s.ask(ctx, &pb.Lookup{Keys: packed, Purpose: pb.Lookup_PURPOSE_EXISTS, Leading: true}, nil)
+			if err != nil {
+				return err
+			}
+			for _, status := range found.Statuses {
+				if pb.Status(status) != pb.Status_STATUS_OK {
+					return nil
+				}
+				n++
+			}
+		}
+		return nil
+	})
+	return n, err
+}
+
+// Keys yields the tenant's keys that start with prefix, in no order and without
+// leasing them. It reads the master's whole index, in steps. A key that is put or
+// removed meanwhile may be left out, and after a change of leader keys come again.
+// An error is the last thing yielded.
+func (c *Client) Keys(ctx context.Context, prefix string) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		for list := (&pb.List{Prefix: []byte(prefix)}); ; {
+			var listing *pb.Listing
+			err := c.inSession(ctx, func(s *session) (err error) {
+				if listing, err = c.link.List(ctx, s.ref, list); err == nil && listing.Check() != nil {
+					err = errBadReply
+				}
+				return err
+			})
+			if err != nil {
+				yield("", err)
+				return
+			}
+			for _, key := range listing.GetKeys().All() {
+				if !yield(string(key), nil) {
+					return
+				}
+			}
+			if list.Cursor = listing.GetCursor(); list.Cursor == nil {
+				return
+			}
+		}
+	}
 }
 
 // Info describes a value.

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -12,7 +13,7 @@ import (
 type Item struct {
 	Key    string
 	Slices [][]byte
-	// Group, if set, is stored with the value.
+	// Values of one group share their leases, and are evicted together. Empty means none.
 	Group string
 }
 
@@ -30,6 +31,10 @@ type PutOptions struct {
 	// is 0, the master's default term.
 	SoftPin    bool
 	SoftPinTTL time.Duration
+	// Replace stores the values also for keys that have one, leased or not. They
+	// inherit its group, its hard pin and, unless EndSoftPin is set, its soft pin.
+	Replace    bool
+	EndSoftPin bool
 }
 
 // Put stores a value, unless the key has one.
@@ -38,21 +43,33 @@ func (c *Client) Put(ctx context.Context, key string, value []byte) error {
 }
 
 // PutBatch stores the items, evicting as need be, and returns an error or nil for
-// each. Nil means that the key has a value: the first one stored stays.
+// each. Nil means that the key has a value: unless options say Replace, the first one stored stays.
 func (c *Client) PutBatch(ctx context.Context, items []Item, options PutOptions) []error {
 	errs, optionsErr := make([]error, len(items)), options.check()
-	check := func(i int) error {
-		if optionsErr != nil {
-			return optionsErr
-		}
-		return items[i].check()
-	}
+	check := func(i int) error { return cmp.Or(optionsErr, items[i].check(totalLength(items[i].Slices))) }
 	c.inBatches(ctx, len(items), check, func(i int, err error) { errs[i] = err },
 		func(s *session, batch []int) ([]int, error) {
 			w := writer{session: s, items: items, options: &options, errs: errs}
-			return w.run(ctx, batch)
+			return w.putInOrder(ctx, batch)
 		})
 	return errs
+}
+
+// putInOrder puts each item only after those that it replaces, and returns the
+// items that an error left unfinished.
+func (w *writer) putInOrder(ctx context.Context, batch []int) (left []int, err error) {
+	if !w.options.Replace {
+		return w.put(ctx, batch)
+	}
+	for len(batch) > 0 && err == nil {
+		n := 0
+		for seen := map[string]bool{}; n < len(batch) && !seen[w.items[batch[n]].Key]; n++ {
+			seen[w.items[batch[n]].Key] = true
+		}
+		left, err = w.put(ctx, batch[:n])
+		batch = batch[n:]
+	}
+	return append(left, batch...), err
 }
 
 func (o *PutOptions) check() error {
@@ -65,9 +82,9 @@ func (o *PutOptions) check() error {
 	return nil
 }
 
-func (item *Item) check() error {
+func (item *Item) check(size uint64) error {
 	switch {
-	case totalLength(item.Slices) == 0:
+	case size == 0:
 		return fmt.Errorf("%w: a value is empty; give it a byte at least", ErrInvalid)
 	case len(item.Group) > pb.MaxKeyLength:
 		return fmt.Errorf("%w: a group's name has %d bytes; the limit is %d", ErrInvalid, len(item.Group), pb.MaxKeyLength)

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/mooncake/mooncake/internal/pb"
 )
@@ -19,11 +20,23 @@ func (c *Client) Remove(ctx context.Context, key string, options RemoveOptions) 
 
 // RemoveBatch removes values, and returns an error or nil for each key.
 func (c *Client) RemoveBatch(ctx context.Context, keys []string, options RemoveOptions) []error {
+	return c.remove(ctx, keys, &pb.Remove{Force: options.Force})
+}
+
+// ClearReplicas removes each key's replica on the named segment, or all its
+// replicas if the name is empty. It takes only values that are not leased and
+// that this client has put since it last joined; for others it gives ErrNotFound.
+func (c *Client) ClearReplicas(ctx context.Context, keys []string, segment string) []error {
+	return c.remove(ctx, keys, &pb.Remove{Own: true, Segment: segment})
+}
+
+func (c *Client) remove(ctx context.Context, keys []string, request *pb.Remove) []error {
 	errs := make([]error, len(keys))
 	c.inBatches(ctx, len(keys), func(i int) error { return checkReadKey(keys[i]) }, func(i int, err error) { errs[i] = err },
 		func(s *session, batch []int) ([]int, error) {
 			for len(batch) > 0 {
-				outcome, err := s.change(ctx, &pb.Change{Remove: &pb.Remove{Keys: keysOf(keys, batch), Force: options.Force}})
+				request.Keys = keysOf(keys, batch)
+				outcome, err := s.change(ctx, &pb.Change{Remove: request})
 				if err != nil {
 					return batch, err
 				}
@@ -45,8 +58,17 @@ func (c *Client) RemoveBatch(ctx context.Context, keys []string, options RemoveO
 // RemoveAll removes the tenant's values, except leased ones unless forced, and
 // returns how many went. It works in steps; a value put meanwhile may stay.
 func (c *Client) RemoveAll(ctx context.Context, options RemoveOptions) (removed int64, err error) {
+	return c.RemoveMatching(ctx, "", options)
+}
+
+// RemoveMatching is RemoveAll for the keys in which a regular expression, in the
+// syntax of package regexp, finds a match.
+func (c *Client) RemoveMatching(ctx context.Context, pattern string, options RemoveOptions) (removed int64, err error) {
+	if err := pb.CheckPattern(pattern); err != nil {
+		return 0, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
 	err = c.inSession(ctx, func(s *session) error {
-		for purge := (&pb.Purge{Force: options.Force}); ; {
+		for purge := (&pb.Purge{Force: options.Force, Pattern: pattern}); ; {
 			outcome, err := s.change(ctx, &pb.Change{Purge: purge})
 			removed += int64(outcome.GetPurged())
 			if purge.Cursor = outcome.GetCursor(); purge.Cursor == nil {

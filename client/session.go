@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/host"
 	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/segment"
@@ -33,16 +32,17 @@ type session struct {
 	end      context.CancelFunc
 	replaced chan struct{} // closed once the client has a later session
 
-	// beating is held, by sending to it, for a heartbeat and by close.
+	// beating is held, by sending to it, for a heartbeat, a mount and by close.
 	beating  chan struct{}
-	segment  *segment.Segment // nil if the client holds none
+	segments map[MountID]*segment.Segment
 	roster   transport.Roster
 	interval atomic.Int64
 }
 
-// join opens a session and mounts a new segment.
+// join opens a session and mounts new segments.
 func (c *Client) join(ctx context.Context) (*session, error) {
-	s := &session{client: c, replaced: make(chan struct{}), beating: make(chan struct{}, 1)}
+	s := &session{client: c, replaced: make(chan struct{}), beating: make(chan struct{}, 1),
+		segments: map[MountID]*segment.Segment{}}
 	s.life, s.end = context.WithCancel(c.life)
 	s.topology.Store(&topology{})
 	if err := s.open(ctx); err != nil {
@@ -56,22 +56,29 @@ func (c *Client) join(ctx context.Context) (*session, error) {
 func (s *session) open(ctx context.Context) (err error) {
 	c := s.client
 	// The memory comes first: preparing it may take longer than a session may stay silent.
-	if c.config.SegmentSize > 0 && !c.drained.Load() {
-		options := segment.Options{HugePageSize: c.config.HugePageSize, Logger: c.config.Logger}
-		if s.segment, err = segment.New(c.config.SegmentSize, options); err != nil {
-			return invalid(err)
+	prepared := map[MountID]*segment.Segment{}
+	defer func() {
+		for _, memory := range prepared {
+			c.free(memory)
 		}
-		if err := c.engine.Expose(s.segment); err != nil {
-			return invalid(err)
+	}()
+	for id, options := range c.mounts.all() {
+		memory, err := c.prepare(options)
+		if err != nil {
+			return err
 		}
+		prepared[id] = memory
 	}
 	open := &pb.OpenSessionRequest{Nonce: rand.Uint64(), Tenant: c.config.Tenant, Name: c.Name()}
 	err = c.link.Control(ctx, func(ctx context.Context, master pb.ControlClient) (err error) {
 		s.ref, err = master.OpenSession(ctx, open)
 		return err
 	})
-	if err == nil && s.segment != nil {
-		err = s.mount(ctx)
+	for id, memory := range prepared {
+		if err == nil {
+			delete(prepared, id)
+			err = s.mount(ctx, id, memory)
+		}
 	}
 	if err != nil {
 		return err
@@ -79,25 +86,8 @@ func (s *session) open(ctx context.Context) (err error) {
 	return s.beat(ctx)
 }
 
-func (s *session) mount(ctx context.Context) error {
-	described := &pb.Segment{Region: uint64(s.segment.ID()), Size: uint64(s.client.config.SegmentSize),
-		Address: s.client.Name(), Host: thisHost()}
-	return s.client.link.Control(ctx, func(ctx context.Context, master pb.ControlClient) error {
-		_, err := master.Mount(ctx, &pb.MountRequest{Session: s.ref, Segment: described})
-		return err
-	})
-}
-
-// thisHost is equal for clients that fail together. Without /proc all such
-// clients count as one host, which only makes replicas avoid them more.
-func thisHost() string {
-	id, _ := host.BootID()
-	return id
-}
-
-// beat tells the master that the client lives and whom it has cut off, and
-// learns the current segments.
-func (s *session) beat(ctx context.Context) error {
+// alone runs step while it holds s.beating, unless the session has ended.
+func (s *session) alone(ctx context.Context, step func() error) error {
 	select {
 	case s.beating <- struct{}{}:
 		defer func() { <-s.beating }()
@@ -107,6 +97,16 @@ func (s *session) beat(ctx context.Context) error {
 	if s.life.Err() != nil {
 		return masterlink.ErrNoSession
 	}
+	return step()
+}
+
+// beat tells the master that the client lives and whom it has cut off, and
+// learns the current segments.
+func (s *session) beat(ctx context.Context) error {
+	return s.alone(ctx, func() error { return s.heartbeat(ctx) })
+}
+
+func (s *session) heartbeat(ctx context.Context) error {
 	request := &pb.HeartbeatRequest{Session: s.ref, Topology: s.topology.Load().version, Roster: s.roster.Version}
 	if s.roster.Version > 0 {
 		request.StillWriting = s.client.engine.Fence(s.roster)
@@ -118,10 +118,10 @@ func (s *session) beat(ctx context.Context) error {
 	s.interval.Store(reply.IntervalNs)
 	if reply.Topology != nil {
 		s.setTopology(reply.Topology)
-		s.dropIfUnmounted(reply.Topology.Segments)
+		s.dropUnmounted()
 	}
-	if reply.Copies && s.segment != nil {
-		s.startCopier(s.segment)
+	if reply.Copies {
+		s.startCopier()
 	}
 	if r := reply.Roster; r != nil {
 		s.roster = transport.Roster{Cluster: s.ref.Cluster, Version: r.Version, Next: r.Next, Live: r.Live}
@@ -164,7 +164,7 @@ func (s *session) beatUntilEnd() {
 			log.Info("the master is back")
 		}
 		if cutOff = err != nil; !cutOff && s.stash.expire(time.Now().Add(-stashIdle)) {
-			_, _ = s.change(s.life, &pb.Change{}) // The next heartbeat tries again.
+			_ = s.sendReleases(s.life) // The next heartbeat tries again.
 		}
 	}
 }
@@ -190,7 +190,7 @@ func (s *session) farewell() {
 	defer cancel()
 	// Space that is given back now need not wait for the holders to cut us off.
 	if s.stash.expire(time.Now().Add(time.Hour)) {
-		_, _ = s.change(ctx, &pb.Change{})
+		_ = s.sendReleases(ctx)
 	}
 	_ = s.client.link.Control(ctx, func(ctx context.Context, master pb.ControlClient) error {
 		_, err := master.CloseSession(ctx, s.ref)
@@ -206,15 +206,15 @@ func (s *session) close() {
 	for _, h := range s.topology.Load().ordered {
 		h.close()
 	}
-	if s.segment != nil {
-		s.client.free(s.segment)
-		s.segment = nil
+	for _, memory := range s.segments {
+		s.client.free(memory)
 	}
+	clear(s.segments)
 }
 
-func (c *Client) free(own *segment.Segment) {
-	c.engine.Withdraw(own.ID())
-	_ = own.Close()
+func (s *session) sendReleases(ctx context.Context) error {
+	_, err := s.change(ctx, &pb.Change{})
+	return err
 }
 
 // change makes a change, and sends along the reservations that wait to be released.

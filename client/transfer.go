@@ -130,3 +130,12 @@ func totalLength(slices [][]byte) (n uint64) {
 	}
 	return n
 }
+
+func checkRanges(slices [][]byte, offsets []int64, size uint64) error {
+	for k, local := range slices {
+		if offset := uint64(offsets[k]); offset > size || uint64(len(local)) > size-offset {
+			return fmt.Errorf("%w: %d bytes at offset %d lie outside a value of %d bytes", ErrInvalid, len(local), offsets[k], size)
+		}
+	}
+	return nil
+}

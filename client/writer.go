@@ -32,6 +32,9 @@ type writer struct {
 	errs     []error
 	pending  []write
 	failures failures
+	// uploading is set when the caller does the writing, between reserve and commit.
+	uploading bool
+	waited    time.Duration // for space, since a value last got some
 }
 
 // write is a value on its way.
@@ -45,8 +48,8 @@ type write struct {
 	placements int
 }
 
-// run returns the items that an error left unfinished.
-func (w *writer) run(ctx context.Context, batch []int) (left []int, err error) {
+// put returns the items that an error left unfinished.
+func (w *writer) put(ctx context.Context, batch []int) (left []int, err error) {
 	w.pending = make([]write, len(batch))
 	for j, i := range batch {
 		w.pending[j] = write{index: i, size: totalLength(w.items[i].Slices)}
@@ -57,10 +60,10 @@ func (w *writer) run(ctx context.Context, batch []int) (left []int, err error) {
 		}
 	}
 	w.stash.take(w.topology.Load(), w.options, w.pending)
-	for waited := time.Duration(0); len(w.pending) > 0 && err == nil; {
+	for len(w.pending) > 0 && err == nil {
 		before := len(w.pending)
 		var mustWait bool
-		if mustWait, err = w.reserve(ctx, waited >= spaceWait); err == nil {
+		if mustWait, err = w.reserve(ctx); err == nil {
 			err = w.write(ctx)
 		}
 		if err == nil {
@@ -68,18 +71,28 @@ func (w *writer) run(ctx context.Context, batch []int) (left []int, err error) {
 		}
 		w.pending = slices.DeleteFunc(w.pending, func(p write) bool { return p.done })
 		if len(w.pending) < before {
-			waited = 0
+			w.waited = 0
 		} else if mustWait && err == nil {
-			w.stash.expire(time.Now().Add(time.Hour)) // It may be what is in the way.
-			pause := min(waited+time.Millisecond, maxSpacePause)
-			err, waited = sleep(ctx, pause), waited+pause
+			err = w.awaitSpace(ctx)
 		}
 	}
+	return w.unfinished(), err
+}
+
+// unfinished gives up the pending values' space, and returns their items.
+func (w *writer) unfinished() (left []int) {
 	for _, p := range w.pending {
 		w.stash.releaseReplicas(p.replicas)
 		left = append(left, p.index)
 	}
-	return left, err
+	return left
+}
+
+func (w *writer) awaitSpace(ctx context.Context) error {
+	w.stash.expire(time.Now().Add(time.Hour)) // It may be what is in the way.
+	pause := min(w.waited+time.Millisecond, maxSpacePause)
+	w.waited += pause
+	return sleep(ctx, pause)
 }
 
 func (w *writer) finish(p *write, err error) { w.errs[p.index], p.done, p.replicas = err, true, nil }
@@ -126,13 +139,13 @@ func grants(outcome *pb.Outcome) ([][]object.Replica, error) {
 }
 
 // reserve asks for space for the values that have none, and reports whether some must wait for it.
-func (w *writer) reserve(ctx context.Context, lastTry bool) (mustWait bool, err error) {
+func (w *writer) reserve(ctx context.Context) (mustWait bool, err error) {
 	writes := w.those(func(p *write) bool { return p.replicas == nil })
 	if writes == nil {
 		return false, nil
 	}
 	request := w.request(writes)
-	request.Keys = w.keys(writes)
+	request.Keys, request.Replace, request.Claim = w.keys(writes), w.options.Replace, w.uploading
 	outcome, err := w.change(ctx, &pb.Change{Reserve: request})
 	if err != nil {
 		return false, err
@@ -146,7 +159,9 @@ func (w *writer) reserve(ctx context.Context, lastTry bool) (mustWait bool, err 
 		case status == pb.Status_STATUS_OK:
 			p.replicas = granted[j]
 		case status == pb.Status_STATUS_AGAIN:
-		case status == pb.Status_STATUS_WAIT && !lastTry:
+		case status == pb.Status_STATUS_EXISTS && w.uploading:
+			w.finish(p, ErrExists)
+		case status == pb.Status_STATUS_WAIT && w.waited < spaceWait:
 			mustWait = true
 		case status == pb.Status_STATUS_WAIT || status == pb.Status_STATUS_NO_SPACE:
 			w.finish(p, w.noSpace(p.size, len(request.Avoid)))
@@ -233,6 +248,10 @@ func (s *session) releaseOnceSettled(failed []*move, reservations []uint64) {
 
 func (w *writer) placeAgain(p *write) {
 	p.replicas, p.written = nil, false
+	if w.uploading {
+		w.finish(p, errUploadLost)
+		return
+	}
 	if p.placements++; p.placements < maxPlacements {
 		return
 	}
@@ -251,10 +270,11 @@ func (w *writer) commit(ctx context.Context) error {
 	}
 	commit := &pb.Commit{Keys: w.keys(writes), Counts: make([]uint32, len(writes)),
 		Reservations: make([]uint64, 0, len(writes)), WantedReplicas: uint32(w.options.Replicas),
-		HardPin: w.options.HardPin, SoftPin: w.options.SoftPin, SoftPinNs: int64(w.options.SoftPinTTL)}
+		HardPin: w.options.HardPin, SoftPin: w.options.SoftPin, SoftPinNs: int64(w.options.SoftPinTTL),
+		Replace: w.options.Replace, EndSoftPin: w.options.EndSoftPin}
 	for j, p := range writes {
 		commit.Counts[j] = uint32(len(p.replicas))
-		if w.client.config.Checksum {
+		if w.client.config.Checksum && !w.uploading {
 			commit.Checksums = append(commit.Checksums, p.checksum)
 		}
 		for _, replica := range p.replicas {
@@ -265,7 +285,7 @@ func (w *writer) commit(ctx context.Context) error {
 		commit.Groups = pb.NewKeys(len(writes), func(j int) string { return w.items[writes[j].index].Group })
 	}
 	change := &pb.Change{Commit: commit}
-	if w.stash.worthRefilling(w.topology.Load(), w.options, writes) {
+	if !w.uploading && w.stash.worthRefilling(w.topology.Load(), w.options, writes) {
 		change.Reserve = w.request(writes)
 	}
 	outcome, err := w.change(ctx, change)

@@ -26,18 +26,28 @@ type lane struct {
 }
 
 // Lookup asks where keys are.
-func (l *Link) Lookup(ctx context.Context, session *pb.Session, lookup *pb.Lookup) (found *pb.Found, err error) {
+func (l *Link) Lookup(ctx context.Context, session *pb.Session, lookup *pb.Lookup) (*pb.Found, error) {
+	reply, err := l.ask(ctx, &pb.Request{Session: session, Lookup: lookup})
+	return reply.GetFound(), err
+}
+
+// List does one step of listing keys.
+func (l *Link) List(ctx context.Context, session *pb.Session, list *pb.List) (*pb.Listing, error) {
+	reply, err := l.ask(ctx, &pb.Request{Session: session, List: list})
+	return reply.GetListing(), err
+}
+
+func (l *Link) ask(ctx context.Context, request *pb.Request) (reply *pb.Reply, err error) {
 	ln, err := l.takeLane(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer l.returnLane(ln)
-	err = l.do(ctx, func(ld *leader) error {
-		reply, err := ln.call(ctx, ld, &pb.Request{Session: session, Lookup: lookup})
-		found = reply.GetFound()
+	err = l.do(ctx, func(ld *leader) (err error) {
+		reply, err = ln.call(ctx, ld, request)
 		return err
 	})
-	return found, err
+	return reply, err
 }
 
 // Change makes a change, which takes effect at most once however often it is sent.

@@ -37,6 +37,8 @@ type Object struct {
 	// Wanted is the number of replicas that the put asked for.
 	Wanted  uint32
 	HardPin bool
+	// Writer is the session that put it.
+	Writer uint64
 	// SoftPinEnd is in Unix milliseconds, or 0. It is wall time so that it
 	// outlives a leader; nothing but the order of eviction depends on it.
 	SoftPinEnd  uint64
@@ -52,6 +54,7 @@ const (
 	hasSoftPin
 	hasChecksum
 	hasGroup
+	hasWriter
 	knownFlags = 1<<iota - 1
 )
 
@@ -83,7 +86,7 @@ func (o *Object) Has(id uint64) bool {
 // Append appends the object's encoding.
 func (o *Object) Append(b []byte) []byte {
 	flags := codec.Flag(o.HardPin)*hasHardPin | codec.Flag(o.SoftPinEnd != 0)*hasSoftPin |
-		codec.Flag(o.HasChecksum)*hasChecksum | codec.Flag(len(o.Group) > 0)*hasGroup
+		codec.Flag(o.HasChecksum)*hasChecksum | codec.Flag(len(o.Group) > 0)*hasGroup | codec.Flag(o.Writer != 0)*hasWriter
 	b = codec.AppendUints(b, flags, o.Version, uint64(o.Wanted))
 	if flags&hasSoftPin != 0 {
 		b = codec.AppendUints(b, o.SoftPinEnd)
@@ -93,6 +96,9 @@ func (o *Object) Append(b []byte) []byte {
 	}
 	if flags&hasGroup != 0 {
 		b = codec.AppendBytes(b, o.Group)
+	}
+	if flags&hasWriter != 0 {
+		b = codec.AppendUints(b, o.Writer)
 	}
 	return AppendReplicas(b, o.Replicas)
 }
@@ -135,6 +141,9 @@ func (d *Decoder) Object(r *codec.Reader) (o Object) {
 	}
 	if flags&hasGroup != 0 {
 		o.Group = r.Bytes()
+	}
+	if flags&hasWriter != 0 {
+		o.Writer = r.Uint()
 	}
 	o.Replicas = d.Replicas(r)
 	return o

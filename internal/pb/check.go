@@ -17,6 +17,9 @@ func (r *Request) Check() error {
 	if l := r.Lookup; l != nil {
 		return errors.Join(l.Keys.check(1), atMost("avoided segments", len(l.Avoid), maxHints))
 	}
+	if l := r.List; l != nil {
+		return atMost("bytes in a prefix", len(l.Prefix), MaxKeyLength)
+	}
 	c := r.Change
 	if c == nil {
 		return nil
@@ -28,7 +31,7 @@ func (r *Request) Check() error {
 		atMost("copies", len(c.Copied), MaxCopies),
 		atMost("lanes", int(c.Lane)+1, MaxLanes),
 		atMost("released reservations", len(c.Release), MaxKeys*MaxReplicas),
-		c.Commit.check(), c.Reserve.check(), c.Remove.GetKeys().check(1))
+		c.Commit.check(), c.Reserve.check(), c.Remove.GetKeys().check(1), CheckPattern(c.Purge.GetPattern()))
 }
 
 func (c *Commit) check() error {
@@ -53,7 +56,7 @@ func (r *Reserve) check() error {
 	if r == nil {
 		return nil
 	}
-	if !noneOr(r.Keys.Len(), len(r.Sizes)) {
+	if !noneOr(r.Keys.Len(), len(r.Sizes)) || r.Claim && r.Keys.Len() == 0 {
 		return errors.New("the lists of a reservation differ in length")
 	}
 	if slices.ContainsFunc(r.Sizes, func(size uint64) bool { return size == 0 || size > object.MaxSize }) {
@@ -63,6 +66,9 @@ func (r *Reserve) check() error {
 		atMost("values", len(r.Sizes), MaxKeys), atMost("replicas", int(r.Replicas), MaxReplicas),
 		atMost("preferred and avoided segments", len(r.Preferred)+len(r.Avoid), maxHints))
 }
+
+// Check refuses a listing whose keys do not match their lengths.
+func (l *Listing) Check() error { return l.GetKeys().check(1) }
 
 func (k *Keys) check(shortest uint32) error {
 	total := 0
@@ -82,6 +88,14 @@ func (k *Keys) check(shortest uint32) error {
 func (r *OpenSessionRequest) Check() error {
 	return errors.Join(atMost("bytes in a tenant's name", len(r.Tenant), MaxNameLength),
 		atMost("bytes in a client's name", len(r.Name), MaxNameLength))
+}
+
+// Check refuses a task that is malformed or past a limit.
+func (r *StartTaskRequest) Check() error {
+	if len(r.Id) != TaskIDLength || len(r.Targets) == 0 || r.Source != "" && len(r.Targets) > 1 {
+		return errors.New("a task needs an id and a target, and a move has only one")
+	}
+	return errors.Join(atMost("bytes in a key", len(r.Key), MaxKeyLength), atMost("targets", len(r.Targets), MaxReplicas))
 }
 
 // Check refuses a list of peers that is past its limit.

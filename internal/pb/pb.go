@@ -17,6 +17,8 @@ const (
 	MaxCopies = 512
 	// MaxMembers bounds a group of masters.
 	MaxMembers = 16
+	// TaskIDLength is the size of a task's id.
+	TaskIDLength = 16
 )
 
 // NewKeys packs n keys, of which key gives each.
@@ -47,6 +49,15 @@ func (k *Keys) All() iter.Seq2[int, []byte] {
 			rest = rest[n:]
 		}
 	}
+}
+
+// List returns what All yields.
+func (k *Keys) List() [][]byte {
+	keys := make([][]byte, k.Len())
+	for i, key := range k.All() {
+		keys[i] = key
+	}
+	return keys
 }
 
 // Addresses lists those of the members that have one.

@@ -55,7 +55,35 @@ func (c control) Heartbeat(_ context.Context, request *pb.HeartbeatRequest) (rep
 }
 
 func (c control) Drain(_ context.Context, request *pb.DrainRequest) (*pb.Done, error) {
-	return &pb.Done{}, toStatus(c.s.propose(func(p *state.Plan) error { return p.Drain(request.Segment) }))
+	return &pb.Done{}, toStatus(c.s.Drain(request.Segment))
+}
+
+func (c control) Unmount(_ context.Context, request *pb.UnmountRequest) (*pb.Done, error) {
+	return &pb.Done{}, toStatus(c.s.propose(func(p *state.Plan) error { return p.Unmount(request) }))
+}
+
+func (c control) StartTask(_ context.Context, request *pb.StartTaskRequest) (*pb.TaskReply, error) {
+	reply, err := &pb.TaskReply{}, request.Check()
+	if err == nil {
+		err = c.s.readAs(request.Session, func(tenant string, now clock.Time) (bool, error) {
+			status, err := c.s.state.StartTask(tenant, request, withWallTime(now))
+			reply.Status = uint32(status)
+			return true, err
+		})
+	}
+	return reply, toStatus(err)
+}
+
+func (c control) GetTask(_ context.Context, request *pb.GetTaskRequest) (*pb.TaskReply, error) {
+	reply := &pb.TaskReply{}
+	err := c.s.readAs(request.Session, func(tenant string, _ clock.Time) (done bool, _ error) {
+		reply.Task, done = c.s.state.Task(tenant, request.Id)
+		return done, nil
+	})
+	if reply.Task == nil {
+		reply.Status = uint32(pb.Status_STATUS_NO_TASK)
+	}
+	return reply, toStatus(err)
 }
 
 func (c control) Join(ctx context.Context, request *pb.JoinRequest) (*pb.Done, error) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/master/internal/state"
 )
 
@@ -41,7 +42,7 @@ func (s *Service) propose(plan func(*state.Plan) error) error {
 	}
 	s.mu.Unlock()
 	if !serving {
-		return errNotLeader
+		return ErrNotLeader
 	}
 	for {
 		select {
@@ -64,10 +65,10 @@ func (s *Service) runQueue() {
 		return
 	}
 	if s.term == 0 {
-		finish(waiting, errNotLeader)
+		finish(waiting, ErrNotLeader)
 		return
 	}
-	now := state.Now{Time: clock.Now(), UnixMilli: uint64(time.Now().UnixMilli())}
+	now := withWallTime(clock.Now())
 	plan, planned := s.state.NewPlan(s.term, now), waiting[:0]
 	for _, p := range waiting {
 		if p.err = p.plan(plan); errors.Is(p.err, state.ErrNextPlan) {
@@ -88,7 +89,7 @@ func (s *Service) runQueue() {
 	if !applied {
 		// The entry may yet apply. Only a new takeover can be sure of the state again.
 		s.endReign()
-		finish(planned, errNotLeader)
+		finish(planned, ErrNotLeader)
 		return
 	}
 	s.leaseEnd = now.Add(leaderLease)
@@ -130,7 +131,22 @@ func (s *Service) read(answer func(now clock.Time) (done bool, err error)) error
 		}
 		s.planDone.Wait()
 	}
-	return errNotLeader
+	return ErrNotLeader
+}
+
+// readAs is read for a client, which must have a live session.
+func (s *Service) readAs(ref *pb.Session, answer func(tenant string, now clock.Time) (done bool, err error)) error {
+	return s.read(func(now clock.Time) (bool, error) {
+		tenant, err := s.state.Tenant(ref)
+		if err != nil {
+			return false, err
+		}
+		return answer(tenant, now)
+	})
+}
+
+func withWallTime(now clock.Time) state.Now {
+	return state.Now{Time: now, UnixMilli: uint64(time.Now().UnixMilli())}
 }
 
 // renewEarly spares a busy reader the wait for a lease that has run out.

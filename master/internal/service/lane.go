@@ -27,9 +27,14 @@ func (s *Service) answer(request *pb.Request) *pb.Reply {
 	case err != nil:
 	case request.Lookup != nil:
 		reply.Found = &pb.Found{}
-		err = s.read(func(now clock.Time) (bool, error) {
+		err = s.readAs(request.Session, func(tenant string, now clock.Time) (bool, error) {
 			s.renewEarly(now)
-			return s.state.Lookup(request.Session, request.Lookup, reply.Found, now)
+			return s.state.Lookup(tenant, request.Lookup, reply.Found, now), nil
+		})
+	case request.List != nil:
+		err = s.readAs(request.Session, func(tenant string, _ clock.Time) (bool, error) {
+			reply.Listing = s.state.List(tenant, request.List, s.term)
+			return true, nil
 		})
 	case request.Change != nil:
 		err = s.propose(func(p *state.Plan) (err error) {
@@ -47,7 +52,7 @@ func (s *Service) answer(request *pb.Request) *pb.Reply {
 
 func refusal(err error) pb.Refusal {
 	switch {
-	case errors.Is(err, errNotLeader):
+	case errors.Is(err, ErrNotLeader):
 		return pb.Refusal_REFUSAL_NOT_LEADER
 	case errors.Is(err, state.ErrNoSession):
 		return pb.Refusal_REFUSAL_NO_SESSION

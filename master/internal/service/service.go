@@ -19,7 +19,8 @@ import (
 	"github.com/mooncake/mooncake/master/internal/state"
 )
 
-var errNotLeader = errors.New("this master is not the leader")
+// ErrNotLeader reports a request that only the leader can answer.
+var ErrNotLeader = errors.New("this master is not the leader")
 
 // Config configures a Service.
 type Config struct {

@@ -206,6 +206,7 @@ func (s *State) count(c *session, res *reservation, bytes uint64) {
 func (a *applier) dropReservation(c *session, res *reservation) {
 	a.count(c, res, -res.Size())
 	delete(c.reservations, res.ID)
+	a.claims.drop(res.ID)
 	if c.endedIn != 0 && len(c.reservations) == 0 {
 		delete(a.sessions, c.id)
 	}
@@ -253,6 +254,7 @@ func (a *applier) store() error {
 	if !next.HardPin {
 		a.policy.Add(id)
 	}
+	a.joinGroup(id, next.Group)
 	return nil
 }
 
@@ -292,6 +294,7 @@ func (a *applier) delete() error {
 func (a *applier) forget(id index.ID) {
 	a.preserve(id)
 	a.unpark(id)
+	a.leaveGroup(id)
 	if a.objects.Extra(id).ranked {
 		a.policy.Remove(id)
 	}

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -55,10 +54,10 @@ func (p *Plan) Change(ref *pb.Session, change *pb.Change) (*pb.Outcome, error) {
 		outcome.Reserved, outcome.Grants = p.reserve(c, change.Reserve)
 	}
 	for _, key := range change.Remove.GetKeys().All() {
-		outcome.Removed = append(outcome.Removed, byte(p.remove(p.find(p.scoped(c, key)), change.Remove.Force)))
+		outcome.Removed = append(outcome.Removed, byte(p.removeKey(c, p.scoped(c.tenant, key), change.Remove)))
 	}
 	if change.Purge != nil {
-		outcome.Purged, outcome.Cursor = p.purge(c, change.Purge)
+		outcome.Purged, outcome.Cursor = p.purge(c.tenant, change.Purge)
 	}
 	if change.Discard != nil {
 		p.discard(c, change.Discard)
@@ -105,7 +104,8 @@ func (p *Plan) checkCommit(c *session, change *pb.Change) error {
 }
 
 func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
-	o := object.Object{Wanted: max(1, commit.WantedReplicas), HardPin: commit.HardPin, HasChecksum: len(commit.Checksums) > 0}
+	o := object.Object{Wanted: max(1, commit.WantedReplicas), HardPin: commit.HardPin, Writer: c.id,
+		HasChecksum: len(commit.Checksums) > 0}
 	if commit.SoftPin {
 		ttl := cmp.Or(time.Duration(commit.SoftPinNs), p.config.SoftPinTTL)
 		o.SoftPinEnd = p.now.UnixMilli + uint64(ttl.Milliseconds())
@@ -121,24 +121,34 @@ func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
 		if commit.Groups.Len() > 0 {
 			o.Group, groups = groups[:commit.Groups.Lengths[i]], groups[commit.Groups.Lengths[i]:]
 		}
-		statuses[i] = byte(p.commitOne(c, p.scoped(c, key), ids[:commit.Counts[i]], &o))
+		statuses[i] = byte(p.commitOne(c, p.scoped(c.tenant, key), ids[:commit.Counts[i]], commit, &o))
 		ids = ids[commit.Counts[i]:]
 	}
 	return statuses
 }
 
 // commitOne stores o, with the given reservations as its replicas, unless the
-// key has a value: the first commit wins.
-func (p *Plan) commitOne(c *session, key []byte, reservations []uint64, o *object.Object) pb.Status {
+// key has a value that is not to be replaced: the first commit wins.
+func (p *Plan) commitOne(c *session, key []byte, reservations []uint64, commit *pb.Commit, o *object.Object) pb.Status {
 	hash := p.objects.Hash(key)
 	id := p.objects.Find(key, hash)
 	if _, isNew := p.newKeys[hash]; isNew || id != index.None && p.objects.Extra(id).changing {
 		return pb.Status_STATUS_AGAIN
 	}
-	_, exists := p.standing(id)
+	old, exists := p.standing(id)
+	refusal := pb.Status_STATUS_OK
+	switch {
+	case !exists:
+	case !commit.Replace:
+		refusal = pb.Status_STATUS_EXISTS
+	case p.tasks.busy[old.Version] > 0:
+		refusal = pb.Status_STATUS_BUSY
+	default:
+		o = inherit(*o, &old, commit)
+	}
 	o.Replicas = o.Replicas[:0]
 	for _, reservation := range reservations {
-		if res := c.reservations[reservation]; exists || p.leaving(res.Replica) {
+		if res := c.reservations[reservation]; refusal != pb.Status_STATUS_OK || p.leaving(res.Replica) {
 			p.release(c, res)
 		} else {
 			p.useUp(res)
@@ -146,8 +156,8 @@ func (p *Plan) commitOne(c *session, key []byte, reservations []uint64, o *objec
 		}
 	}
 	switch {
-	case exists:
-		return pb.Status_STATUS_EXISTS
+	case refusal != pb.Status_STATUS_OK:
+		return refusal
 	case len(o.Replicas) == 0:
 		return pb.Status_STATUS_LOST
 	case id != index.None:
@@ -160,43 +170,14 @@ func (p *Plan) commitOne(c *session, key []byte, reservations []uint64, o *objec
 	return pb.Status_STATUS_OK
 }
 
-// remove treats a key that this entry stores as absent: the two requests are
-// concurrent, and the removal counts as the earlier.
-func (p *Plan) remove(id index.ID, force bool) pb.Status {
-	if _, present := p.standing(id); !present {
-		return pb.Status_STATUS_NOT_FOUND
+// inherit gives a value the pins and the group of the one that it replaces.
+func inherit(o object.Object, old *object.Object, commit *pb.Commit) *object.Object {
+	o.HardPin = o.HardPin || old.HardPin
+	if !commit.SoftPin && !commit.EndSoftPin {
+		o.SoftPinEnd = old.SoftPinEnd
 	}
-	if p.objects.Extra(id).changing {
-		return pb.Status_STATUS_AGAIN
+	if len(o.Group) == 0 {
+		o.Group = old.Group
 	}
-	if !force && p.now.Time < p.leaseEnd(id) {
-		return pb.Status_STATUS_LEASED
-	}
-	p.delete(id)
-	return pb.Status_STATUS_OK
-}
-
-// purge removes the tenant's keys from one stretch of the index. IDs mean nothing
-// on another member, so a cursor from another term starts over.
-func (p *Plan) purge(c *session, purge *pb.Purge) (removed uint64, cursor *pb.Cursor) {
-	id := index.ID(1)
-	if purge.Cursor.GetTerm() == p.term {
-		id = max(id, purge.Cursor.Next)
-	}
-	for prefix := p.scoped(c, nil); id < p.objects.End(); id++ {
-		if p.effort--; p.effort < 0 || len(p.entry) >= fullEntry {
-			return removed, &pb.Cursor{Term: p.term, Next: id}
-		}
-		if !p.objects.InUse(id) || !bytes.HasPrefix(p.objects.Key(id), prefix) {
-			continue
-		}
-		switch p.remove(id, purge.Force) {
-		case pb.Status_STATUS_OK:
-			removed++
-		case pb.Status_STATUS_AGAIN:
-			return removed, &pb.Cursor{Term: p.term, Next: id}
-		default:
-		}
-	}
-	return removed, nil
+	return &o
 }

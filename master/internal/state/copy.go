@@ -30,15 +30,24 @@ func (p *Plan) fetch(c *session) (orders []*pb.Order, grants []byte) {
 		}
 		pl := p.newPlacer(c, &pb.Reserve{})
 		pl.stash, pl.only = false, seg
-		for budget := int64(fetchBytes); len(seg.jobs) > 0 && budget > 0 && len(orders) < pb.MaxCopies && p.effort > 0; {
-			if !p.repair.draining && c.repairCredit <= 0 {
-				break
+		budget := int64(fetchBytes)
+		room := func() bool { return budget > 0 && len(orders) < pb.MaxCopies && p.effort > 0 }
+		add := func(order *pb.Order, grant []object.Replica) {
+			orders, grants, budget = append(orders, order), object.AppendReplicas(grants, grant), budget-int64(grant[0].Size())
+		}
+		// Tasks come first, at full speed. A step that must wait goes to the back of the queue.
+		for n := len(seg.steps); n > 0 && room(); n-- {
+			next := seg.steps[0]
+			seg.steps = seg.steps[1:]
+			if order, grant := pl.orderStep(next); order != nil {
+				add(order, grant)
 			}
+		}
+		for len(seg.jobs) > 0 && room() && (p.repair.draining || c.repairCredit > 0) {
 			next := seg.jobs[0]
 			seg.jobs, seg.jobBytes = seg.jobs[1:], seg.jobBytes-next.size
-			if order, grant := pl.order(next); order != nil {
-				orders, grants = append(orders, order), object.AppendReplicas(grants, grant)
-				budget -= int64(next.size)
+			if order, grant, _ := pl.order(next); order != nil {
+				add(order, grant)
 				c.repairCredit = max(c.repairCredit, 0) - int64(next.size)
 			}
 		}
@@ -47,19 +56,19 @@ func (p *Plan) fetch(c *session) (orders []*pb.Order, grants []byte) {
 	return orders, grants
 }
 
-func (pl *placer) order(j job) (*pb.Order, []object.Replica) {
+func (pl *placer) order(j job) (*pb.Order, []object.Replica, pb.Status) {
 	o, ok := pl.current(j.id, j.version)
 	if !ok {
-		return nil, nil
+		return nil, nil, pb.Status_STATUS_AGAIN
 	}
 	order := &pb.Order{Entry: j.id, Object: o.Append(nil)}
 	pl.mayEvict = pl.mayEvictFor(&o)
 	pl.mark(j.id) // The source must not be evicted to make room for its own copy.
 	grant, status := pl.place(j.size)
 	if status != pb.Status_STATUS_OK {
-		return nil, nil
+		return nil, nil, status
 	}
-	return order, grant
+	return order, grant, status
 }
 
 // adopt makes a finished copy a replica, or releases it.
@@ -73,9 +82,10 @@ func (p *Plan) adopt(c *session, copied *pb.Copy) {
 		return
 	}
 	o, ok := p.current(copied.Entry, copied.Version)
+	asked := p.tasks.running[res.ID]
 	if ok = ok && o.Has(copied.Source) && o.Size() == res.Size() && !p.leaving(res.Replica); ok {
 		taken, staying := p.staying(&o)
-		ok = staying < int(o.Wanted) && !slices.Contains(taken, p.segments[res.Extents[0].Segment])
+		ok = (staying < int(o.Wanted) || asked != nil && asked.wanted(&o)) && !slices.Contains(taken, p.segments[res.Extents[0].Segment])
 	}
 	if !ok {
 		p.release(c, res)
@@ -84,24 +94,24 @@ func (p *Plan) adopt(c *session, copied *pb.Copy) {
 	p.mark(copied.Entry)
 	p.useUp(res)
 	o.Replicas = append(o.Replicas, res.Replica)
+	if asked != nil {
+		delete(p.tasks.running, res.ID)
+		p.completeStep(asked, &o)
+	} else {
+		p.repair.copied = true
+	}
 	p.store(c.id, p.objects.Key(copied.Entry), &o)
-	p.repair.copied = true
 }
 
 // discard drops a replica whose bytes are corrupt. With the last one the key
 // goes, so that it can be stored again.
 func (p *Plan) discard(c *session, corrupt *pb.Discard) {
-	id := p.find(p.scoped(c, corrupt.Key))
+	id := p.find(p.scoped(c.tenant, corrupt.Key))
 	o, present := p.standing(id)
 	if !present || p.objects.Extra(id).changing || !o.Has(corrupt.Replica) {
 		return
 	}
-	if len(o.Replicas) == 1 {
-		p.delete(id)
-		return
-	}
 	o.Replicas = slices.DeleteFunc(o.Replicas, func(r object.Replica) bool { return r.ID == corrupt.Replica })
-	p.mark(id)
-	p.store(0, p.objects.Key(id), &o)
-	p.repair.again = true
+	p.repair.again = p.repair.again || len(o.Replicas) > 0
+	p.rewrite(id, &o)
 }

@@ -36,6 +36,10 @@ func (pl *placer) nextVictim() (index.ID, pb.Status) {
 		if pl.objects.Extra(id).changing {
 			continue // Finish puts it back in line
 		}
+		if pl.catchUp(id) {
+			pl.policy.Touch(id)
+			continue
+		}
 		if end := pl.leaseEnd(id); pl.now.Time < end {
 			pl.park(&pl.leased, id, end)
 			continue
@@ -84,7 +88,22 @@ func (pl *placer) uses(o *object.Object, match func(*segment) bool) bool {
 	return false
 }
 
+// evict takes the victim's group with it, but for members that are pinned or may
+// still be being read. A very large group goes in several parts.
 func (pl *placer) evict(id index.ID) {
+	pl.evictOne(id)
+	for other := range pl.fellows(id) {
+		if pl.effort--; pl.effort < 0 {
+			return
+		}
+		if slot := pl.objects.Extra(other); slot.ranked && !slot.changing && pl.now.Time >= pl.windowEnd(other) &&
+			pl.object(other).SoftPinEnd <= pl.now.UnixMilli {
+			pl.evictOne(other)
+		}
+	}
+}
+
+func (pl *placer) evictOne(id index.ID) {
 	for _, replica := range pl.object(id).Replicas {
 		for _, e := range replica.Extents {
 			if seg := pl.segments[e.Segment]; seg != nil && seg.open(pl.request.Avoid) {

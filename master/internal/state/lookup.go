@@ -13,24 +13,33 @@ import (
 // Lookup answers the keys that found has no status for yet. It stops short, and
 // reports false, at a key that the plan in flight alters; the caller goes on
 // once that plan is finished. now must have been read after the request arrived.
-func (s *State) Lookup(ref *pb.Session, lookup *pb.Lookup, found *pb.Found, now clock.Time) (done bool, err error) {
-	c, err := s.liveSession(ref)
-	if err != nil {
-		return false, err
-	}
+func (s *State) Lookup(tenant string, lookup *pb.Lookup, found *pb.Found, now clock.Time) (done bool) {
 	found.WindowNs = int64(s.window())
 	found.Statuses = slices.Grow(found.Statuses, lookup.Keys.Len()-len(found.Statuses))
 	for i, key := range lookup.Keys.All() {
 		if i < len(found.Statuses) {
 			continue
 		}
-		id := s.find(s.scoped(c, key))
-		if id != index.None && s.objects.Extra(id).changing {
-			return false, nil
+		if lookup.Leading && i > 0 && pb.Status(found.Statuses[i-1]) != pb.Status_STATUS_OK {
+			found.Statuses = append(found.Statuses, byte(pb.Status_STATUS_NOT_FOUND))
+			continue
 		}
-		found.Statuses = append(found.Statuses, byte(s.lookUp(id, lookup, found, now)))
+		key = s.scoped(tenant, key)
+		id := s.find(key)
+		if id != index.None && s.objects.Extra(id).changing {
+			return false
+		}
+		found.Statuses = append(found.Statuses, byte(s.orClaimed(s.lookUp(id, lookup, found, now), key, now)))
 	}
-	return true, nil
+	return true
+}
+
+// orClaimed tells a key that is being uploaded from one that is absent.
+func (s *State) orClaimed(status pb.Status, key []byte, now clock.Time) pb.Status {
+	if status == pb.Status_STATUS_NOT_FOUND && s.claims.holds(key, now) {
+		return pb.Status_STATUS_NOT_READY
+	}
+	return status
 }
 
 func (s *State) lookUp(id index.ID, lookup *pb.Lookup, found *pb.Found, now clock.Time) pb.Status {
@@ -49,6 +58,9 @@ func (s *State) lookUp(id index.ID, lookup *pb.Lookup, found *pb.Found, now cloc
 		}
 		slot := s.objects.Extra(id)
 		slot.readAt = now
+		if slot.grouped {
+			s.groupOf(id).readAt = now
+		}
 		if slot.ranked {
 			s.policy.Touch(id)
 		}
@@ -64,10 +76,14 @@ func (s *State) window() time.Duration { return min(MaxWindow, s.config.LeaseTTL
 
 // leaseEnd is when an object may next be evicted, or removed without force.
 func (s *State) leaseEnd(id index.ID) clock.Time {
-	if readAt := s.objects.Extra(id).readAt; readAt != 0 {
-		return readAt.Add(s.config.LeaseTTL)
+	readAt := s.objects.Extra(id).readAt
+	if g := s.groupOf(id); g != nil {
+		readAt = max(readAt, g.readAt)
 	}
-	return 0
+	if readAt == 0 {
+		return 0
+	}
+	return readAt.Add(s.config.LeaseTTL)
 }
 
 // windowEnd is when the last reader stops trusting an object's extents unasked.

@@ -46,7 +46,7 @@ func TestRandomHistoriesKeepTheInvariants(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"join": m.join, "leave": m.leave, "read": m.read, "wait": m.wait, "snapshot": m.stepSnapshot,
 			"entry": m.entry, "entry again": m.entry, "entry once more": m.entry, "entry still": m.entry,
-			"lose an entry": m.loseEntry, "drain": m.drain,
+			"lose an entry": m.loseEntry, "drain": m.drain, "task": m.startTask,
 		})
 	})
 }
@@ -71,6 +71,14 @@ func (m *model) leave(t *rapid.T) {
 func (m *model) drain(t *rapid.T) {
 	name := fmt.Sprint(rapid.IntRange(1, 12).Draw(t, "segment"))
 	m.must(m.propose(func(p *Plan) error { return p.Drain(name) }))
+}
+
+func (m *model) startTask(t *rapid.T) {
+	m.nonce++
+	request := &pb.StartTaskRequest{Id: fmt.Append(nil, m.nonce), Key: []byte(someKey.Draw(t, "key")),
+		Targets: []string{fmt.Sprint(rapid.IntRange(1, 4).Draw(t, "target"))},
+		Source:  rapid.SampledFrom([]string{"", "1", "2"}).Draw(t, "source")}
+	_, _ = m.leader.StartTask("", request, Now{Time: m.now})
 }
 
 func (m *model) wait(t *rapid.T) {
@@ -98,6 +106,8 @@ func (m *model) drawChange(t *rapid.T, who *member) *pb.Change {
 		change.Commit = commitOf(someKey.Draw(t, "key"), replicas)
 		pin := rapid.IntRange(0, 9).Draw(t, "pin")
 		change.Commit.HardPin, change.Commit.SoftPin = pin == 9, pin == 8
+		change.Commit.Replace = rapid.IntRange(0, 3).Draw(t, "replace") == 0
+		change.Commit.Groups = keys(rapid.SampledFrom([]string{"", "", "g", "h"}).Draw(t, "group"))
 	}
 	switch kind := rapid.IntRange(0, 13).Draw(t, "kind"); kind {
 	case 10, 11, 12, 13:

@@ -112,6 +112,7 @@ func (p *Plan) release(c *session, res *reservation) {
 	p.useUp(res)
 	p.log(opRelease, c.id, res.ID)
 	p.free(res.Extents...)
+	p.retryStep(res.ID)
 }
 
 func (p *Plan) useUp(res *reservation) {
@@ -126,6 +127,16 @@ func (p *Plan) store(session uint64, key []byte, o *object.Object) {
 	p.log(opStore, session)
 	p.value = o.Append(p.value[:0])
 	p.entry = codec.AppendBytes(codec.AppendBytes(p.entry, key), p.value)
+}
+
+// rewrite logs that an object has lost replicas. With the last one the key goes.
+func (p *Plan) rewrite(id index.ID, o *object.Object) {
+	if len(o.Replicas) == 0 {
+		p.delete(id)
+		return
+	}
+	p.mark(id)
+	p.store(0, p.objects.Key(id), o)
 }
 
 // delete logs the removal of an object. It invalidates decoded objects.

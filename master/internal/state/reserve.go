@@ -22,10 +22,14 @@ func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte
 	p.thaw()
 	statuses = make([]byte, len(request.Sizes))
 	for i, key := range request.Keys.All() {
-		id := p.find(p.scoped(c, key))
-		if _, exists := p.standing(id); exists && !p.objects.Extra(id).changing {
+		id := p.find(p.scoped(c.tenant, key))
+		if _, exists := p.standing(id); exists && !request.Replace && !p.objects.Extra(id).changing {
 			statuses[i] = byte(pb.Status_STATUS_EXISTS)
 		}
+	}
+	var toClaim [][]byte
+	if request.Claim {
+		toClaim = request.Keys.List()
 	}
 	pl := p.newPlacer(c, request)
 	// Once a size has failed, larger ones would too, at the same cost each.
@@ -36,6 +40,8 @@ func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte
 	for i, size := range request.Sizes {
 		switch {
 		case statuses[i] != byte(pb.Status_STATUS_OK):
+		case request.Claim && p.claims.holds(p.scoped(c.tenant, toClaim[i]), p.now.Time):
+			statuses[i] = byte(pb.Status_STATUS_EXISTS)
 		case size >= failedSize:
 			statuses[i] = byte(failure)
 		case pl.stash && p.stashed+size*uint64(pl.wanted) > pl.capacity/stashShare:
@@ -47,6 +53,9 @@ func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte
 				continue
 			}
 			grants = object.AppendReplicas(grants, replicas)
+			if request.Claim {
+				p.claims.add(p.scoped(c.tenant, toClaim[i]), claim{c, replicas[0].ID, p.now.Time})
+			}
 		}
 	}
 	return statuses, grants

@@ -124,6 +124,7 @@ func (s *restorer) readObjects(r *codec.Reader) {
 			return
 		}
 		id := s.objects.Insert(key, hash, value)
+		s.joinGroup(id, o.Group)
 		if !o.HardPin {
 			s.objects.Extra(id).ranked = true
 			s.ages = append(s.ages, age{o.Version, id})

@@ -139,8 +139,8 @@ func commitOf(key string, replicas []object.Replica) *pb.Commit {
 
 func (r *rig) lookUp(m *member, key string, purpose pb.Lookup_Purpose) (o object.Object, status pb.Status, err error) {
 	found := &pb.Found{}
-	done, err := r.leader.Lookup(m.Session, &pb.Lookup{Keys: keys(key), Purpose: purpose}, found, r.now)
-	if !done {
+	tenant, err := r.leader.Tenant(m.Session)
+	if err != nil || !r.leader.Lookup(tenant, &pb.Lookup{Keys: keys(key), Purpose: purpose}, found, r.now) {
 		return o, pb.Status_STATUS_AGAIN, err
 	}
 	encoded := codec.NewReader(found.Objects)

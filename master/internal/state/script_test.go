@@ -102,7 +102,19 @@ func (s *script) run(words []string) string {
 	case "drain":
 		s.must(s.propose(func(p *Plan) error { return p.Drain(args[0]) }))
 	case "segments":
-		return strings.Join(s.leader.Stats().Segments, " ")
+		for _, seg := range s.leader.Stats().Segments {
+			args = append(args, seg.Name)
+		}
+		return strings.Join(args, " ")
+	case "copy":
+		status, err := s.leader.StartTask("", &pb.StartTaskRequest{Id: []byte(args[0]), Key: []byte(args[1]), Targets: args[2:],
+			Source: s.options["from"]}, Now{Time: s.now})
+		return s.describe(status, nil, err)
+	case "task":
+		if task, _ := s.leader.Task("", []byte(args[0])); task != nil {
+			return strings.TrimSpace(strings.ToLower(strings.TrimPrefix(task.Phase.String(), "PHASE_")) + " " + task.Message)
+		}
+		return "unknown"
 	case "failover":
 		s.failover()
 	case "stats":
@@ -126,7 +138,7 @@ func (s *script) runChange(command string, args []string) string {
 	switch command {
 	case "reserve", "stash":
 		request := &pb.Reserve{Sizes: []uint64{s.number(args[1])}, Replicas: uint32(s.number(s.options["replicas"])),
-			Preferred: strings.Fields(s.options["prefer"])}
+			Preferred: strings.Fields(s.options["prefer"]), Replace: s.options["replace"] != "", Claim: s.options["claim"] != ""}
 		if command == "reserve" {
 			request.Keys = keys(args[0])
 		}
@@ -139,6 +151,7 @@ func (s *script) runChange(command string, args []string) string {
 	case "commit":
 		commit := commitOf(cmp.Or(s.options["as"], args[0]), s.held[args[0]])
 		commit.HardPin, commit.SoftPin = s.options["pin"] == "hard", s.options["pin"] == "soft"
+		commit.Replace, commit.Groups = s.options["replace"] != "", keys(s.options["group"])
 		outcome, err := s.change(s.caller(), &pb.Change{Commit: commit})
 		if err != nil {
 			return err.Error()
@@ -150,7 +163,8 @@ func (s *script) runChange(command string, args []string) string {
 		}
 		return s.runChange("commit", args)
 	case "remove":
-		outcome, err := s.change(s.caller(), &pb.Change{Remove: &pb.Remove{Keys: keys(args[0]), Force: s.options["force"] != ""}})
+		outcome, err := s.change(s.caller(), &pb.Change{Remove: &pb.Remove{Keys: keys(args[0]), Force: s.options["force"] != "",
+			Own: s.options["own"] != "", Segment: s.options["on"]}})
 		s.must(err)
 		return s.describe(pb.Status(outcome.Removed[0]), nil, nil)
 	case "purge":

@@ -70,6 +70,21 @@ func (p *Plan) Mount(request *pb.MountRequest) error {
 	return nil
 }
 
+// Unmount plans the end of one of a session's segments, or its draining.
+func (p *Plan) Unmount(request *pb.UnmountRequest) error {
+	c, err := p.aloneFor(request.Session)
+	for _, seg := range p.ring {
+		switch {
+		case err != nil || seg.holder != c || seg.Region != request.Region:
+		case !request.Drain:
+			p.log(opUnmount, uint64(seg.Id))
+		case !seg.draining:
+			p.log(opDrain, uint64(seg.Id))
+		}
+	}
+	return err
+}
+
 // Drain plans the emptying of the segments with that name. Upkeep then unmounts them.
 func (p *Plan) Drain(name string) error {
 	if err := p.alone(); err != nil {
@@ -103,7 +118,7 @@ func (s *State) Heartbeat(request *pb.HeartbeatRequest) (*pb.HeartbeatReply, err
 	// The two fields are one statement, which stays true however late it arrives.
 	c.silence, c.fencedRoster, c.stillWriting = 0, request.Roster, request.StillWriting
 	reply := &pb.HeartbeatReply{IntervalNs: int64(min(maxHeartbeatInterval, s.config.ClientTTL/5))}
-	reply.Copies = slices.ContainsFunc(s.ring, func(seg *segment) bool { return seg.holder == c && seg.copying() })
+	reply.Copies = slices.ContainsFunc(s.ring, func(seg *segment) bool { return seg.holder == c && (seg.copying() || len(seg.steps) > 0) })
 	if request.Topology != s.topology {
 		reply.Topology = &pb.Topology{Version: s.topology}
 		for _, seg := range s.ring {

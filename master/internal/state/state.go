@@ -80,6 +80,7 @@ type State struct {
 	reserved uint64     // bytes, in live sessions
 	stashed  uint64     // the part of reserved that awaits no particular put
 	setAside uint64     // bytes reserved by sessions that have ended
+	groups   groups
 
 	// Soft state.
 	policy        eviction.Policy
@@ -92,6 +93,8 @@ type State struct {
 	sweepNext     index.ID // None when no sweep is under way
 	sweepAgain    bool
 	repair        repair
+	claims        claims
+	tasks         tasks
 	snapshot      *Snapshot // the one being written, if any
 	snapshotEpoch uint32
 
@@ -144,6 +147,7 @@ type segment struct {
 	newcomer      *newcomer
 	jobs          []job
 	jobBytes      uint64
+	steps         []*step // of tasks, not yet handed to the holder
 }
 
 // cooling is an extent that has left its object but may still be being read.
@@ -161,6 +165,7 @@ type slot struct {
 	parkedPinned  bool       // which parking
 	ranked        bool       // known to the policy: not hard-pinned
 	changing      bool       // the plan in flight alters it
+	grouped       bool
 }
 
 // New returns the state before the first entry.
@@ -173,6 +178,7 @@ func New(config Config) *State {
 		sessions:    map[uint64]*session{},
 		segments:    map[object.SegmentID]*segment{},
 		objects:     index.New[slot](),
+		groups:      groups{byName: index.New[group]()},
 		policy:      eviction.NewLRU(),
 	}
 	s.leased.objects, s.pinned.objects = s.objects, s.objects
@@ -187,31 +193,14 @@ func (s *State) TakeOver(now clock.Time) {
 	for _, c := range s.sessions {
 		c.silence, c.copying = 0, false
 	}
-	s.repair = repair{}
+	for _, seg := range s.ring {
+		seg.steps = nil
+	}
+	s.repair, s.claims, s.tasks = repair{}, claims{}, tasks{}
 }
 
 // Applied is the number of entries that have taken effect.
 func (s *State) Applied() uint64 { return s.entries }
-
-// Stats is a summary of the state.
-type Stats struct {
-	Keys, Sessions int
-	Capacity, Used uint64
-	// SetAside is the part of Used that waits for writers to be cut off.
-	SetAside uint64
-	Segments []string
-}
-
-// Stats summarises the state.
-func (s *State) Stats() Stats {
-	stats := Stats{Keys: s.objects.Len(), Sessions: len(s.sessions), SetAside: s.setAside}
-	for _, seg := range s.ring {
-		stats.Capacity += seg.Size
-		stats.Used += seg.Size - seg.space.Available()
-		stats.Segments = append(stats.Segments, seg.Address)
-	}
-	return stats
-}
 
 func (s *State) liveSession(ref *pb.Session) (*session, error) {
 	if c := s.sessions[ref.GetId()]; c != nil && c.endedIn == 0 && ref.GetCluster() == s.cluster {
@@ -220,10 +209,19 @@ func (s *State) liveSession(ref *pb.Session) (*session, error) {
 	return nil, ErrNoSession
 }
 
+// Tenant returns the key space of a live session.
+func (s *State) Tenant(ref *pb.Session) (string, error) {
+	c, err := s.liveSession(ref)
+	if err != nil {
+		return "", err
+	}
+	return c.tenant, nil
+}
+
 // scoped returns key as the index has it: behind its tenant, whose length comes
 // first so that no two tenants can spell the same key. It is valid until the next call.
-func (s *State) scoped(c *session, key []byte) []byte {
-	s.key = append(codec.AppendBytes(s.key[:0], c.tenant), key...)
+func (s *State) scoped(tenant string, key []byte) []byte {
+	s.key = append(codec.AppendBytes(s.key[:0], tenant), key...)
 	return s.key
 }
 

@@ -20,6 +20,7 @@ const TickInterval = 100 * time.Millisecond
 func (s *State) Tick(now clock.Time) (due bool) {
 	step := min(now.Sub(s.lastTick), 2*TickInterval)
 	s.lastTick = now
+	s.expireTasks(now)
 	for _, c := range s.sessions {
 		c.silence += step
 		c.repairCredit = min(s.config.RepairRate, c.repairCredit+int64(float64(s.config.RepairRate)*step.Seconds()))
@@ -107,12 +108,8 @@ func (p *Plan) sweep() {
 		if !p.objects.InUse(id) || !slices.ContainsFunc(p.object(id).Replicas, p.lost) {
 			continue
 		}
-		if o, present := p.standing(id); present {
-			p.mark(id)
-			p.store(0, p.objects.Key(id), &o)
-		} else {
-			p.delete(id)
-		}
+		o, _ := p.standing(id)
+		p.rewrite(id, &o)
 	}
 	p.sweepNext = index.None
 }

@@ -18,8 +18,8 @@ func Handler(s *service.Service) http.Handler {
 	mux.HandleFunc("GET /get_all_segments", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 		// Engines wait until the body is not empty.
-		for _, name := range s.Stats().Segments {
-			_, _ = io.WriteString(w, name+"\n")
+		for _, seg := range s.Stats().Segments {
+			_, _ = io.WriteString(w, seg.Name+"\n")
 		}
 	})
 	return mux

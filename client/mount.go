@@ -1,0 +1,196 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/mooncake/mooncake/internal/host"
+	"github.com/mooncake/mooncake/internal/masterlink"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/segment"
+	"github.com/mooncake/mooncake/transport"
+)
+
+// MountID names one of a client's segments to that client.
+type MountID uint64
+
+// MountOptions describes a further segment.
+type MountOptions struct {
+	Size int64
+	// File, if set, is an existing file whose bytes from Offset on are the memory.
+	// They are overwritten. Peers on this host reach them by RDMA or TCP.
+	File   string
+	Offset int64
+}
+
+// mounts is what a client mounts in each new session.
+type mounts struct {
+	mu     sync.Mutex
+	wanted map[MountID]MountOptions
+}
+
+func (m *mounts) all() map[MountID]MountOptions {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return maps.Clone(m.wanted)
+}
+
+func (m *mounts) add(id MountID, options MountOptions) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.wanted[id] = options
+}
+
+func (m *mounts) remove(id MountID) (known bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_, known = m.wanted[id]
+	delete(m.wanted, id)
+	return known
+}
+
+// Mount adds a segment beside the one of Config.SegmentSize. All of a client's
+// segments have its name.
+func (c *Client) Mount(ctx context.Context, options MountOptions) (MountID, error) {
+	id := MountID(transport.NewID())
+	err := c.inSession(ctx, func(s *session) error {
+		memory, err := c.prepare(options)
+		if err != nil {
+			return err
+		}
+		c.mounts.add(id, options)
+		if err = s.mount(ctx, id, memory); err != nil {
+			c.mounts.remove(id)
+			go s.insistOnUnmount(memory.ID()) // The master may have mounted it all the same.
+			return err
+		}
+		_ = s.beat(ctx) // The next heartbeat would bring the new topology too.
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	return id, nil
+}
+
+// prepare makes new memory that peers can reach.
+func (c *Client) prepare(options MountOptions) (*segment.Segment, error) {
+	if options.File != "" {
+		return nil, invalid(errors.New("segments over files are not offered"))
+	}
+	memory, err := segment.New(options.Size, segment.Options{HugePageSize: c.config.HugePageSize, Logger: c.config.Logger})
+	if err != nil {
+		return nil, invalid(err)
+	}
+	if err := c.engine.Expose(memory); err != nil {
+		return nil, errors.Join(invalid(err), memory.Close())
+	}
+	return memory, nil
+}
+
+func (c *Client) free(own *segment.Segment) {
+	c.engine.Withdraw(own.ID())
+	_ = own.Close()
+}
+
+// mount takes over memory, also if it fails. No heartbeat runs meanwhile, since
+// that would take a segment which the master does not list yet for a drained one.
+func (s *session) mount(ctx context.Context, id MountID, memory *segment.Segment) error {
+	described := &pb.Segment{Region: uint64(memory.ID()), Size: uint64(memory.Size()), Address: s.client.Name(), Host: thisHost()}
+	err := s.alone(ctx, func() error {
+		err := s.client.link.Control(ctx, func(ctx context.Context, master pb.ControlClient) error {
+			_, err := master.Mount(ctx, &pb.MountRequest{Session: s.ref, Segment: described})
+			return err
+		})
+		if err == nil {
+			s.segments[id] = memory
+		}
+		return err
+	})
+	if err != nil {
+		s.client.free(memory)
+	}
+	return err
+}
+
+// thisHost is equal for clients that fail together. Without /proc all such
+// clients count as one host, which only makes replicas avoid them more.
+func thisHost() string {
+	id, _ := host.BootID()
+	return id
+}
+
+// Unmount ends a segment that Mount added, and frees its memory. For up to grace
+// it first moves the segment's values away, as Drain does.
+func (c *Client) Unmount(ctx context.Context, id MountID, grace time.Duration) error {
+	if !c.mounts.remove(id) {
+		return ErrNoSegment
+	}
+	return c.inSession(ctx, func(s *session) error {
+		region, err := s.regionOf(ctx, id)
+		if region == 0 {
+			return err
+		}
+		if grace > 0 {
+			err = s.unmount(ctx, region, true)
+		}
+		for end := time.Now().Add(grace); err == nil && time.Now().Before(end) && s.topology.Load().has(region); {
+			if err = sleep(ctx, drainPoll); err == nil {
+				err = s.beat(ctx)
+			}
+		}
+		if err == nil {
+			err = s.unmount(ctx, region, false)
+		}
+		if err != nil {
+			go s.insistOnUnmount(region)
+			return err
+		}
+		return s.beat(ctx)
+	})
+}
+
+// regionOf gives 0 for a segment that the session does not have.
+func (s *session) regionOf(ctx context.Context, id MountID) (region transport.RegionID, err error) {
+	err = s.alone(ctx, func() error {
+		if memory := s.segments[id]; memory != nil {
+			region = memory.ID()
+		}
+		return nil
+	})
+	return region, err
+}
+
+func (s *session) unmount(ctx context.Context, region transport.RegionID, drain bool) error {
+	return s.client.link.Control(ctx, func(ctx context.Context, master pb.ControlClient) error {
+		_, err := master.Unmount(ctx, &pb.UnmountRequest{Session: s.ref, Region: uint64(region), Drain: drain})
+		return err
+	})
+}
+
+func (s *session) insistOnUnmount(region transport.RegionID) {
+	for errors.Is(s.unmount(s.life, region, false), masterlink.ErrUnavailable) && sleep(s.life, rejoinPause) == nil {
+	}
+}
+
+func (t *topology) has(region transport.RegionID) bool {
+	return slices.ContainsFunc(t.ordered, func(h *holder) bool { return h.Region == uint64(region) })
+}
+
+// dropUnmounted frees the segments that the master no longer has. The caller holds s.beating.
+func (s *session) dropUnmounted() {
+	for id, memory := range s.segments {
+		if s.topology.Load().has(memory.ID()) {
+			continue
+		}
+		delete(s.segments, id)
+		if s.client.mounts.remove(id) {
+			s.client.config.Logger.Info("this client's segment has been drained and unmounted", "client", s.client.Name())
+		}
+		go s.client.free(memory) // Unmapping a large segment must not delay a heartbeat.
+	}
+}

@@ -1,0 +1,33 @@
+package state
+
+// Stats is a summary of the state.
+type Stats struct {
+	Keys, Sessions int
+	Capacity, Used uint64
+	// SetAside is the part of Used that waits for writers to be cut off.
+	SetAside uint64
+	Segments []SegmentStats
+}
+
+// SegmentStats describes a segment. Several may share a name.
+type SegmentStats struct {
+	ID             uint32
+	Name, Host     string
+	Session        uint64
+	Capacity, Used uint64
+	Draining       bool
+	// Silent is known to the leader alone.
+	Silent bool
+}
+
+// Stats summarises the state.
+func (s *State) Stats() Stats {
+	stats := Stats{Keys: s.objects.Len(), Sessions: len(s.sessions), SetAside: s.setAside}
+	for _, seg := range s.ring {
+		used := seg.Size - seg.space.Available()
+		stats.Capacity, stats.Used = stats.Capacity+seg.Size, stats.Used+used
+		stats.Segments = append(stats.Segments, SegmentStats{ID: seg.Id, Name: seg.Address, Host: seg.Host,
+			Session: seg.holder.id, Capacity: seg.Size, Used: used, Draining: seg.draining, Silent: !seg.reachable(nil)})
+	}
+	return stats
+}
