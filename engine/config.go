@@ -44,6 +44,8 @@ type Config struct {
 	StallTimeout time.Duration
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
+
+	portVariables string // what errors name as the source of MinPort and MaxPort
 }
 
 // ReadEnv applies MC_FORCE_TCP, MC_FORCE_RDMA, MC_STALL_TIMEOUT_MS,
@@ -78,11 +80,12 @@ func (c *Config) complete() error {
 	c.MinPort, c.MaxPort = cmp.Or(c.MinPort, defaultMinPort), cmp.Or(c.MaxPort, defaultMaxPort)
 	c.Protocol = cmp.Or(strings.ToLower(strings.TrimSpace(c.Protocol)), string(PathTCP))
 	c.StallTimeout = cmp.Or(c.StallTimeout, defaultStall)
+	c.portVariables = cmp.Or(c.portVariables, storePortVariables)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	switch {
 	case c.MinPort < 1 || c.MinPort > c.MaxPort || c.MaxPort > highestPort:
-		return fmt.Errorf("%w: %d to %d is not a range of ports; set MC_STORE_CLIENT_MIN_PORT and MC_STORE_CLIENT_MAX_PORT "+
-			"in order, between 1 and %d", ErrInvalid, c.MinPort, c.MaxPort, highestPort)
+		return fmt.Errorf("%w: %d to %d is not a range of ports; set %s in order, between 1 and %d",
+			ErrInvalid, c.MinPort, c.MaxPort, c.portVariables, highestPort)
 	case c.StallTimeout < time.Millisecond:
 		return fmt.Errorf("%w: a stall timeout of %v is too short; give 1ms or more", ErrInvalid, c.StallTimeout)
 	case c.Protocol != string(PathTCP) && c.Protocol != string(PathRDMA):

@@ -6,6 +6,9 @@
 // means to tell when space may be reused: a writer calls Peer.Settle after a
 // failed write, and a holder calls Engine.Fence for writers that went silent.
 //
+// Transfers uses the same paths with no store involved, between buffers that
+// the two ends have published.
+//
 // The caller's memory may be a CUDA device's, as a slice that the CPU never
 // touches. Work on it must have finished before a call, and a call's copies
 // have finished when it returns.
@@ -52,6 +55,8 @@ var (
 	ErrNotRegistered = errors.New("no registered buffer starts there")
 	ErrProtocol      = errors.New("unusable protocol")
 	ErrClosed        = link.ErrClosed
+	// ErrOutside reports a piece of a transfer that the peer has not registered.
+	ErrOutside = errors.New("outside the peer's registered buffers; check the address and length, and that the peer has registered it")
 	// ErrDevice reports that a copy to or from the caller's GPU failed.
 	ErrDevice = gpu.ErrCopy
 	// ErrStalled reports that a peer made no progress for Config.StallTimeout.
@@ -105,13 +110,20 @@ func New(cfg Config) (*Engine, error) {
 	}
 	handlers := door.Handlers{
 		door.Peer: func(conn net.Conn) { e.table.Answer(conn, e.self) },
-		door.TCP:  func(conn net.Conn) { tcp.Serve(conn, e.table) },
+		door.TCP:  e.serveTCP,
 	}
 	if e.fabric != nil {
 		handlers[door.RDMA] = func(conn net.Conn) { e.fabric.Serve(conn, e.table) }
 	}
 	e.doors = door.Serve(listener, handlers, cfg.Logger)
 	return e, nil
+}
+
+func (e *Engine) serveTCP(conn net.Conn) {
+	if err := tcp.Serve(conn, e.table); err != nil {
+		e.cfg.Logger.Error("cannot serve a peer's transfer; a registered buffer must stay allocated, and be writable "+
+			"for writes", "peer", conn.RemoteAddr().String(), "error", err)
+	}
 }
 
 // Addr returns the host and port that peers are to be given.

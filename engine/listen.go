@@ -39,8 +39,8 @@ func listen(cfg Config) (net.Listener, string, error) {
 	if ports == 1 {
 		return nil, "", fmt.Errorf("%w: listen on %s: %w; choose another port", ErrInvalid, local, syscall.EADDRINUSE)
 	}
-	return nil, "", fmt.Errorf("%w: every port from %d to %d on %s: %w; widen the range with "+
-		"MC_STORE_CLIENT_MIN_PORT and MC_STORE_CLIENT_MAX_PORT", ErrInvalid, first, last, bind, syscall.EADDRINUSE)
+	return nil, "", fmt.Errorf("%w: every port from %d to %d on %s: %w; widen the range with %s",
+		ErrInvalid, first, last, bind, syscall.EADDRINUSE, cfg.portVariables)
 }
 
 // splitHost returns the host of cfg and the ports that it may take.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 
 	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/rdma"
@@ -20,6 +21,10 @@ type Peer struct {
 	engine *Engine
 	dialer *link.Dialer
 	tcp    *tcp.Client
+	// registry knows the kinds of the caller's buffers.
+	registry *registry
+	// unmappable is set once the peer's memory is known to be served over the network only.
+	unmappable atomic.Bool
 
 	life      context.Context
 	end       context.CancelFunc
@@ -32,8 +37,15 @@ type Peer struct {
 
 // Peer returns a new handle of the engine at addr, through which writes are
 // made as the given session. It does no I/O. The caller closes it.
+//
+// A handle that meets a segment over a file takes the network from then on, so
+// such a segment is best given a handle of its own.
 func (e *Engine) Peer(addr string, as transport.Writer) *Peer {
-	p := &Peer{engine: e, dialer: &link.Dialer{Addr: addr, Writer: as, Stall: e.cfg.StallTimeout}}
+	return e.newPeer(&link.Dialer{Addr: addr, Writer: as, Stall: e.cfg.StallTimeout}, &e.registry)
+}
+
+func (e *Engine) newPeer(dialer *link.Dialer, buffers *registry) *Peer {
+	p := &Peer{engine: e, dialer: dialer, registry: buffers}
 	p.tcp = tcp.NewClient(p.dialer)
 	p.life, p.end = context.WithCancel(context.Background())
 	e.mu.Lock()
@@ -110,7 +122,7 @@ func (p *Peer) move(ctx context.Context, op transport.Op, ranges []transport.Ran
 	if !gpu.Possible() {
 		return p.onRoute(ctx, func(r *route) error { return r.mover.Move(ctx, op, ranges) })
 	}
-	batches, err := p.engine.registry.byKind(ranges)
+	batches, err := p.registry.byKind(ranges)
 	for i := 0; i < len(batches) && err == nil; i++ {
 		err = p.onRoute(ctx, func(r *route) error { return batches[i].move(ctx, op, r.mover) })
 	}
@@ -130,6 +142,10 @@ func (p *Peer) onRoute(ctx context.Context, do func(*route) error) error {
 		switch {
 		case err == nil || ctx.Err() != nil || errors.Is(err, ErrDevice):
 			return err
+		case r.path == PathSharedMemory && errors.Is(err, transport.ErrNoMapping):
+			p.unmappable.Store(true)
+			p.forget(r)
+			continue
 		case errors.Is(err, shm.ErrUnavailable):
 			p.forget(r)
 			if again {

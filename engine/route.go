@@ -5,6 +5,8 @@ import (
 	"errors"
 
 	"github.com/mooncake/mooncake/shm"
+	"github.com/mooncake/mooncake/transport"
+	"github.com/mooncake/mooncake/transport/link"
 )
 
 // route is the choice of a path to a peer. It is made once, in the background,
@@ -63,6 +65,8 @@ func (p *Peer) choose(r *route, shmFailure error) (err error) {
 	case e.cfg.Force == PathRDMA:
 		p.useRDMA(r, "RDMA is forced (MC_FORCE_RDMA)")
 		return nil
+	case p.dialer.Writer == link.Direct || p.unmappable.Load():
+		shmFailure = transport.ErrNoMapping
 	case holder == e.self:
 		r.path, r.mover, r.why = PathOwn, shm.Own{Table: e.table, Writer: p.dialer.Writer}, "the segment is this client's own"
 		return nil

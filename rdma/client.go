@@ -90,23 +90,29 @@ func (c *Client) move(ctx context.Context, op transport.Op, ranges []transport.R
 func (c *Client) attempt(ctx context.Context, op transport.Op, ranges []transport.Range, pool *staging.Pool, copier staging.Copy) (
 	retry bool, err error,
 ) {
-	local := *c.fabric.local.Load()
+	for _, local := range [...]regions{*c.fabric.local.Load(), *c.fabric.published.Load()} {
+		var direct []transport.Range
+		if direct, ranges = local.partition(ranges); len(direct) > 0 {
+			retry, err = c.moveDirect(ctx, op, direct, local)
+		}
+		if err != nil || len(ranges) == 0 {
+			return retry, err
+		}
+	}
+	return false, pool.Move(ctx, op, ranges, copier, c)
+}
+
+// partition splits a batch into the ranges whose local side rs covers, and the others.
+func (rs regions) partition(ranges []transport.Range) (covered, others []transport.Range) {
 	var last *region
-	direct, staged := transport.Partition(ranges, func(r *transport.Range) bool {
+	return transport.Partition(ranges, func(r *transport.Range) bool {
 		address, length := addressOf(r.Local), uint64(len(r.Local))
 		if length == 0 || last.holds(address) && last.holds(address+length-1) {
 			return true
 		}
-		last = local.at(address)
-		return local.cover(address, length)
+		last = rs.at(address)
+		return rs.cover(address, length)
 	})
-	if len(direct) > 0 {
-		retry, err = c.moveDirect(ctx, op, direct, local)
-	}
-	if err != nil || len(staged) == 0 {
-		return retry, err
-	}
-	return false, pool.Move(ctx, op, staged, copier, c)
 }
 
 func (c *Client) moveDirect(ctx context.Context, op transport.Op, ranges []transport.Range, local regions) (retry bool, err error) {

@@ -244,6 +244,9 @@ func (c *connection) describe(ctx context.Context, id transport.RegionID) (map[t
 		return known, nil
 	}
 	a, err := c.ask(ctx, &request{Describe: &id})
+	if err == nil && len(a.Regions) == 0 {
+		err = fmt.Errorf("%w for memory that the holder's NICs cannot reach; see its log", ErrUnavailable)
+	}
 	if err == nil {
 		err = a.Regions.check(c.ports)
 	}

@@ -16,16 +16,28 @@ import (
 // RegisterDevice is Register for the memory of a GPU. If the NICs cannot reach
 // that, it says so once, and transfers go through pinned host memory.
 func (f *Fabric) RegisterDevice(buf []byte, d *gpu.Device) error {
+	if r := f.registerDevice(buf, d, false); r != nil {
+		return f.keepBuffer(r, placeOfGPU(d))
+	}
+	return nil
+}
+
+func placeOfGPU(d *gpu.Device) Place {
+	return placeOf(filepath.Join("/sys/bus/pci/devices", d.PCIAddress()))
+}
+
+// registerDevice returns nil if the NICs cannot reach buf.
+func (f *Fabric) registerDevice(buf []byte, d *gpu.Device, remote bool) *registration {
 	var failures error
-	for _, way := range f.waysToRegister(d) {
+	for _, way := range f.waysToRegister(d, remote) {
 		r, err := f.register(addressOf(buf), uint64(len(buf)), way.register)
 		if err == nil {
-			return f.keepBuffer(r, placeOf(filepath.Join("/sys/bus/pci/devices", d.PCIAddress())))
+			return r
 		}
 		failures = errors.Join(failures, fmt.Errorf("%s: %w", way.name, err))
 	}
 	if !f.warnedOfStaging.Swap(true) {
-		f.log.Warn("the NICs cannot reach GPU memory, so RDMA goes through pinned host memory; for direct access use "+
+		f.log.Warn("the NICs cannot reach GPU memory, so its bytes go through pinned host memory; for direct access use "+
 			"NVIDIA's open kernel modules (dma-buf) or load nvidia-peermem", "why", failures)
 	}
 	return nil
@@ -37,8 +49,8 @@ type way struct {
 }
 
 // waysToRegister tries dma-buf first, since that needs no further kernel module.
-func (f *Fabric) waysToRegister(d *gpu.Device) []way {
-	dmaBuf, peerMemory := way{"dma-buf", throughDMABuf(d)}, way{"nvidia-peermem", byAddress(false)}
+func (f *Fabric) waysToRegister(d *gpu.Device, remote bool) []way {
+	dmaBuf, peerMemory := way{"dma-buf", throughDMABuf(d, remote)}, way{"nvidia-peermem", byAddress(remote)}
 	switch choice := f.settings.PeerMemory; {
 	case choice == nil:
 		return []way{dmaBuf, peerMemory}
@@ -53,7 +65,7 @@ func (f *Fabric) waysToRegister(d *gpu.Device) []way {
 // Invariant: no region is longer than maxRegionSize, 2 GiB. With older mlx5
 // drivers a longer dma-buf region whose base is aligned to 2^32 or more wraps at
 // that power of two: transfers report success and land at the wrong offset.
-func throughDMABuf(d *gpu.Device) registrar {
+func throughDMABuf(d *gpu.Device, remote bool) registrar {
 	return func(nic verbs.Device, address, length uint64) (verbs.Region, error) {
 		page := uint64(os.Getpagesize())
 		first, end := address&^(page-1), (address+length+page-1)&^(page-1)
@@ -62,7 +74,7 @@ func throughDMABuf(d *gpu.Device) registrar {
 			return verbs.Region{}, err
 		}
 		defer unix.Close(fd) // The region holds a reference of its own.
-		return nic.RegisterDMABuf(fd, address-first, address, length)
+		return nic.RegisterDMABuf(fd, address-first, address, length, remote)
 	}
 }
 

@@ -33,13 +33,13 @@ func (n *gpuNIC) Register(address, length uint64, remote bool) (verbs.Region, er
 	return n.fakeDevice.Register(address, length, remote)
 }
 
-func (n *gpuNIC) RegisterDMABuf(fd int, offset, address, length uint64) (verbs.Region, error) {
+func (n *gpuNIC) RegisterDMABuf(fd int, offset, address, length uint64, remote bool) (verbs.Region, error) {
 	exported := n.gpu.Exported(fd)
 	if !n.dmaBuf || uint64(exported.Start)+offset != address || address+length > uint64(exported.End) {
 		return verbs.Region{}, unix.EINVAL
 	}
 	n.note("dma-buf")
-	return n.fakeDevice.Register(address, length, false)
+	return n.fakeDevice.Register(address, length, remote)
 }
 
 func (n *gpuNIC) note(way string) {
@@ -119,7 +119,7 @@ func TestLargeAlignedRangesDoNotWrap(t *testing.T) {
 			t.Errorf("at 2^%d, %d pieces land at the wrong offset", power, n)
 		}
 
-		whole, _ := throughDMABuf(device)(nic, addressOf(memory), size)
+		whole, _ := throughDMABuf(device, false)(nic, addressOf(memory), size)
 		one := regions{{Start: addressOf(memory), Address: addressOf(memory), Length: size, Keys: []uint32{whole.Key}}}
 		if wraps := misplaced(one) > 0; wraps != (power >= 32) {
 			t.Errorf("at 2^%d, the double wraps a single region: %v", power, wraps)

@@ -64,8 +64,9 @@ type Fabric struct {
 	probe, sink            *ownMemory
 	staging, deviceStaging *staging.Pool
 	warnedOfStaging        atomic.Bool
-	// local has the regions of buffers, by address. It is replaced, never changed.
-	local atomic.Pointer[regions]
+	// local has the regions of registered buffers, and published those of published
+	// ones, with local keys and by address. The two may overlap each other.
+	local, published regionSet
 
 	mu      sync.Mutex
 	closed  bool
@@ -149,6 +150,7 @@ func newFabric(devices []verbs.Device, named bool, settings Settings, log *slog.
 	f := &Fabric{settings: settings, log: log, regionSize: uint64(cmp.Or(settings.MaxRegionSize, maxRegionSize)),
 		buffers: map[uint64]*registration{}, exposed: map[transport.RegionID]*registration{}}
 	f.local.Store(&regions{})
+	f.published.Store(&regions{})
 	f.staging = staging.NewPool(stagingBuffers, f.newStagingBuffer)
 	f.deviceStaging = staging.NewPool(stagingBuffers, f.newDeviceStagingBuffer)
 	for i, device := range devices {

@@ -1,8 +1,11 @@
 package rdma
 
 import (
+	"cmp"
 	"os"
+	"slices"
 	"sort"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/mooncake/mooncake/rdma/internal/verbs"
@@ -62,6 +65,20 @@ func split(address, length, limit uint64) (rs regions) {
 		offset += n
 	}
 	return rs
+}
+
+// regionSet is regions that are read without a lock. They are replaced, never
+// changed, and only under Fabric.mu.
+type regionSet struct{ atomic.Pointer[regions] }
+
+func (s *regionSet) add(more regions) {
+	all := slices.Concat(*s.Load(), more)
+	slices.SortFunc(all, func(a, b region) int { return cmp.Compare(a.Start, b.Start) })
+	s.Store(&all)
+}
+
+func (s *regionSet) remove(gone regions) {
+	s.Store(new(slices.DeleteFunc(slices.Clone(*s.Load()), func(r region) bool { return gone.at(r.Start) != nil })))
 }
 
 func addressOf(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }

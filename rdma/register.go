@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,6 +27,7 @@ type registration struct {
 	regions regions
 	handles []verbs.Region
 	segment *segment.Segment // retained while it is registered; nil for a buffer
+	local   regions          // of a published buffer: the same regions, for our own transfers
 }
 
 func (r *registration) close() {
@@ -134,9 +134,7 @@ func (f *Fabric) keepBuffer(r *registration, place Place) error {
 	}
 	return f.keep(r, func() {
 		f.buffers[r.regions[0].Address] = r
-		all := slices.Concat(*f.local.Load(), r.regions)
-		slices.SortFunc(all, func(a, b region) int { return cmp.Compare(a.Start, b.Start) })
-		f.local.Store(&all)
+		f.local.add(r.regions)
 	})
 }
 
@@ -159,8 +157,7 @@ func (f *Fabric) Unregister(base uintptr) {
 	defer f.mu.Unlock()
 	if r := f.buffers[uint64(base)]; r != nil {
 		delete(f.buffers, uint64(base))
-		rest := slices.DeleteFunc(slices.Clone(*f.local.Load()), func(other region) bool { return r.regions.at(other.Start) != nil })
-		f.local.Store(&rest)
+		f.local.remove(r.regions)
 		r.close()
 	}
 }
@@ -186,12 +183,13 @@ func (f *Fabric) Expose(s *segment.Segment) error {
 	return f.keep(r, func() { f.exposed[s.ID()] = r })
 }
 
-// Withdraw undoes Expose, if it succeeded. The links that had pinned the segment must have left.
+// Withdraw undoes Expose or Publish, if it succeeded. The links that had pinned the region must have left.
 func (f *Fabric) Withdraw(id transport.RegionID) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if r := f.exposed[id]; r != nil {
 		delete(f.exposed, id)
+		f.published.remove(r.local)
 		r.close()
 	}
 }

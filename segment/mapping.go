@@ -13,7 +13,7 @@ import (
 // Mapping is a segment's memory as one process sees it: the holder or a peer.
 type Mapping struct {
 	reserved []byte // the address range that it was placed in
-	pages    []byte // the whole file
+	pages    []byte // all that is mapped of the file
 	size     int64
 }
 
@@ -29,18 +29,23 @@ func Map(fd int, size int64, writable bool) (*Mapping, error) {
 	if err != nil || seals&unix.F_SEAL_SHRINK == 0 || size <= 0 || size > stat.Size || stat.Size > maxSize {
 		return nil, fmt.Errorf("the file is not a memfd of %d bytes that is sealed against shrinking", size)
 	}
+	return mapRange(fd, 0, stat.Size, size, int64(stat.Blksize), writable) //nolint:unconvert // It is an int32 on arm64.
+}
+
+// mapRange maps length bytes of a file with pages of that size, of which size are used.
+func mapRange(fd int, offset, length, size, page int64, writable bool) (*Mapping, error) {
 	// Huge pages can be mapped as such only at addresses aligned like them.
-	align := max(Chunk, uintptr(stat.Blksize))
-	reserved, err := unix.Mmap(-1, 0, int(stat.Size)+int(align), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	align := uintptr(max(Chunk, page))
+	reserved, err := unix.Mmap(-1, 0, int(length)+int(align), unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
 	if err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
-	pages := reserved[-uintptr(unsafe.Pointer(&reserved[0]))&(align-1):][:stat.Size]
+	pages := reserved[-uintptr(unsafe.Pointer(&reserved[0]))&(align-1):][:length]
 	protection := unix.PROT_READ
 	if writable {
 		protection |= unix.PROT_WRITE
 	}
-	_, err = unix.MmapPtr(fd, 0, unsafe.Pointer(&pages[0]), uintptr(len(pages)), protection, unix.MAP_SHARED|unix.MAP_FIXED)
+	_, err = unix.MmapPtr(fd, offset, unsafe.Pointer(&pages[0]), uintptr(len(pages)), protection, unix.MAP_SHARED|unix.MAP_FIXED)
 	if err == nil {
 		err = unix.Madvise(reserved, unix.MADV_DONTFORK)
 	}

@@ -2,7 +2,8 @@
 //
 // A segment is a sealed memfd outside Go's heap, so that processes on the same
 // host can map it. The holder populates the pages itself, ahead of their use,
-// because a page is charged to the cgroup of whoever touches it first.
+// because a page is charged to the cgroup of whoever touches it first. A
+// segment can also be a range of a user's file, which peers do not map.
 //
 // It is a building block, and may change between releases.
 package segment
@@ -40,8 +41,12 @@ var ErrNoMemory = errors.New("not enough memory")
 // Options are the settings of one segment.
 type Options struct {
 	// HugePageSize takes the pages from the kernel's hugetlb pool of that size:
-	// 2 MiB or 1 GiB. Zero means ordinary memory.
+	// 2 MiB or 1 GiB. Zero means ordinary memory. It does not apply to a File.
 	HugePageSize int64
+	// File makes the segment a range of that existing file, from Offset on, which
+	// is a multiple of the file's page size. The file must not shrink meanwhile.
+	File   string
+	Offset int64
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }
@@ -52,6 +57,7 @@ type Segment struct {
 	size    int64
 	fd      int
 	hugeTLB bool
+	inFile  bool
 	mapping *Mapping
 
 	populated  atomic.Int64 // every page below this offset exists
@@ -75,14 +81,8 @@ func New(size int64, opts Options) (*Segment, error) {
 	if page := opts.HugePageSize; page != 0 && page != 2<<20 && page != 1<<30 {
 		return nil, fmt.Errorf("there are no huge pages of %s; use 2MB or 1GB", setting.FormatSize(page))
 	}
-	s := &Segment{id: transport.RegionID(transport.NewID()), size: size, hugeTLB: opts.HugePageSize != 0}
-	// The kernel itself reserves hugetlb pages, or refuses.
-	if !s.hugeTLB {
-		if err := budget.claim(s, os.DirFS("/")); err != nil {
-			return nil, err
-		}
-	}
-	if err := s.create(opts.HugePageSize); err != nil {
+	s := &Segment{id: transport.RegionID(transport.NewID()), size: size, inFile: opts.File != ""}
+	if err := s.acquire(opts); err != nil {
 		budget.release(s)
 		return nil, err
 	}
@@ -93,6 +93,19 @@ func New(size int64, opts Options) (*Segment, error) {
 	s.populating.Go(func() { s.populateAll(ctx, log) })
 	s.pinner = gpu.NewPinner(s.Bytes(), s.Populated, log)
 	return s, nil
+}
+
+func (s *Segment) acquire(opts Options) error {
+	if s.inFile {
+		return s.openFile(opts.File, opts.Offset)
+	}
+	// The kernel itself reserves hugetlb pages, or refuses.
+	if s.hugeTLB = opts.HugePageSize != 0; !s.hugeTLB {
+		if err := budget.claim(s, os.DirFS("/")); err != nil {
+			return err
+		}
+	}
+	return s.create(opts.HugePageSize)
 }
 
 func (s *Segment) create(hugePage int64) (err error) {
@@ -139,7 +152,11 @@ func (s *Segment) Bytes() []byte { return s.mapping.Bytes() }
 func (s *Segment) File() int { return s.fd }
 
 // CanSendFile reports whether sendfile can read File.
-func (s *Segment) CanSendFile() bool { return !s.hugeTLB }
+func (s *Segment) CanSendFile() bool { return !s.hugeTLB && !s.inFile }
+
+// CanShare reports whether peers may map File. A writer with a mapping cannot be
+// cut off, which is safe only for memory that is never mounted again.
+func (s *Segment) CanShare() bool { return !s.inFile }
 
 // Populated returns the offset below which every page exists.
 func (s *Segment) Populated() int64 { return s.populated.Load() }
@@ -186,6 +203,9 @@ func (s *Segment) Release() error {
 	s.populating.Wait()
 	s.pinner.Close()
 	budget.release(s)
+	if s.inFile {
+		unlockFile(s.fd)
+	}
 	// The contents are left alone: a peer may be in the middle of a read.
 	return errors.Join(s.mapping.Close(), unix.Close(s.fd))
 }

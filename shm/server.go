@@ -94,6 +94,9 @@ func (s *Server) handle(conn *net.UnixConn) {
 	}
 	defer l.Leave()
 	region, err := l.Pin(transport.RegionID(hello[2]))
+	if err == nil && (region.Segment == nil || !region.Segment.CanShare()) {
+		err = transport.ErrNoMapping
+	}
 	if err != nil {
 		_, _ = conn.Write(link.Words(s.self.Engine, uint64(transport.StatusOf(err)), 0, 0, 0))
 		return

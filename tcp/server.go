@@ -4,11 +4,16 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime/debug"
 	"slices"
+	"syscall"
 
+	"github.com/mooncake/mooncake/internal/fault"
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/sock"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
+	"github.com/mooncake/mooncake/transport/staging"
 )
 
 const (
@@ -23,18 +28,27 @@ var errMalformed = errors.New("malformed frame")
 
 // Serve is the handler of door.TCP. It returns when the connection ends or its
 // link is stopped. It has no timeout: a frozen caller may wake and continue,
-// and it is for the fence to decide that it may not.
-func Serve(raw net.Conn, table *link.Table) {
+// and it is for the fence to decide that it may not. It returns an error only
+// if this process's own memory failed.
+func Serve(raw net.Conn, table *link.Table) (failure error) {
 	conn, l, err := table.Accept(raw)
 	if err != nil {
-		return
+		return nil
 	}
 	defer l.Leave()
 	defer conn.Close()
 	h := handler{ctx: l.Context(), conn: conn, link: l, inbox: make([]byte, inboxSize)}
-	for h.serveFrame() == nil {
-		l.Unpin()
+	defer h.closeStaging()
+	// A published buffer may be read-only, or freed behind our back. No peer may crash its owner.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer fault.Recover(&failure)
+	for ; err == nil; l.Unpin() {
+		err = h.serveFrame()
 	}
+	if errors.Is(err, gpu.ErrCopy) || errors.Is(err, syscall.EFAULT) {
+		return err
+	}
+	return nil
 }
 
 type handler struct {
@@ -50,6 +64,9 @@ type handler struct {
 	pieces  []piece
 	bufs    [][]byte
 	status  [1]byte
+
+	staging *staging.Pool // nil until a frame names device memory
+	staged  []transport.Range
 }
 
 // piece is an entry that has been checked.
@@ -134,28 +151,44 @@ func (h *handler) resolve(op transport.Op) (err error) {
 func (h *handler) forget() {
 	clear(h.pieces)
 	clear(h.bufs)
+	clear(h.staged)
 }
 
 func (h *handler) receive() error {
 	h.bufs = h.bufs[:0]
-	for _, p := range h.pieces {
-		h.bufs = append(h.bufs, p.bytes)
+	for rest := h.pieces; len(rest) > 0; {
+		if rest[0].region.Device == nil {
+			h.bufs, rest = append(h.bufs, rest[0].bytes), rest[1:]
+			continue
+		}
+		err := h.read(h.bufs...)
+		if h.bufs = h.bufs[:0]; err == nil {
+			rest, err = h.stage(transport.Read, rest)
+		}
+		if err != nil {
+			return err
+		}
 	}
 	return h.read(h.bufs...)
 }
 
 func (h *handler) send() error {
 	h.bufs = append(h.bufs[:0], h.status[:])
-	for _, p := range h.pieces {
-		if len(p.bytes) < minSendFile || !p.region.Segment.CanSendFile() {
-			h.bufs = append(h.bufs, p.bytes)
+	for rest := h.pieces; len(rest) > 0; {
+		p := rest[0]
+		if p.region.Device == nil && (len(p.bytes) < minSendFile || p.region.Segment == nil || !p.region.Segment.CanSendFile()) {
+			h.bufs, rest = append(h.bufs, p.bytes), rest[1:]
 			continue
 		}
-		if err := h.conn.WriteAhead(h.ctx, h.bufs...); err != nil {
-			return err
+		err := h.conn.WriteAhead(h.ctx, h.bufs...)
+		switch h.bufs = h.bufs[:0]; {
+		case err != nil:
+		case p.region.Device != nil:
+			rest, err = h.stage(transport.Write, rest)
+		default:
+			rest, err = rest[1:], h.conn.SendFile(h.ctx, p.region.Segment.File(), p.offset, len(p.bytes))
 		}
-		h.bufs = h.bufs[:0]
-		if err := h.conn.SendFile(h.ctx, p.region.Segment.File(), p.offset, len(p.bytes)); err != nil {
+		if err != nil {
 			return err
 		}
 	}

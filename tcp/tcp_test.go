@@ -62,7 +62,7 @@ func TestHolderChecksEveryFrame(t *testing.T) {
 	must(t, table.Expose(s))
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	defer door.Serve(listener, door.Handlers{door.TCP: func(conn net.Conn) { Serve(conn, table) }}, slog.Default()).Close()
+	defer door.Serve(listener, door.Handlers{door.TCP: func(conn net.Conn) { _ = Serve(conn, table) }}, slog.Default()).Close()
 	defer table.Close()
 	dialer := link.Dialer{Addr: listener.Addr().String(), Writer: transport.Writer{Session: 1}, Stall: time.Minute}
 

@@ -9,7 +9,7 @@ import (
 type Status byte
 
 // The positions are part of the wire protocol.
-var refusals = [...]error{1: ErrNoRegion, 2: ErrBounds, 3: ErrRevoked}
+var refusals = [...]error{1: ErrNoRegion, 2: ErrBounds, 3: ErrRevoked, 4: ErrNoMapping}
 
 // statusFailed stands for every error that is not a refusal.
 const statusFailed Status = 255
@@ -33,5 +33,5 @@ func (s Status) Err() error {
 }
 
 // IsRefusal reports whether err is a holder's considered answer, which another
-// connection or another path would get too.
+// connection would get too.
 func IsRefusal(err error) bool { return err != nil && StatusOf(err) != statusFailed }

@@ -79,6 +79,8 @@ var (
 	ErrNoRegion = errors.New("the holder has no such region: it was unmounted or the holder restarted; look the location up again")
 	ErrBounds   = errors.New("the range lies outside its region; check its offset and length")
 	ErrRevoked  = errors.New("the holder takes no writes from this session, which is missing or has expired; open a new session")
+	// ErrNoMapping is the exception: only shared memory meets it, and the network serves the region.
+	ErrNoMapping = errors.New("the holder lets no peer map this memory")
 )
 
 // CheckBounds returns an error unless length bytes at offset lie within size.

@@ -56,6 +56,19 @@ _STORE, _KEYS, _RESULTS = c_uint64, POINTER(Strings), c_void_p
 
 # The result type, then the argument types, by name without "mooncake_".
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "engine_open": (c_uint64, c_char_p, c_char_p, c_char_p, c_char_p),
+    "engine_close": (None, c_uint64),
+    "engine_port": (c_int, c_uint64),
+    "engine_register": (c_int, c_uint64, c_size_t, c_char_p, c_char_p),
+    "engine_unregister": (c_int, c_uint64, c_size_t, c_char_p),
+    "engine_allocate": (c_void_p, c_uint64, c_size_t),
+    "engine_free": (c_int, c_uint64, c_void_p),
+    "engine_transfer": (c_int, c_uint64, c_int, c_char_p, c_size_t, c_char_p, c_char_p, c_char_p),
+    "engine_submit": (c_uint64, c_uint64, c_int, c_char_p, c_size_t, c_char_p, c_char_p, c_char_p),
+    "engine_result": (c_int, c_uint64, c_uint64, c_int),
+    "engine_probe": (c_int, c_uint64, c_char_p, POINTER(c_uint64)),
+    "py_engine_copy": (c_int, c_uint64, c_void_p, c_void_p, c_size_t),
+    "py_engine_reject": (c_int, c_uint64, c_char_p, c_char_p),
     "create": (_STORE,),
     "setup": (c_int, _STORE, POINTER(c_char_p)),
     "close": (None, _STORE),

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/sock"
 	"github.com/mooncake/mooncake/transport"
@@ -42,7 +43,20 @@ func (d *Dialer) Dial(ctx context.Context, through door.Door) (*sock.Conn, uint6
 }
 
 // Identify asks the holder who it is.
-func (d *Dialer) Identify(ctx context.Context) (Identity, error) { return d.ask(ctx, nil) }
+func (d *Dialer) Identify(ctx context.Context) (Identity, error) {
+	holder, _, err := d.ask(ctx, nil, false)
+	return holder, err
+}
+
+// List is Identify that also returns the holder's published buffers, oldest first.
+func (d *Dialer) List(ctx context.Context) (Identity, []Buffer, error) { return d.ask(ctx, nil, true) }
+
+// Unsettled reports whether a write that failed may still land.
+func (d *Dialer) Unsettled() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(d.unsettled) > 0
+}
 
 // Abandon records that a write through a link failed without the holder's answer.
 func (d *Dialer) Abandon(id uint64) {
@@ -69,7 +83,7 @@ func (d *Dialer) Settle(ctx context.Context) error {
 	d.mu.Lock()
 	ids := slices.Clone(d.unsettled)
 	d.mu.Unlock()
-	if _, err := d.ask(ctx, ids); err != nil {
+	if _, _, err := d.ask(ctx, ids, false); err != nil {
 		return err
 	}
 	d.mu.Lock()
@@ -78,13 +92,14 @@ func (d *Dialer) Settle(ctx context.Context) error {
 	return nil
 }
 
-func (d *Dialer) ask(ctx context.Context, cut []uint64) (Identity, error) {
-	conn, answer, err := d.exchange(ctx, door.Peer, append(Words(uint64(len(cut))), Words(cut...)...), 3)
+func (d *Dialer) ask(ctx context.Context, cut []uint64, list bool) (Identity, []Buffer, error) {
+	conn, answer, err := d.exchange(ctx, door.Peer, append(Words(uint64(len(cut)), codec.Flag(list)), Words(cut...)...), 4)
 	if err != nil {
-		return Identity{}, err
+		return Identity{}, nil, err
 	}
-	_ = conn.Close()
-	return Identity{Engine: answer[0], Socket: answer[1], RDMA: answer[2] == 1}, nil
+	defer conn.Close()
+	buffers, err := readBuffers(ctx, conn, answer[3])
+	return Identity{Engine: answer[0], Socket: answer[1], RDMA: answer[2] == 1}, buffers, err
 }
 
 // exchange connects, sends a message, and reads an answer of n words.

@@ -20,6 +20,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 )
@@ -52,13 +53,19 @@ type Table struct {
 	regions map[transport.RegionID]*Region
 	links   map[uint64]*Link
 	rosters []transport.Roster // one per cluster, oldest first
+	// published counts the buffers that were ever published.
+	published uint64
 }
 
 // Region is exposed memory.
 type Region struct {
-	Bytes   []byte
+	Bytes []byte
+	// Segment is nil for a published buffer.
 	Segment *segment.Segment
+	// Device is the GPU that a published buffer is on, if any.
+	Device *gpu.Device
 
+	order     uint64 // among published buffers
 	pins      sync.WaitGroup
 	withdrawn bool          // guarded by Table.mu
 	released  chan struct{} // closed when the withdrawal is complete
@@ -120,7 +127,9 @@ func (t *Table) Withdraw(id transport.RegionID) {
 	t.mu.Unlock()
 	if first {
 		region.pins.Wait()
-		_ = region.Segment.Release() // munmap and close do not fail on what is ours.
+		if region.Segment != nil {
+			_ = region.Segment.Release() // munmap and close do not fail on what is ours.
+		}
 		t.mu.Lock()
 		delete(t.regions, id)
 		t.mu.Unlock()
@@ -228,7 +237,7 @@ func (l *Link) Pin(id transport.RegionID) (*Region, error) {
 	l.table.mu.Lock()
 	defer l.table.mu.Unlock()
 	region := l.table.regions[id]
-	if region == nil || region.withdrawn {
+	if region == nil || region.withdrawn || (region.Segment == nil) != (l.writer == Direct) {
 		return nil, fmt.Errorf("region %x: %w", id, transport.ErrNoRegion)
 	}
 	region.pins.Add(1)

@@ -17,10 +17,12 @@ import (
 //	answer: link id u64
 //
 // A connection through door.Peer carries one question. It names the links to
-// cut, if any, and the answer comes once they have left.
+// cut, if any, and the answer comes once they have left. It may also ask for
+// the list of published buffers, which is otherwise empty.
 //
-//	question: count u64 | count × link id u64
-//	answer:   engine id u64 | shared-memory socket u64 | 1 if it has RDMA, else 0 u64
+//	question: count u64 | 1 to list, else 0 u64 | count × link id u64
+//	answer:   engine id u64 | shared-memory socket u64 | 1 if it has RDMA, else 0 u64 |
+//	          count u64 | count × (region u64 | address u64 | length u64)
 
 // helloTimeout is how long a holder waits for a caller's first message.
 const helloTimeout = 10 * time.Second
@@ -80,14 +82,22 @@ func (t *Table) Accept(raw net.Conn) (*sock.Conn, *Link, error) {
 func (t *Table) Answer(conn net.Conn, self Identity) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(helloTimeout))
-	count, err := ReadWords(conn, 1)
-	if err != nil || count[0] > maxCut {
+	question, err := ReadWords(conn, 2)
+	if err != nil || question[0] > maxCut {
 		return
 	}
-	ids, err := ReadWords(conn, int(count[0]))
+	ids, err := ReadWords(conn, int(question[0]))
 	if err != nil {
 		return
 	}
 	t.Cut(ids)
-	_, _ = conn.Write(Words(self.Engine, self.Socket, codec.Flag(self.RDMA)))
+	var buffers []Buffer
+	if question[1] == 1 {
+		buffers = t.buffers()
+	}
+	answer := []uint64{self.Engine, self.Socket, codec.Flag(self.RDMA), uint64(len(buffers))}
+	for _, b := range buffers {
+		answer = append(answer, uint64(b.Region), b.Address, b.Length)
+	}
+	_, _ = conn.Write(Words(answer...))
 }

@@ -19,7 +19,8 @@ int mc_query_gids(struct mc_device *d, struct mc_gid *gids, int room) { abort();
 int mc_event_fd(struct mc_device *d) { abort(); }
 enum mc_event mc_take_event(struct mc_device *d) { abort(); }
 void *mc_register(struct mc_device *d, uint64_t address, uint64_t length, bool remote, uint32_t *key) { abort(); }
-void *mc_register_dma_buf(struct mc_device *d, int fd, uint64_t offset, uint64_t address, uint64_t length, uint32_t *key) { abort(); }
+void *mc_register_dma_buf(struct mc_device *d, int fd, uint64_t offset, uint64_t address, uint64_t length, bool remote, uint32_t *key) { abort(); }
+uint32_t mc_local_key(void *region) { abort(); }
 void mc_deregister(void *region) { abort(); }
 struct mc_queue_pair *mc_create(struct mc_device *d, int port, int depth, bool writable, uint32_t *number) { abort(); }
 int mc_connect(struct mc_queue_pair *p, const struct mc_path *path) { abort(); }

@@ -142,9 +142,9 @@ func (d *device) Register(address, length uint64, remote bool) (Region, error) {
 	return newRegion(region, key, err)
 }
 
-func (d *device) RegisterDMABuf(fd int, offset, address, length uint64) (Region, error) {
+func (d *device) RegisterDMABuf(fd int, offset, address, length uint64, remote bool) (Region, error) {
 	var key C.uint32_t
-	region, err := C.mc_register_dma_buf(d.c, C.int(fd), C.uint64_t(offset), C.uint64_t(address), C.uint64_t(length), &key)
+	region, err := C.mc_register_dma_buf(d.c, C.int(fd), C.uint64_t(offset), C.uint64_t(address), C.uint64_t(length), C.bool(remote), &key)
 	return newRegion(region, key, err)
 }
 
@@ -152,5 +152,5 @@ func newRegion(region unsafe.Pointer, key C.uint32_t, err error) (Region, error)
 	if region == nil {
 		return Region{}, err
 	}
-	return Region{Key: uint32(key), Close: func() { C.mc_deregister(region) }}, nil
+	return Region{Key: uint32(key), LocalKey: uint32(C.mc_local_key(region)), Close: func() { C.mc_deregister(region) }}, nil
 }

@@ -143,15 +143,20 @@ static void *with_key(struct ibv_mr *mr, bool remote, uint32_t *key) {
 	return mr;
 }
 
-void *mc_register(struct mc_device *d, uint64_t address, uint64_t length, bool remote, uint32_t *key) {
-	int access = IBV_ACCESS_LOCAL_WRITE | (remote ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE : 0);
-	return with_key(lib.reg_mr(d->pd, (void *)(uintptr_t)address, length, access), remote, key);
+static int access_for(bool remote) {
+	return IBV_ACCESS_LOCAL_WRITE | (remote ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
-void *mc_register_dma_buf(struct mc_device *d, int fd, uint64_t offset, uint64_t address, uint64_t length, uint32_t *key) {
-	errno = EOPNOTSUPP;
-	return lib.reg_dmabuf_mr ? with_key(lib.reg_dmabuf_mr(d->pd, offset, length, address, fd, IBV_ACCESS_LOCAL_WRITE), false, key) : NULL;
+void *mc_register(struct mc_device *d, uint64_t address, uint64_t length, bool remote, uint32_t *key) {
+	return with_key(lib.reg_mr(d->pd, (void *)(uintptr_t)address, length, access_for(remote)), remote, key);
 }
+
+void *mc_register_dma_buf(struct mc_device *d, int fd, uint64_t offset, uint64_t address, uint64_t length, bool remote, uint32_t *key) {
+	errno = EOPNOTSUPP;
+	return lib.reg_dmabuf_mr ? with_key(lib.reg_dmabuf_mr(d->pd, offset, length, address, fd, access_for(remote)), remote, key) : NULL;
+}
+
+uint32_t mc_local_key(void *region) { return ((struct ibv_mr *)region)->lkey; }
 
 void mc_deregister(void *region) { lib.dereg_mr(region); }
 

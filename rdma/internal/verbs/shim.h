@@ -67,7 +67,8 @@ int mc_event_fd(struct mc_device *device);
 enum mc_event mc_take_event(struct mc_device *device);
 
 void *mc_register(struct mc_device *device, uint64_t address, uint64_t length, bool remote, uint32_t *key);
-void *mc_register_dma_buf(struct mc_device *device, int fd, uint64_t offset, uint64_t address, uint64_t length, uint32_t *key);
+void *mc_register_dma_buf(struct mc_device *device, int fd, uint64_t offset, uint64_t address, uint64_t length, bool remote, uint32_t *key);
+uint32_t mc_local_key(void *region);
 void mc_deregister(void *region);
 
 /* A depth of 0 makes a target, which has no completion channel. */

@@ -24,8 +24,8 @@ type Device interface {
 	// Peers can reach it only if remote is set.
 	Register(address, length uint64, remote bool) (Region, error)
 	// RegisterDMABuf registers length bytes of a dma-buf from offset on, for work
-	// to name by address. Peers cannot reach them.
-	RegisterDMABuf(fd int, offset, address, length uint64) (Region, error)
+	// to name by address. Peers can reach them only if remote is set.
+	RegisterDMABuf(fd int, offset, address, length uint64, remote bool) (Region, error)
 	// NewInitiator returns a queue pair that posts up to depth requests at a time.
 	NewInitiator(port, depth int) (Initiator, error)
 	// NewTarget returns a queue pair that only serves its peer's requests.
@@ -78,8 +78,9 @@ const (
 // registered; ibv_mr.addr is never read, since for a dma-buf it is not the base.
 type Region struct {
 	// Key is the remote key of memory that peers can reach, and otherwise the local one.
-	Key   uint32
-	Close func()
+	Key      uint32
+	LocalKey uint32
+	Close    func()
 }
 
 // Path is all that a queue pair needs to reach its peer.

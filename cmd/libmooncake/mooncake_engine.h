@@ -1,0 +1,1 @@
+../../include/mooncake_engine.h
