@@ -32,9 +32,10 @@ func newApp() *cli.App {
 	o := options{Config: bench.DefaultConfig(),
 		sizes: []string{"1MiB"}, slices: []string{"1"}, batches: []string{"32"}, threads: []string{"1"}}
 	return &cli.App{
-		Name:      "mooncake_bench",
-		Usage:     "measure put and get, and check every byte",
-		UsageText: "mooncake_bench [--size=64KiB,1MiB] [--batch=32] [--path=tcp] [--json] ...\nmooncake_bench failover [--rounds=5] [--json]",
+		Name:  "mooncake_bench",
+		Usage: "measure put and get, and check every byte",
+		UsageText: "mooncake_bench [--size=64KiB,1MiB] [--batch=32] [--path=tcp] [--json] ...\nmooncake_bench failover [--rounds=5] [--json]\n" +
+			"mooncake_bench engine [--size=64KiB] [--batch=128] [--threads=4] ...",
 		Description: "With no arguments it starts its own master and holder, and measures five kinds of call\n" +
 			"on each data path. Any of --size, --slices and --batch replaces those five with every\n" +
 			"combination of the values given.",
@@ -54,7 +55,7 @@ func newApp() *cli.App {
 			jsonFlag(),
 		},
 		Action:   o.run,
-		Commands: []*cli.Command{failoverCommand()},
+		Commands: []*cli.Command{failoverCommand(), engineCommand()},
 	}
 }
 

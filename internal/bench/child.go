@@ -27,8 +27,10 @@ const (
 	anyLocalPort  = "127.0.0.1:0"
 )
 
-// childSpec describes a holder if it names masters, else a master.
+// childSpec describes a target if it has one, a holder if it names masters, else a master.
 type childSpec struct {
+	Target *Target
+
 	DataDir, Address, HTTPAddress string
 	Peers                         []string
 
@@ -111,7 +113,7 @@ func (c *child) stop() error {
 }
 
 // ServeIfChild returns at once, unless the benchmark started this process. Then it
-// serves as a master or a holder, and exits.
+// serves as a master, a holder or a target, and exits.
 func ServeIfChild() {
 	encoded, isChild := os.LookupEnv(childVariable)
 	if !isChild {
@@ -152,6 +154,9 @@ func serve(ctx context.Context, spec childSpec, hold func(addr string)) error {
 	logger, err := NewLogger()
 	if err != nil {
 		return err
+	}
+	if spec.Target != nil {
+		return ServeTarget(ctx, *spec.Target, logger, hold)
 	}
 	if len(spec.Masters) == 0 {
 		return serveMaster(spec, logger, hold)

@@ -91,15 +91,15 @@ func (r *Report) WriteText(w io.Writer) error {
 	if g := r.Machine.GPU; g != nil {
 		lines = append(lines, fmt.Sprintf("Without the store, pinned memory and %s: from it %.2f GB/s, to it %.2f GB/s", g.Name, g.FromGPU, g.ToGPU))
 	}
-	lines = slices.Concat(lines, []string{""}, r.table(), []string{""}, r.starts(), r.notes())
+	lines = slices.Concat(lines, []string{""}, table(r.Rows, "keys x value size", "put", "get"), []string{""}, r.starts(), r.notes())
 	_, err := io.WriteString(w, strings.Join(lines, "\n")+"\n")
 	return err
 }
 
-func (r *Report) table() []string {
-	const shapeTitle, rateColumns = "keys x value size", " | %5s %7s %7s %7s"
+func table(rows []Row, shapeTitle, put, get string) []string {
+	const rateColumns = " | %5s %7s %7s %7s"
 	pathWidth, shapeWidth := len("path"), len(shapeTitle)
-	for _, row := range r.Rows {
+	for _, row := range rows {
 		pathWidth, shapeWidth = max(pathWidth, len(row.Path)), max(shapeWidth, len(row.String()))
 	}
 	label := func(path, memory, shape string) string {
@@ -111,9 +111,9 @@ func (r *Report) table() []string {
 	}
 	titles := fmt.Sprintf(rateColumns, "GB/s", "ops/s", "p50", "p99")
 	heading := label("path", "memory", shapeTitle) + titles + titles
-	lines := []string{fmt.Sprintf("%s%-*s | get", label("", "", ""), len(titles), " | put"), heading}
-	for i, row := range r.Rows {
-		if i == 0 || row.Asked != r.Rows[i-1].Asked || row.Memory != r.Rows[i-1].Memory {
+	lines := []string{fmt.Sprintf("%s%-*s | %s", label("", "", ""), len(titles), " | "+put, get), heading}
+	for i, row := range rows {
+		if i == 0 || row.Asked != rows[i-1].Asked || row.Memory != rows[i-1].Memory {
 			lines = append(lines, strings.Repeat("-", len(heading)))
 		}
 		lines = append(lines, label(row.Path, row.Memory, row.String())+figures(row.Put)+figures(row.Get))
@@ -134,12 +134,9 @@ func (r *Report) starts() (lines []string) {
 	return lines
 }
 
-func (r *Report) notes() []string {
-	var (
-		lines   []string
-		checked int64
-	)
-	for _, row := range r.Rows {
+// pathNotes says why each path was taken, and sums up the bytes that were checked.
+func pathNotes(rows []Row) (lines []string, checked int64) {
+	for _, row := range rows {
 		note := fmt.Sprintf("%s: %s", row.Path, row.Why)
 		if row.Asked != row.Path && row.Asked != string(PathAuto) {
 			note = fmt.Sprintf("%s was asked for, but the data went over %s", row.Asked, note)
@@ -149,6 +146,11 @@ func (r *Report) notes() []string {
 		}
 		checked += row.BytesChecked
 	}
+	return lines, checked
+}
+
+func (r *Report) notes() []string {
+	lines, checked := pathNotes(r.Rows)
 	return append(lines, "An op is one key; p50 and p99 are the times of whole calls.",
 		fmt.Sprintf("All %s were read back, and every byte was right.", setting.FormatSize(checked)))
 }
