@@ -13,7 +13,7 @@ import (
 // Device memory crosses TCP in pinned buffers of this size. A call has more of
 // them than a peer has connections, so that those never wait for the GPU.
 const (
-	tcpStagingSize    = 1 << 20
+	tcpStagingSize    = 4 << 20
 	tcpStagingBuffers = 6
 )
 

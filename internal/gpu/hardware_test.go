@@ -87,9 +87,10 @@ func TestCopiesWithMemoryThatIsBeingPinned(t *testing.T) {
 	must(t, err)
 	want, began := make([]byte, size), time.Now()
 	pinner := NewPinner(host, func() int64 { return int64(time.Since(began).Seconds() * size) }, nil)
-	for round := 0; round < 3 || time.Since(began) < 2*time.Second; round++ {
-		ranges := scattered(memory, 33_333)
-		n := len(ranges) * 33_333
+	for round := 0; round < 6 || time.Since(began) < 4*time.Second; round++ {
+		slice := []int{33_333, 33_328, 2048}[round%3] // Only aligned ones go to the kernel.
+		ranges := scattered(memory, slice)
+		n := len(ranges) * slice
 		_, _ = rand.NewChaCha8([32]byte{byte(round)}).Read(want)
 		copy(host, want)
 		must(t, d.Copy(transport.Read, host, ranges))
@@ -107,7 +108,7 @@ func BenchmarkScatteredCopy(b *testing.B) {
 	pinned, err := NewBuffer(len(memory))
 	must(b, err)
 	defer pinned.Free()
-	for _, slice := range []int{4 << 10, 32 << 10, mib, 32 * mib} {
+	for _, slice := range []int{4 << 10, 32 << 10, 64 << 10, 128 << 10, mib, 32 * mib} {
 		for name, op := range map[string]transport.Op{"to": transport.Read, "from": transport.Write} {
 			b.Run(fmt.Sprint(name, "/", slice), func(b *testing.B) {
 				ranges := scattered(memory, slice)

@@ -10,8 +10,13 @@ import (
 	"github.com/mooncake/mooncake/transport"
 )
 
-// maxBuffers is enough that calls stuck on a dead peer leave some for others.
-const maxBuffers = 64
+const (
+	// maxBuffers is enough that calls stuck on a dead peer leave some for others.
+	maxBuffers = 64
+	// A call that would fill few buffers goes in smaller pieces, down to this size,
+	// so that copying and moving still overlap.
+	minPiece = 1 << 20
+)
 
 // Buffer is memory that the path can use.
 type Buffer struct {
@@ -100,11 +105,12 @@ func (p *Pool) giveBack(s *slot) {
 	<-p.places
 }
 
-// job is one call, which workers share a buffer's worth at a time.
+// job is one call, which workers share a piece at a time.
 type job struct {
 	op   transport.Op
 	copy Copy
 	path transport.Mover
+	size int // of a piece
 
 	mu   sync.Mutex
 	rest transport.Span
@@ -118,10 +124,11 @@ func (p *Pool) Move(ctx context.Context, op transport.Op, ranges []transport.Ran
 		return err
 	}
 	j := &job{op: op, copy: copier, path: path, rest: transport.SpanOf(ranges)}
+	j.size = min(len(s.Bytes), max(minPiece, j.rest.Len()/(2*p.workers)))
 	// Helpers are optional, so none is waited for that has no buffer yet.
 	waiting, giveUp := context.WithCancel(ctx)
 	var helpers sync.WaitGroup
-	for range min(p.workers-1, (j.rest.Len()-1)/len(s.Bytes)) {
+	for range min(p.workers-1, (j.rest.Len()-1)/j.size) {
 		helpers.Go(func() {
 			if s, err := p.take(waiting); err == nil {
 				j.work(ctx, s)
@@ -153,7 +160,7 @@ func (j *job) work(ctx context.Context, s *slot) {
 func (j *job) next(s *slot, last error) bool {
 	j.mu.Lock()
 	j.err = cmp.Or(j.err, last)
-	piece := j.rest.Take(len(s.Bytes))
+	piece := j.rest.Take(j.size)
 	failed := j.err != nil
 	j.mu.Unlock()
 	if failed || piece.Len() == 0 {

@@ -10,6 +10,7 @@ package cuda
 import "C"
 
 import (
+	_ "embed"
 	"errors"
 	"fmt"
 	"strings"
@@ -18,6 +19,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mooncake/mooncake/internal/gpu/driver"
+	"github.com/mooncake/mooncake/internal/setting"
+)
+
+// listItems is how many copies a stream can have with the kernel between two waits.
+const listItems = 1 << 16
+
+var (
+	//go:embed gather.ptx
+	gatherPTX string
+	pinned    pinnedSet // for every device
 )
 
 // Driver implements driver.Driver.
@@ -41,7 +52,16 @@ func (Driver) Open(ordinal int) (driver.Device, error) {
 	if err := check(C.mc_cuda_open(C.int(ordinal), &d.c)); err != nil {
 		return nil, fmt.Errorf("open GPU %d: %w; check nvidia-smi and CUDA_VISIBLE_DEVICES", ordinal, err)
 	}
+	// Without the kernel, small copies are only slower.
+	if text := []byte(gatherPTX + "\x00"); d.c.reaches_pinned != 0 && kernelWanted() {
+		C.mc_cuda_load(d.c.context, unsafe.Pointer(&text[0]), &d.c.gather)
+	}
 	return d, nil
+}
+
+func kernelWanted() bool {
+	on, err := setting.ParseBool(C.GoString(C.mc_cuda_kernel_setting()))
+	return on || err != nil
 }
 
 func check(result C.int) error {
@@ -61,11 +81,19 @@ func addressOf(host []byte) C.uintptr_t {
 }
 
 func (d *device) Pin(host []byte) error {
-	return check(C.mc_cuda_pin(d.c.context, addressOf(host), C.size_t(len(host))))
+	start := addressOf(host)
+	err := check(C.mc_cuda_pin(d.c.context, start, C.size_t(len(host))))
+	if err == nil {
+		pinned.add(span{uintptr(start), uintptr(start) + uintptr(len(host))})
+	}
+	return err
 }
 
 // Unpin fails only once the context has gone, which has unpinned everything.
-func (d *device) Unpin(host []byte) { C.mc_cuda_unpin(d.c.context, addressOf(host)) }
+func (d *device) Unpin(host []byte) {
+	pinned.remove(uintptr(addressOf(host)))
+	C.mc_cuda_unpin(d.c.context, addressOf(host))
+}
 
 func (d *device) Export(address, length uintptr) (int, error) {
 	if d.c.exports_dma_buf == 0 {
@@ -87,17 +115,45 @@ func (d *device) Allocate(length uintptr) (uintptr, error) {
 
 func (d *device) Free(address uintptr) { C.mc_cuda_free(d.c.context, C.uintptr_t(address)) }
 
-type stream struct{ context, handle unsafe.Pointer }
+type stream struct {
+	*device
+	handle unsafe.Pointer
+	// list is pinned memory, or empty without a kernel. The GPU may be reading list[:listed].
+	list   []item
+	listed int
+	rest   driver.Copies
+}
 
 func (d *device) NewStream() (driver.Stream, error) {
-	var handle unsafe.Pointer
-	err := check(C.mc_cuda_new_stream(d.c.context, &handle))
-	return stream{d.c.context, handle}, err
+	var handle, list unsafe.Pointer
+	if err := check(C.mc_cuda_new_stream(d.c.context, &handle)); err != nil {
+		return nil, err
+	}
+	s := &stream{device: d, handle: handle}
+	if d.c.gather != nil && C.mc_cuda_allocate_pinned(d.c.context, C.size_t(listItems*unsafe.Sizeof(item{})), &list) == 0 {
+		s.list = unsafe.Slice((*item)(list), listItems)
+	}
+	return s, nil
 }
 
-func (s stream) Start(copies driver.Copies) error {
+func (s *stream) Start(copies driver.Copies) error {
+	if s.listed > 0 && len(copies.To) > len(s.list)-s.listed {
+		if err := s.Wait(); err != nil {
+			return err
+		}
+	}
+	if n := split(copies, pinned.load(), s.list[s.listed:], &s.rest); n >= minGathered {
+		first := unsafe.Pointer(&s.list[s.listed])
+		s.listed, copies = s.listed+n, s.rest
+		if err := check(C.mc_cuda_gather(s.c.context, s.handle, s.c.gather, first, C.size_t(n))); err != nil {
+			return err
+		}
+	}
 	column := func(c []uintptr) *C.uintptr_t { return (*C.uintptr_t)(unsafe.Pointer(unsafe.SliceData(c))) }
-	return check(C.mc_cuda_start(s.context, s.handle, column(copies.To), column(copies.From), column(copies.Length), C.size_t(len(copies.To))))
+	return check(C.mc_cuda_start(s.c.context, s.handle, column(copies.To), column(copies.From), column(copies.Length), C.size_t(len(copies.To))))
 }
 
-func (s stream) Wait() error { return check(C.mc_cuda_wait(s.context, s.handle)) }
+func (s *stream) Wait() error {
+	s.listed = 0
+	return check(C.mc_cuda_wait(s.c.context, s.handle))
+}

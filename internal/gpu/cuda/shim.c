@@ -7,16 +7,17 @@
 #include <link.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
 /* The values of cuda.h that are used. */
 enum {
 	ERROR_NOT_SUPPORTED = 801,
 	POINTER_MEMORY_TYPE = 2, POINTER_DEVICE_ORDINAL = 9, POINTER_RANGE_START = 11, POINTER_RANGE_SIZE = 12,
 	MEMORY_TYPE_DEVICE = 2,
-	DEVICE_DMA_BUF_SUPPORTED = 124,
+	DEVICE_CAN_USE_HOST_POINTER = 91, DEVICE_DMA_BUF_SUPPORTED = 124,
 	STREAM_NON_BLOCKING = 1,
 	CAPTURE_MODE_RELAXED = 2,
-	HOST_REGISTER_PORTABLE = 1,
+	HOST_PORTABLE = 1, HOST_DEVICE_MAP = 2,
 	HANDLE_DMA_BUF_FD = 1,
 	ACCESS_ORDER_STREAM = 1,
 };
@@ -39,7 +40,11 @@ struct copy_attributes {
 	X(cuCtxPushCurrent_v2, void *) \
 	X(cuCtxPopCurrent_v2, void **) \
 	X(cuThreadExchangeStreamCaptureMode, int *) \
-	X(cuStreamCreate, void **, unsigned) \
+	X(cuStreamCreateWithPriority, void **, unsigned, int) \
+	X(cuModuleLoadData, void **, const void *) \
+	X(cuModuleGetFunction, void **, void *, const char *) \
+	X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **) \
+	X(cuMemHostAlloc, void **, size_t, unsigned) \
 	X(cuStreamSynchronize, void *) \
 	X(cuMemcpyAsync, uintptr_t, uintptr_t, size_t, void *) \
 	X(cuMemHostRegister_v2, uintptr_t, size_t, unsigned) \
@@ -116,6 +121,7 @@ int mc_cuda_open(int ordinal, struct mc_cuda_device *d) {
 		return result;
 	if (!cuMemGetHandleForAddressRange || cuDeviceGetAttribute(&d->exports_dma_buf, DEVICE_DMA_BUF_SUPPORTED, device))
 		d->exports_dma_buf = 0;
+	if (cuDeviceGetAttribute(&d->reaches_pinned, DEVICE_CAN_USE_HOST_POINTER, device)) d->reaches_pinned = 0;
 	return cuDevicePrimaryCtxRetain(&d->context, device);
 }
 
@@ -151,12 +157,40 @@ int mc_cuda_start(void *context, void *stream, uintptr_t *to, uintptr_t *from, u
 	RETURN_IN(context, start(stream, to, from, length, count));
 }
 
-int mc_cuda_new_stream(void *context, void **stream) { RETURN_IN(context, cuStreamCreate(stream, STREAM_NON_BLOCKING)); }
+/* Go would miss a variable that was set after it loaded. */
+const char *mc_cuda_kernel_setting(void) { return getenv("MC_GPU_COPY_KERNEL"); }
+
+static int load(const void *ptx, void **gather) {
+	void *module;
+	int result = cuModuleLoadData(&module, ptx);
+	return result ? result : cuModuleGetFunction(gather, module, "mooncake_gather");
+}
+
+int mc_cuda_load(void *context, const void *ptx, void **gather) { RETURN_IN(context, load(ptx, gather)); }
+
+/* Enough threads to keep the link busy, and few enough to leave the GPU to the model. */
+enum { GATHER_BLOCKS = 32, GATHER_THREADS = 512 };
+
+int mc_cuda_gather(void *context, void *stream, void *gather, void *list, size_t count) {
+	void *parameters[] = {&list, &count};
+	RETURN_IN(context, cuLaunchKernel(gather, GATHER_BLOCKS, 1, 1, GATHER_THREADS, 1, 1, 0, stream, parameters, NULL));
+}
+
+int mc_cuda_allocate_pinned(void *context, size_t length, void **memory) {
+	RETURN_IN(context, cuMemHostAlloc(memory, length, HOST_PORTABLE | HOST_DEVICE_MAP));
+}
+
+/* The driver clamps this to its highest priority, so that the kernel does not queue behind the model's. */
+enum { URGENT = -100 };
+
+int mc_cuda_new_stream(void *context, void **stream) {
+	RETURN_IN(context, cuStreamCreateWithPriority(stream, STREAM_NON_BLOCKING, URGENT));
+}
 
 int mc_cuda_wait(void *context, void *stream) { RETURN_IN(context, cuStreamSynchronize(stream)); }
 
 int mc_cuda_pin(void *context, uintptr_t address, size_t length) {
-	RETURN_IN(context, cuMemHostRegister_v2(address, length, HOST_REGISTER_PORTABLE));
+	RETURN_IN(context, cuMemHostRegister_v2(address, length, HOST_PORTABLE | HOST_DEVICE_MAP));
 }
 
 int mc_cuda_unpin(void *context, uintptr_t address) { RETURN_IN(context, cuMemHostUnregister(address)); }

@@ -13,8 +13,9 @@ struct mc_cuda_allocation {
 };
 
 struct mc_cuda_device {
-	void *context;
+	void *context, *gather;
 	int exports_dma_buf;
+	int reaches_pinned; /* kernels can use pinned memory at its host address */
 	char name[128], pci[32];
 };
 
@@ -23,6 +24,11 @@ bool mc_cuda_find(bool load);
 const char *mc_cuda_error(int result);
 struct mc_cuda_allocation mc_cuda_locate(uintptr_t address);
 int mc_cuda_open(int ordinal, struct mc_cuda_device *device);
+
+const char *mc_cuda_kernel_setting(void);
+int mc_cuda_load(void *context, const void *ptx, void **gather);
+int mc_cuda_gather(void *context, void *stream, void *gather, void *list, size_t count);
+int mc_cuda_allocate_pinned(void *context, size_t length, void **memory);
 
 int mc_cuda_new_stream(void *context, void **stream);
 int mc_cuda_start(void *context, void *stream, uintptr_t *to, uintptr_t *from, uintptr_t *length, size_t count);
