@@ -38,35 +38,53 @@ func runBatch(handle C.mooncake_store, name string, keys *C.mooncake_strings, re
 	}))
 }
 
+// runCount returns body's number, or a code.
+func runCount(handle C.mooncake_store, name string, body func(*compat.Call) (int64, error)) C.int64_t {
+	var count int64
+	code := run(handle, name, func(call *compat.Call) (err error) {
+		count, err = body(call)
+		return err
+	})
+	if code < 0 {
+		return C.int64_t(code)
+	}
+	return C.int64_t(count)
+}
+
+// runText writes body's text as snprintf would.
+func runText(handle C.mooncake_store, into *C.char, capacity C.size_t, body func(*compat.Call) string) C.int {
+	return C.int(runCount(handle, "name", func(call *compat.Call) (int64, error) {
+		text := body(call)
+		buf, err := compat.Memory(uintptr(unsafe.Pointer(into)), uintptr(capacity))
+		if len(buf) > 0 {
+			buf[copy(buf[:len(buf)-1], text)] = 0
+		}
+		return int64(len(text)), err
+	}))
+}
+
 var cVersion = sync.OnceValue(func() *C.char { return C.CString(version.Number) })
 
 //export mooncakeGoVersion
 func mooncakeGoVersion() *C.char { return cVersion() }
 
 //export mooncakeGoSetup
-func mooncakeGoSetup(handle C.mooncake_store, settings **C.char) C.int {
+func mooncakeGoSetup(handle C.mooncake_store, way C.int, settings **C.char) C.int {
 	var pairs []string
 	for ; settings != nil && *settings != nil; settings = (**C.char)(unsafe.Add(unsafe.Pointer(settings), unsafe.Sizeof(*settings))) {
 		pairs = append(pairs, C.GoString(*settings))
 	}
-	return C.int(lookup(handle).Setup(pairs))
+	return C.int(lookup(handle).Setup(compat.Way(way), pairs))
 }
 
 //export mooncakeGoName
 func mooncakeGoName(handle C.mooncake_store, into *C.char, capacity C.size_t) C.int {
-	var name string
-	code := run(handle, "name", func(call *compat.Call) error {
-		name = call.Name()
-		buf, err := compat.Memory(uintptr(unsafe.Pointer(into)), uintptr(capacity))
-		if len(buf) > 0 {
-			buf[copy(buf[:len(buf)-1], name)] = 0
-		}
-		return err
-	})
-	if code < 0 {
-		return code
-	}
-	return C.int(len(name))
+	return runText(handle, into, capacity, (*compat.Call).Name)
+}
+
+//export mooncakeGoMasters
+func mooncakeGoMasters(handle C.mooncake_store, into *C.char, capacity C.size_t) C.int {
+	return runText(handle, into, capacity, (*compat.Call).Masters)
 }
 
 //export mooncakeGoPing
@@ -117,6 +135,17 @@ func mooncakeGoGet(handle C.mooncake_store, keys *C.mooncake_strings, slices *C.
 	})
 }
 
+//export mooncakeGoGetRanges
+func mooncakeGoGetRanges(handle C.mooncake_store, keys *C.mooncake_strings, first *C.mooncake_range, results *C.int64_t) C.int {
+	return runBatch(handle, "get", keys, results, func(call *compat.Call, keys []string) error {
+		ranges, err := array[compat.Range](unsafe.Pointer(first), uintptr(len(keys)))
+		if err == nil {
+			call.GetRanges(keys, ranges)
+		}
+		return err
+	})
+}
+
 //export mooncakeGoSessionStart
 func mooncakeGoSessionStart(handle C.mooncake_store, keys *C.mooncake_strings, results *C.int64_t) C.int {
 	return runBatch(handle, "session start", keys, results, (*compat.Call).StartSessions)
@@ -137,16 +166,15 @@ func mooncakeGoSizes(handle C.mooncake_store, keys *C.mooncake_strings, results 
 	return runBatch(handle, "lookup", keys, results, (*compat.Call).Sizes)
 }
 
-//export mooncakeGoDescribe
-func mooncakeGoDescribe(handle C.mooncake_store, keys *C.mooncake_strings, results *C.int64_t) (text *C.char) {
-	runBatch(handle, "lookup", keys, results, func(call *compat.Call, keys []string) error {
-		encoded, err := call.Describe(keys)
-		if err == nil {
-			text = C.CString(string(encoded))
+//export mooncakeGoReplicas
+func mooncakeGoReplicas(handle C.mooncake_store, keys *C.mooncake_strings, out **C.mooncake_replica, results *C.int64_t) C.int {
+	return runBatch(handle, "lookup", keys, results, func(call *compat.Call, keys []string) error {
+		if out == nil {
+			return errNull
 		}
-		return err
+		*out = newReplicas(call.Replicas(keys))
+		return nil
 	})
-	return text
 }
 
 //export mooncakeGoRemove
@@ -159,15 +187,47 @@ func mooncakeGoRemove(handle C.mooncake_store, keys *C.mooncake_strings, force C
 
 //export mooncakeGoRemoveAll
 func mooncakeGoRemoveAll(handle C.mooncake_store, force C.int) C.int64_t {
-	var removed int64
-	code := run(handle, "remove", func(call *compat.Call) (err error) {
-		removed, err = call.RemoveAll(force != 0)
+	return runCount(handle, "remove", func(call *compat.Call) (int64, error) { return call.RemoveAll(force != 0) })
+}
+
+//export mooncakeGoRemoveMatching
+func mooncakeGoRemoveMatching(handle C.mooncake_store, first *C.char, length C.size_t, force C.int) C.int64_t {
+	return runCount(handle, "remove", func(call *compat.Call) (int64, error) {
+		pattern, err := viewString(first, length)
+		if err != nil {
+			return 0, err
+		}
+		return call.RemoveMatching(pattern, force != 0)
+	})
+}
+
+//export mooncakeGoCountLeading
+func mooncakeGoCountLeading(handle C.mooncake_store, list *C.mooncake_strings) C.int64_t {
+	return runCount(handle, "lookup", func(call *compat.Call) (int64, error) {
+		keys, err := viewStrings(list)
+		if err != nil {
+			return 0, err
+		}
+		return call.CountLeading(keys)
+	})
+}
+
+//export mooncakeGoKeys
+func mooncakeGoKeys(handle C.mooncake_store, first *C.char, length C.size_t, out **C.mooncake_strings) C.int {
+	return run(handle, "list", func(call *compat.Call) error {
+		if out == nil {
+			return errNull
+		}
+		prefix, err := viewString(first, length)
+		if err != nil {
+			return err
+		}
+		keys, err := call.Keys(prefix)
+		if err == nil {
+			*out = newStrings(keys)
+		}
 		return err
 	})
-	if code < 0 {
-		return C.int64_t(code)
-	}
-	return C.int64_t(removed)
 }
 
 //export mooncakeGoRelease

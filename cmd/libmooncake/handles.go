@@ -6,6 +6,7 @@ import "C"
 import (
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/mooncake/mooncake/cmd/libmooncake/internal/compat"
 )
@@ -17,9 +18,18 @@ var (
 	lastHandle atomic.Uint64
 )
 
+var host = compat.Host{
+	Env:    getenv,
+	Engine: sharedEngine,
+	// An exported function stays on the C thread that called it.
+	Failed: func(reason string) {
+		C.note_error((*C.char)(unsafe.Pointer(unsafe.StringData(reason))), C.size_t(len(reason)))
+	},
+}
+
 // noStore answers for unknown handles: it fails every call as a closed store does.
 var noStore = sync.OnceValue(func() *compat.Store {
-	store := compat.New(getenv)
+	store := compat.New(host, false)
 	store.Close()
 	return store
 })
@@ -32,9 +42,9 @@ func lookup(handle C.mooncake_store) *compat.Store {
 }
 
 //export mooncakeGoCreate
-func mooncakeGoCreate() C.mooncake_store {
+func mooncakeGoCreate(strict C.int) C.mooncake_store {
 	handle := C.mooncake_store(lastHandle.Add(1))
-	stores.Store(handle, compat.New(getenv))
+	stores.Store(handle, compat.New(host, strict != 0))
 	return handle
 }
 

@@ -64,7 +64,7 @@ enum { MAX_COPIED_SIZE = 256 << 10 };
 
 struct reading {
     void *thread;          /* the state saved when the GIL was released */
-    PyObject *handle_type; /* a subclass of bytearray, or NULL for bytes */
+    PyObject *handle_type; /* bytearray or a subclass, or NULL for bytes */
     struct value {
         PyObject *object; /* if NULL, `memory` is from malloc */
         char *memory;
@@ -107,19 +107,19 @@ static void *allocate(void *context, size_t index, size_t size) {
 
 /*
  * Replaces each item of `list` whose key can be read with its value. Called
- * with the GIL held. Handles take up local buffer until mooncake_py_release.
+ * with the GIL held. In MODE_HOLDING the values take up local buffer until
+ * mooncake_py_release. `results` has room for each key's.
  */
 void mooncake_py_get_values(mooncake_store store, const mooncake_strings *keys, PyObject *list,
-                            PyObject *handle_type) {
+                            PyObject *handle_type, int mode, int64_t *results) {
     struct reading reading = {NULL, handle_type, calloc(keys->count + 1, sizeof(struct value))};
-    int64_t *results = calloc(keys->count + 1, sizeof *results);
-    int exhausted = !reading.values || !results;
+    int exhausted = !reading.values;
     if (!exhausted) {
         mooncake_get_options options = MOONCAKE_GET_OPTIONS_INIT;
         options.allocate = allocate;
         options.context = &reading;
         reading.thread = PyEval_SaveThread();
-        get_in_mode(store, keys, NULL, &options, handle_type ? MODE_HOLDING : MODE_COPYING, results);
+        get_in_mode(store, keys, NULL, &options, mode, results);
         PyEval_RestoreThread(reading.thread);
 
         for (size_t i = 0; i < keys->count; i++) {
@@ -144,14 +144,14 @@ void mooncake_py_get_values(mooncake_store store, const mooncake_strings *keys, 
         }
     }
     free(reading.values);
-    free(results);
     if (exhausted) {
         PyErr_NoMemory();
     }
 }
 
 void mooncake_py_get_value(mooncake_store store, const char *key, size_t length, PyObject *list) {
-    mooncake_py_get_values(store, &(mooncake_strings){1, key, &length}, list, NULL);
+    int64_t result;
+    mooncake_py_get_values(store, &(mooncake_strings){1, key, &length}, list, NULL, MODE_COPYING, &result);
 }
 
 void mooncake_py_release(mooncake_store store, size_t size) {
@@ -159,17 +159,6 @@ void mooncake_py_release(mooncake_store store, size_t size) {
         mooncakeGoRelease(store, size);
     }
 }
-
-/* Returns each key's replicas as JSON, for mooncake_py_free, or NULL. */
-char *mooncake_py_describe(mooncake_store store, const mooncake_strings *keys, int64_t *results) {
-    if (forked) {
-        refuse_forked(keys, results);
-        return NULL;
-    }
-    return mooncakeGoDescribe(store, (void *)keys, results);
-}
-
-void mooncake_py_free(char *text) { free(text); }
 
 /* Fails a call whose arguments Python could not convert, as the library fails any other. */
 int mooncake_py_reject(mooncake_store store, char *call, char *reason) {

@@ -15,6 +15,9 @@ import (
 // maxCount is far above any real array, and keeps sums of counts from overflowing.
 const maxCount = 1 << 32
 
+const putFlags = C.MOONCAKE_HARD_PIN | C.MOONCAKE_SOFT_PIN | C.MOONCAKE_REPLACE | C.MOONCAKE_END_SOFT_PIN |
+	C.MOONCAKE_OWN_SEGMENT
+
 var (
 	errNull  = compat.Invalid("a required pointer is NULL; see mooncake.h for which may be")
 	errCount = compat.Invalid("a count or length is impossibly large; check that it is not negative or unset")
@@ -42,16 +45,23 @@ func sum(counts []uintptr) (total uintptr) {
 	return total
 }
 
+func viewString(first *C.char, length C.size_t) (string, error) {
+	bytes, err := array[byte](unsafe.Pointer(first), uintptr(length))
+	return unsafe.String(unsafe.SliceData(bytes), len(bytes)), err
+}
+
 func viewStrings(list *C.mooncake_strings) ([]string, error) {
+	if list == nil {
+		return nil, errNull
+	}
 	lengths, err := array[uintptr](unsafe.Pointer(list.lengths), uintptr(list.count))
 	if err != nil {
 		return nil, err
 	}
-	joined, err := array[byte](unsafe.Pointer(list.bytes), sum(lengths))
+	rest, err := viewString(list.bytes, C.size_t(sum(lengths)))
 	if err != nil {
 		return nil, err
 	}
-	rest := unsafe.String(unsafe.SliceData(joined), len(joined))
 	views := make([]string, len(lengths))
 	for i, length := range lengths {
 		views[i], rest = rest[:length], rest[length:]
@@ -84,13 +94,16 @@ func viewPutOptions(options *C.mooncake_put_options) (opts compat.PutOptions, er
 		return compat.DefaultPutOptions, nil
 	case options.size != C.sizeof_mooncake_put_options:
 		return opts, errSize
-	case options.flags&^(C.MOONCAKE_HARD_PIN|C.MOONCAKE_SOFT_PIN) != 0:
+	case options.flags&^putFlags != 0:
 		return opts, errFlags
 	}
 	opts = compat.PutOptions{
 		Replicas:      int(options.replicas),
 		HardPin:       options.flags&C.MOONCAKE_HARD_PIN != 0,
 		SoftPin:       options.flags&C.MOONCAKE_SOFT_PIN != 0,
+		Replace:       options.flags&C.MOONCAKE_REPLACE != 0,
+		EndSoftPin:    options.flags&C.MOONCAKE_END_SOFT_PIN != 0,
+		OwnSegment:    options.flags&C.MOONCAKE_OWN_SEGMENT != 0,
 		SoftPinMillis: int64(options.soft_pin_ttl_ms),
 	}
 	if opts.PreferredSegments, err = viewStrings(&options.preferred_segments); err != nil {

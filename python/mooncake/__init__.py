@@ -1,1 +1,14 @@
-"""A KV-cache store for LLM serving, with Mooncake's Python API. See `mooncake.store`."""
+"""A KV-cache store for LLM serving. `Store` is its own API; `mooncake.store` and `mooncake.engine` are Mooncake's."""
+
+from typing import TYPE_CHECKING
+
+from . import _not_offered
+from ._errors import BusyError, InvalidError, MissingKeyError, NoSpaceError, StoreError, UnavailableError
+from ._store import Store
+
+__all__ = ["BusyError", "InvalidError", "MissingKeyError", "NoSpaceError", "Store", "StoreError", "UnavailableError"]
+
+if not TYPE_CHECKING:  # where it would make every name valid
+
+    def __getattr__(name: str) -> object:
+        raise _not_offered.missing(f"module {__name__!r}", name, _not_offered.POOLS)

@@ -14,6 +14,9 @@ class SoftPinAction(IntEnum):
     DISABLE = 2
 
 
+_SOFT_PIN_FLAGS = {SoftPinAction.ENABLE: _native.SOFT_PIN, SoftPinAction.DISABLE: _native.END_SOFT_PIN}
+
+
 class ObjectDataType(IntEnum):
     UNKNOWN = 0
     KVCACHE = 1
@@ -54,27 +57,25 @@ class ReplicateConfig:
         self.soft_pin_action = SoftPinAction.ENABLE if pinned else SoftPinAction.PRESERVE
 
 
-def put_options(config: ReplicateConfig | None, own_segment: str | None = None) -> _native.PutOptions | None:
-    """Only the put that honours prefer_alloc_in_same_node passes `own_segment`."""
+def put_options(config: ReplicateConfig | None, flags: int = 0) -> _native.PutOptions | None:
+    """Only the puts that honour prefer_alloc_in_same_node pass OWN_SEGMENT."""
     if config is None:
-        return None
+        if not flags:
+            return None
+        config = ReplicateConfig()
     if not isinstance(config, ReplicateConfig):
         raise TypeError(f"config must be a ReplicateConfig, not {type(config).__name__}")
     if config.nof_replica_num or config.dfs_replica_num:
         raise _convert.RejectedError("NVMe-oF and DFS replicas are not offered; leave their numbers at 0")
     preferred = [config.preferred_segment] if config.preferred_segment else config.preferred_segments
-    if config.prefer_alloc_in_same_node:
-        if own_segment is None:
-            raise _convert.RejectedError(
-                "only batch_put_from_multi_buffers takes prefer_alloc_in_same_node; set preferred_segment instead"
-            )
-        preferred = preferred or [own_segment]
+    if config.prefer_alloc_in_same_node and not flags & _native.OWN_SEGMENT:
+        raise _convert.RejectedError("this put does not take prefer_alloc_in_same_node; set preferred_segment instead")
 
     # ctypes would wrap a number that is out of range; clamped, it is still refused or as good as endless.
     options = _native.PutOptions(
         ctypes.sizeof(_native.PutOptions),
         max(0, min(index(config.replica_num), 2**31 - 1)),
-        (_native.HARD_PIN if config.with_hard_pin else 0) | (_native.SOFT_PIN if config.with_soft_pin else 0),
+        flags | (_native.HARD_PIN if config.with_hard_pin else 0) | _SOFT_PIN_FLAGS.get(config.soft_pin_action, 0),
         -1 if config.soft_pin_ttl_ms is None else max(-2, min(index(config.soft_pin_ttl_ms), 2**63 - 1)),
     )
     if preferred:

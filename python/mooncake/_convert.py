@@ -3,8 +3,9 @@
 import ctypes
 import struct
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
+from operator import index
 from typing import Any, TypeAlias
 
 from ._native import Slices, Strings
@@ -12,6 +13,8 @@ from ._native import Slices, Strings
 Key: TypeAlias = str | bytes
 # Any object with the buffer protocol; Python has no type for that before 3.12.
 Value: TypeAlias = Any
+
+WORD = struct.calcsize("N")
 
 
 class RejectedError(Exception):
@@ -26,6 +29,23 @@ def encode(key: Key) -> bytes:
     raise TypeError(f"a key must be str or bytes, not {type(key).__name__}")
 
 
+def c_string(text: Key) -> bytes:
+    if b"\0" in (encoded := encode(text)):
+        raise RejectedError("a name or a setting holds a NUL character; remove it")
+    return encoded
+
+
+def int64(number: int) -> int:
+    """ctypes would wrap a number that is out of range; clamped, it is still refused or as good as endless."""
+    return max(-(2**63), min(index(number), 2**63 - 1))
+
+
+def listed(keys: Iterable[Key]) -> list[Key]:
+    if isinstance(keys, (str, bytes)):
+        raise TypeError("expected a list of keys, not one key")
+    return list(keys)
+
+
 def words(numbers: Collection[int]) -> bytes:
     try:
         return struct.pack(f"{len(numbers)}N", *numbers)
@@ -34,8 +54,7 @@ def words(numbers: Collection[int]) -> bytes:
 
 
 def strings(keys: Sequence[Key]) -> Strings:
-    if isinstance(keys, (str, bytes)):
-        raise TypeError("expected a list of keys, not one key")
+    keys = listed(keys)
     try:
         text = "".join(keys)  # type: ignore[arg-type]
         plain = text.isascii()

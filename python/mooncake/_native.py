@@ -9,15 +9,20 @@ from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint3
 from pathlib import Path
 from typing import Any
 
+from ._rival import refuse_a_shared_folder
+
+refuse_a_shared_folder()
+
 PATH = Path(__file__).parent / "lib" / "libmooncake.so"
 
 # From mooncake.h.
-INVALID = -600
-HARD_PIN, SOFT_PIN = 1, 2
+INVALID, NOT_READY = -600, -703
+HARD_PIN, SOFT_PIN, REPLACE, END_SOFT_PIN, OWN_SEGMENT = 1, 2, 4, 8, 16
+HEADER_SIZE, MAX_DIMS = 304, 8
 IN_SESSION = 1
 
 # From bridge.h.
-COPYING, SKIP_EMPTY = 1, 4
+COPYING, HOLDING, SKIP_EMPTY = 1, 2, 4
 
 # Input arrays are declared as c_char_p: Python packs them into bytes, which
 # ctypes passes as they are and keeps alive as long as the structure.
@@ -52,6 +57,43 @@ class GetOptions(ctypes.Structure):
     )
 
 
+class StringsResult(ctypes.Structure):
+    """Strings that the library made, which a c_char_p would cut at the first NUL."""
+
+    _fields_ = (("count", c_size_t), ("bytes", POINTER(ctypes.c_char)), ("lengths", POINTER(ctypes.c_char)))
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("dtype", c_int32),
+        ("dims", c_int32),
+        ("shape", c_int64 * MAX_DIMS),
+        ("shards", c_int32),
+        ("rank", c_int32),
+        ("split_dim", c_int32),
+        ("gpu", c_int32),
+    )
+
+
+class Replica(ctypes.Structure):
+    _fields_ = (("size", c_int64), ("offset", c_int64), ("segment", c_char_p))
+
+
+class TaskId(ctypes.Structure):
+    _fields_ = (("first", c_uint64), ("second", c_uint64))
+
+
+class Task(ctypes.Structure):
+    _fields_ = (
+        ("is_move", c_int32),
+        ("status", c_int32),
+        ("created_ms", c_int64),
+        ("updated_ms", c_int64),
+        ("holder", c_char_p),
+        ("message", c_char_p),
+    )
+
+
 _STORE, _KEYS, _RESULTS = c_uint64, POINTER(Strings), c_void_p
 
 # The result type, then the argument types, by name without "mooncake_".
@@ -71,7 +113,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "py_engine_reject": (c_int, c_uint64, c_char_p, c_char_p),
     "create": (_STORE,),
     "setup": (c_int, _STORE, POINTER(c_char_p)),
+    "create_strict": (_STORE,),
+    "setup_local": (c_int, _STORE, POINTER(c_char_p)),
+    "setup_beside": (c_int, _STORE, POINTER(c_char_p)),
     "close": (None, _STORE),
+    "last_error": (c_char_p,),
+    "free": (None, c_void_p),
+    "masters": (c_int, _STORE, c_char_p, c_size_t),
     "name": (c_int, _STORE, c_char_p, c_size_t),
     "ping": (c_int, _STORE),
     "register": (c_int, _STORE, c_void_p, c_size_t),
@@ -83,15 +131,30 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "sizes": (c_int, _STORE, _KEYS, _RESULTS),
     "remove": (c_int, _STORE, _KEYS, c_int, _RESULTS),
     "remove_all": (c_int64, _STORE, c_int),
+    "remove_matching": (c_int64, _STORE, c_char_p, c_size_t, c_int),
+    "get_ranges": (c_int, _STORE, _KEYS, c_char_p, _RESULTS),
+    "upload_start": (c_int, _STORE, _KEYS, c_char_p, POINTER(PutOptions), _RESULTS),
+    "upload_write": (c_int, _STORE, _KEYS, POINTER(Slices), c_char_p, _RESULTS),
+    "upload_commit": (c_int, _STORE, _KEYS, _RESULTS),
+    "upload_abort": (c_int, _STORE, _KEYS, _RESULTS),
+    "tensor_encode": (c_int, _STORE, POINTER(Tensor), c_void_p),
+    "tensor_decode": (c_int, _STORE, c_void_p, c_size_t, POINTER(Tensor)),
+    "count_leading": (c_int64, _STORE, _KEYS),
+    "keys": (c_int, _STORE, c_char_p, c_size_t, POINTER(POINTER(StringsResult))),
+    "replicas": (c_int, _STORE, _KEYS, POINTER(POINTER(Replica)), _RESULTS),
+    "clear_replicas": (c_int, _STORE, _KEYS, c_char_p, _RESULTS),
+    "copy": (c_int, _STORE, c_char_p, c_size_t, _KEYS, POINTER(TaskId)),
+    "move": (c_int, _STORE, c_char_p, c_size_t, c_char_p, c_char_p, POINTER(TaskId)),
+    "query_task": (c_int, _STORE, TaskId, POINTER(POINTER(Task))),
+    "mount": (c_int, _STORE, c_int64, c_char_p, c_int64, POINTER(c_uint64)),
+    "unmount": (c_int, _STORE, c_uint64, c_int64),
     "py_put": (c_int, _STORE, _KEYS, POINTER(Slices), POINTER(PutOptions), c_int, _RESULTS),
     "py_put_one": (c_int, _STORE, c_char_p, c_size_t, c_void_p, c_size_t, POINTER(PutOptions), c_int),
     "py_get_one": (c_int64, _STORE, c_char_p, c_size_t, c_void_p, c_size_t),
     "py_exists_one": (c_int64, _STORE, c_char_p, c_size_t),
-    "py_get_values": (None, _STORE, _KEYS, py_object, c_void_p),
+    "py_get_values": (None, _STORE, _KEYS, py_object, c_void_p, c_int, _RESULTS),
     "py_get_value": (None, _STORE, c_char_p, c_size_t, py_object),
     "py_release": (None, _STORE, c_size_t),
-    "py_describe": (c_void_p, _STORE, _KEYS, _RESULTS),
-    "py_free": (None, c_void_p),
     "py_reject": (c_int, _STORE, c_char_p, c_char_p),
 }
 

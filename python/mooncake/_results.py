@@ -63,6 +63,12 @@ class MemoryDescriptor:
 
 
 @dataclass(frozen=True)
+class DiskDescriptor:
+    file_path: str
+    object_size: int
+
+
+@dataclass(frozen=True)
 class ReplicaDescriptor:
     """One replica of a value. Every replica is in memory."""
 

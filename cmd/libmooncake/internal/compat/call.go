@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"errors"
 	"fmt"
 	"runtime/debug"
 
@@ -9,6 +10,9 @@ import (
 
 // maxLoggedKey keeps an oversized key from flooding the log.
 const maxLoggedKey = 256
+
+// errOutage is what a strict store makes of client.ErrUnreachable, which is a miss to others.
+var errOutage = fmt.Errorf("%w: the key has a value, but none of its holders answers; try again later", client.ErrTransfer)
 
 // A Call is one use of a store that is set up. Its methods store a result for
 // each key, and return an error only if the call fails as a whole.
@@ -48,11 +52,24 @@ func (s *Store) Run(name string, results []int64, body func(*Call) error) (code 
 	return codeOK
 }
 
+// each records the failures among the results of a batch of keys.
+func (c *Call) each(keys []string, errs []error) {
+	for i, err := range errs {
+		if err != nil {
+			c.fail(i, keys[i], err)
+		}
+	}
+}
+
 // fail records the failure of the key at index i.
 func (c *Call) fail(i int, key string, err error) {
+	if c.store.strict && errors.Is(err, client.ErrUnreachable) {
+		err = errOutage
+	}
 	code := codeOf(err)
 	c.results[i] = int64(code)
-	if code == codeNotFound {
+	// These are answers that a cache gives in its ordinary course.
+	if code == codeNotFound || code == codeNotReady || code == codeExists {
 		return
 	}
 	if c.failed++; c.failed == 1 {
@@ -67,7 +84,10 @@ func (s *Store) Reject(name, reason string) int {
 
 func (s *Store) report(name string, err error, details ...any) int {
 	code := codeOf(err)
-	s.log.Error(name+" failed", append([]any{"code", code, "error", err.Error()}, details...)...)
+	s.host.Failed(err.Error())
+	if !s.strict || code == codeInternal {
+		s.log.Error(name+" failed", append([]any{"code", code, "error", err.Error()}, details...)...)
+	}
 	return code
 }
 

@@ -15,7 +15,7 @@ import (
 
 func TestAPanicBecomesACode(t *testing.T) {
 	var log bytes.Buffer
-	store := &Store{log: slog.New(slog.NewTextHandler(&log, nil))}
+	store := &Store{host: Host{Failed: func(string) {}}, log: slog.New(slog.NewTextHandler(&log, nil))}
 	store.client.Store(new(client.Client))
 
 	results := make([]int64, 2)

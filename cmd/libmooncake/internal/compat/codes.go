@@ -11,16 +11,22 @@ import (
 
 // Mooncake's codes, as mooncake.h lists them.
 const (
-	codeOK          = 0
-	codeInternal    = -1
-	codeNoSpace     = -200
-	codeInvalid     = -600
-	codeNotFound    = -704
-	codeLeased      = -706
-	codeReadExpired = -707
-	codeTransfer    = -800
-	codeChecksum    = -801
-	codeUnavailable = -900
+	codeOK           = 0
+	codeInternal     = -1
+	codeNoSegment    = -101
+	codeNoSpace      = -200
+	codeInvalid      = -600
+	codeNotReady     = -703
+	codeNotFound     = -704
+	codeExists       = -705
+	codeLeased       = -706
+	codeReadExpired  = -707
+	codeBusy         = -708
+	codeTransfer     = -800
+	codeChecksum     = -801
+	codeUnavailable  = -900
+	codeNoTask       = -1400
+	codeTooManyTasks = -1401
 )
 
 // The first match wins; misses lead because they are the common case.
@@ -28,10 +34,16 @@ var codes = []struct {
 	err  error
 	code int
 }{
+	{client.ErrNotReady, codeNotReady},
 	{client.ErrNotFound, codeNotFound},
 	{client.ErrNoSpace, codeNoSpace},
 	{client.ErrLeased, codeLeased},
 	{client.ErrReadExpired, codeReadExpired},
+	{client.ErrExists, codeExists},
+	{client.ErrBusy, codeBusy},
+	{client.ErrNoTask, codeNoTask},
+	{client.ErrTooManyTasks, codeTooManyTasks},
+	{client.ErrNoSegment, codeNoSegment},
 	{client.ErrClosed, codeInvalid},
 	{client.ErrTransfer, codeTransfer},
 	{client.ErrChecksum, codeChecksum},

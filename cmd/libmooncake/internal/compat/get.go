@@ -33,7 +33,7 @@ func (c *Call) Get(keys []string, buffers Buffers, opts GetOptions, mode Mode) {
 			read.Offsets = opts.Offsets[memory.start:memory.end]
 		}
 		if err == nil && opts.InSession {
-			read.Version, err = c.store.sessions.version(key)
+			read.Version, err = c.store.reads.find(key)
 		}
 		if err != nil {
 			c.fail(i, key, err)

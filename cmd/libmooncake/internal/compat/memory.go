@@ -102,15 +102,3 @@ func (b *localBuffer) admit(size int64, mode Mode) error {
 
 // Release gives back the local buffer that a value read in Holding mode took up.
 func (s *Store) Release(size int64) { s.local.held.Add(-size) }
-
-// Register announces the caller's memory to the client.
-func (c *Call) Register(address, size uintptr) error {
-	buf, err := Memory(address, size)
-	if err != nil {
-		return err
-	}
-	return c.client.Register(buf)
-}
-
-// Unregister undoes the Register of that address.
-func (c *Call) Unregister(address uintptr) error { return c.client.Unregister(address) }

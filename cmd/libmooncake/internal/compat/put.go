@@ -12,6 +12,9 @@ import (
 type PutOptions struct {
 	Replicas          int
 	HardPin, SoftPin  bool
+	Replace           bool
+	EndSoftPin        bool
+	OwnSegment        bool
 	SoftPinMillis     int64 // -1 for the master's default
 	PreferredSegments []string
 	Groups            []string // nil, or one per key
@@ -20,7 +23,10 @@ type PutOptions struct {
 // DefaultPutOptions is what no options mean.
 var DefaultPutOptions = PutOptions{Replicas: 1, SoftPinMillis: -1}
 
-func (o PutOptions) forClient(keys int) (opts client.PutOptions, err error) {
+func (c *Call) clientOptions(o PutOptions, keys int) (opts client.PutOptions, err error) {
+	if len(o.PreferredSegments) == 0 && (o.OwnSegment || c.store.holder != "") {
+		o.PreferredSegments = []string{c.Name()}
+	}
 	switch {
 	case o.Replicas < 1:
 		return opts, Invalid("the put asks for %d replicas; ask for 1 or more", o.Replicas)
@@ -37,12 +43,21 @@ func (o PutOptions) forClient(keys int) (opts client.PutOptions, err error) {
 		HardPin:           o.HardPin,
 		SoftPin:           o.SoftPin && o.SoftPinMillis != 0,
 		SoftPinTTL:        time.Duration(max(o.SoftPinMillis, 0)) * time.Millisecond,
+		Replace:           o.Replace,
+		EndSoftPin:        o.EndSoftPin || o.SoftPinMillis == 0,
 	}, nil
+}
+
+func (o PutOptions) group(i int) string {
+	if o.Groups == nil {
+		return ""
+	}
+	return o.Groups[i]
 }
 
 // Put stores each key's slices as its value.
 func (c *Call) Put(keys []string, buffers Buffers, options PutOptions, mode Mode) error {
-	opts, err := options.forClient(len(keys))
+	opts, err := c.clientOptions(options, len(keys))
 	if err != nil {
 		return err
 	}
@@ -61,11 +76,8 @@ func (c *Call) Put(keys []string, buffers Buffers, options PutOptions, mode Mode
 		if size == 0 && mode&SkipEmpty != 0 {
 			continue
 		}
-		item := client.Item{Key: key, Slices: slices}
-		if options.Groups != nil {
-			item.Group = options.Groups[i]
-		}
-		items, origins = append(items, item), append(origins, i)
+		items = append(items, client.Item{Key: key, Slices: slices, Group: options.group(i)})
+		origins = append(origins, i)
 	}
 	for j, err := range c.client.PutBatch(context.Background(), items, opts) {
 		if err != nil {

@@ -10,57 +10,59 @@ import (
 const maxSessions = 1 << 20
 
 var (
-	errNoSession = Invalid("the key has no get session; start one first, and check its result")
-	errSessions  = Invalid("%d get sessions are open, which is the limit; end those that are done", maxSessions)
+	errNoSession = Invalid("the key has no session; start one first, and check its result")
+	errSessions  = Invalid("%d sessions are open, which is the limit; end those that are done", maxSessions)
 )
 
-// sessions remembers which version of a key each get session reads, so that
-// ranges read at different times never come from different values.
-type sessions struct {
-	mu       sync.Mutex
-	versions map[string]uint64
+// sessions holds what is open for each key, since Mooncake's calls name a session by its key.
+type sessions[T any] struct {
+	mu   sync.Mutex
+	open map[string]T
 }
 
-func (s *sessions) start(key string, version uint64) error {
+// start takes the place of any earlier session of the key.
+func (s *sessions[T]) start(key string, session T) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, open := s.versions[key]; !open && len(s.versions) >= maxSessions {
+	if _, open := s.open[key]; !open && len(s.open) >= maxSessions {
 		return errSessions
 	}
-	if s.versions == nil {
-		s.versions = map[string]uint64{}
+	if s.open == nil {
+		s.open = map[string]T{}
 	}
-	s.versions[strings.Clone(key)] = version // the key is a view of the caller's memory
+	s.open[strings.Clone(key)] = session // the key is a view of the caller's memory
 	return nil
 }
 
-func (s *sessions) version(key string) (uint64, error) {
+func (s *sessions[T]) find(key string) (T, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	version, open := s.versions[key]
+	session, open := s.open[key]
 	if !open {
-		return 0, errNoSession
+		return session, errNoSession
 	}
-	return version, nil
+	return session, nil
 }
 
-func (s *sessions) end(keys ...string) {
+func (s *sessions[T]) end(key string) (session T, open bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, key := range keys {
-		delete(s.versions, key)
-	}
+	session, open = s.open[key]
+	delete(s.open, key)
+	return session, open
 }
 
 // StartSessions starts a get session on each key, in place of any earlier one.
+// It notes the value's version, so that ranges read at different times never
+// come from different values.
 func (c *Call) StartSessions(keys []string) error {
 	for i, info := range c.client.Stat(context.Background(), keys...) {
 		err := info.Err
 		if err == nil {
-			err = c.store.sessions.start(keys[i], info.Version)
+			err = c.store.reads.start(keys[i], info.Version)
 		}
 		if err != nil {
-			c.store.sessions.end(keys[i])
+			c.store.reads.end(keys[i])
 			c.fail(i, keys[i], err)
 		}
 	}
@@ -69,6 +71,8 @@ func (c *Call) StartSessions(keys []string) error {
 
 // EndSessions ends the get sessions of those keys that have one.
 func (c *Call) EndSessions(keys []string) error {
-	c.store.sessions.end(keys...)
+	for _, key := range keys {
+		c.store.reads.end(key)
+	}
 	return nil
 }
