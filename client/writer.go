@@ -146,6 +146,7 @@ func (w *writer) reserve(ctx context.Context) (mustWait bool, err error) {
 	}
 	request := w.request(writes)
 	request.Keys, request.Replace, request.Claim = w.keys(writes), w.options.Replace, w.uploading
+	request.LastTry = w.waited >= spaceWait
 	outcome, err := w.change(ctx, &pb.Change{Reserve: request})
 	if err != nil {
 		return false, err
@@ -161,7 +162,7 @@ func (w *writer) reserve(ctx context.Context) (mustWait bool, err error) {
 		case status == pb.Status_STATUS_AGAIN:
 		case status == pb.Status_STATUS_EXISTS && w.uploading:
 			w.finish(p, ErrExists)
-		case status == pb.Status_STATUS_WAIT && w.waited < spaceWait:
+		case status == pb.Status_STATUS_WAIT && !request.LastTry:
 			mustWait = true
 		case status == pb.Status_STATUS_WAIT || status == pb.Status_STATUS_NO_SPACE:
 			w.finish(p, w.noSpace(p.size, len(request.Avoid)))

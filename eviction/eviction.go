@@ -6,19 +6,62 @@
 // Policies do no I/O, read no clock, and are not safe for concurrent use.
 package eviction
 
+import "fmt"
+
 // ID names an object. IDs are small, above zero, and reused after Remove.
 type ID = uint32
 
-// Policy ranks objects for eviction. Every method takes constant time.
+// Key is one key of a call.
+type Key struct {
+	// ID is 0 if the key has no object.
+	ID ID
+	// Hash is a well-mixed hash of the key, by which it is known again after an eviction.
+	Hash uint64
+}
+
+// Access is the kind of a lookup.
+type Access uint8
+
+const (
+	// Check asks whether keys exist. Engines read what they found next.
+	Check Access = iota
+	// Read asks for the values.
+	Read
+)
+
+// Policy ranks objects for eviction. Every method takes constant time per key.
+//
+// Keys come in the order of their call. In an engine's calls that is a chain,
+// in which a block is useless once its predecessor is gone.
 type Policy interface {
-	// Add starts to rank a new object.
-	Add(id ID)
-	// Touch records a use of an added object, and puts it back in line if it was taken.
-	Touch(id ID)
-	// Remove forgets an added object, taken or not.
-	Remove(id ID)
+	// Add starts to rank the new objects of one put.
+	Add(keys []Key)
+	// Use records one lookup, misses included, and puts taken objects back in line.
+	Use(keys []Key, access Access)
+	// Remove stops ranking an added object, taken or not.
+	Remove(key Key)
 	// Take takes the best victim out of the line, if there is one.
 	Take() (ID, bool)
-	// Return puts an added object back at the front of the line, unless it is in line.
+	// Return puts an added object back where it was taken, unless it is in line.
 	Return(id ID)
+	// Follow notes that the leader's policy chose an added object, before it is
+	// removed. It is all that a follower learns of lookups.
+	Follow(victim ID)
+}
+
+// The names of the policies.
+const (
+	Learned = "learned"
+	LRU     = "lru"
+)
+
+// New returns the policy of that name. The empty name means Learned.
+func New(name string) (Policy, error) {
+	switch name {
+	case "", Learned:
+		return newLearned(), nil
+	case LRU:
+		return &lru{newQueues[struct{}](1)}, nil
+	}
+	return nil, fmt.Errorf("there is no eviction policy %q; choose %s or %s", name, Learned, LRU)
 }

@@ -1,6 +1,7 @@
 package master
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -10,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/mooncake/mooncake/eviction"
 	"github.com/mooncake/mooncake/internal/pb"
 )
 
@@ -45,6 +47,14 @@ type Config struct {
 	MaxSoftPinTTL time.Duration
 	// EvictSoftPinned lets soft-pinned values go when nothing else can.
 	EvictSoftPinned bool
+	// EvictionPolicy is "learned", which empty also means, or "lru".
+	EvictionPolicy string
+	// EvictionHighWatermark is the share of the pool in use above which values are
+	// evicted in the background. With 0, a put evicts what it needs and no more.
+	EvictionHighWatermark float64
+	// EvictionRatio is the share of the pool by which such eviction goes below the
+	// watermark. Without a watermark it starts when a put has had to evict.
+	EvictionRatio float64
 	// RepairRate is how many bytes a second each holder copies to restore lost replicas.
 	RepairRate int64
 
@@ -73,7 +83,16 @@ func (c *Config) check() error {
 			return fmt.Errorf("%q in --peers is not an address that other masters can dial; write host:port", peer)
 		}
 	}
+	if _, err := eviction.New(c.EvictionPolicy); err != nil {
+		return fmt.Errorf("--eviction_policy: %w", err)
+	}
 	switch {
+	case !(c.EvictionHighWatermark >= 0 && c.EvictionHighWatermark <= 1):
+		return fmt.Errorf("the watermark (--eviction_high_watermark_ratio) is %v; give a share of the pool, from 0 to 1",
+			c.EvictionHighWatermark)
+	case !(c.EvictionRatio >= 0 && c.EvictionRatio <= cmp.Or(c.EvictionHighWatermark, 1)):
+		return fmt.Errorf("the share to evict (--eviction_ratio) is %v; give 0 to the watermark, which is %v",
+			c.EvictionRatio, cmp.Or(c.EvictionHighWatermark, 1))
 	case len(c.Peers) > pb.MaxMembers:
 		return fmt.Errorf("--peers lists %d masters; the limit is %d, and 3 or 5 are usual", len(c.Peers), pb.MaxMembers)
 	case c.RepairRate <= 0:

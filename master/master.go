@@ -87,7 +87,8 @@ func (m *Master) start(config Config, fail func(error)) (err error) {
 	control := door.NewListener(m.main.Addr())
 	m.service, err = service.Start(service.Config{
 		State: state.Config{LeaseTTL: config.LeaseTTL, ClientTTL: config.ClientTTL, SoftPinTTL: config.SoftPinTTL,
-			MaxSoftPinTTL: config.MaxSoftPinTTL, EvictSoftPinned: config.EvictSoftPinned, RepairRate: config.RepairRate},
+			MaxSoftPinTTL: config.MaxSoftPinTTL, EvictSoftPinned: config.EvictSoftPinned, RepairRate: config.RepairRate,
+			EvictionPolicy: config.EvictionPolicy, EvictionHighWatermark: config.EvictionHighWatermark, EvictionRatio: config.EvictionRatio},
 		Node:          node.Config{Dir: config.DataDir, SyncAlways: config.SyncAlways, Fail: fail, Logger: config.Logger},
 		Peers:         slices.Compact(slices.Sorted(slices.Values(config.Peers))),
 		SnapshotAfter: config.SnapshotAfter,

@@ -1102,7 +1102,9 @@ type Reserve struct {
 	// Grant space also for keys that exist.
 	Replace bool `protobuf:"varint,6,opt,name=replace,proto3" json:"replace,omitempty"`
 	// The keys read as NOT_READY while the space is reserved. A claimed key gives EXISTS.
-	Claim         bool `protobuf:"varint,7,opt,name=claim,proto3" json:"claim,omitempty"`
+	Claim bool `protobuf:"varint,7,opt,name=claim,proto3" json:"claim,omitempty"`
+	// The sender will not wait any longer, so WAIT counts as a refusal.
+	LastTry       bool `protobuf:"varint,8,opt,name=last_try,json=lastTry,proto3" json:"last_try,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1182,6 +1184,13 @@ func (x *Reserve) GetReplace() bool {
 func (x *Reserve) GetClaim() bool {
 	if x != nil {
 		return x.Claim
+	}
+	return false
+}
+
+func (x *Reserve) GetLastTry() bool {
+	if x != nil {
+		return x.LastTry
 	}
 	return false
 }
@@ -1722,7 +1731,7 @@ const file_lane_proto_rawDesc = "" +
 	"\areplace\x18\n" +
 	" \x01(\bR\areplace\x12 \n" +
 	"\fend_soft_pin\x18\v \x01(\bR\n" +
-	"endSoftPin\"\xc3\x01\n" +
+	"endSoftPin\"\xde\x01\n" +
 	"\aReserve\x12\x14\n" +
 	"\x05sizes\x18\x01 \x03(\x04R\x05sizes\x12\"\n" +
 	"\x04keys\x18\x02 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12\x1a\n" +
@@ -1730,7 +1739,8 @@ const file_lane_proto_rawDesc = "" +
 	"\tpreferred\x18\x04 \x03(\tR\tpreferred\x12\x14\n" +
 	"\x05avoid\x18\x05 \x03(\rR\x05avoid\x12\x18\n" +
 	"\areplace\x18\x06 \x01(\bR\areplace\x12\x14\n" +
-	"\x05claim\x18\a \x01(\bR\x05claim\"n\n" +
+	"\x05claim\x18\a \x01(\bR\x05claim\x12\x19\n" +
+	"\blast_try\x18\b \x01(\bR\alastTry\"n\n" +
 	"\x06Remove\x12\"\n" +
 	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12\x14\n" +
 	"\x05force\x18\x02 \x01(\bR\x05force\x12\x10\n" +

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/mooncake/mooncake/allocator"
+	"github.com/mooncake/mooncake/eviction"
 	"github.com/mooncake/mooncake/internal/clock"
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/object"
@@ -35,6 +36,7 @@ func (s *State) Apply(entry []byte, term uint64, now clock.Time) error {
 			return fmt.Errorf("operation %d of log entry %d: %w", tag, s.entries, err)
 		}
 	}
+	s.rankAdded()
 	return r.Err()
 }
 
@@ -252,7 +254,7 @@ func (a *applier) store() error {
 	id = a.objects.Insert(key, hash, value)
 	*a.objects.Extra(id) = slot{reign: a.reign, snapshotEpoch: a.snapshotEpoch, ranked: !next.HardPin}
 	if !next.HardPin {
-		a.policy.Add(id)
+		a.added = append(a.added, eviction.Key{ID: id, Hash: hash})
 	}
 	a.joinGroup(id, next.Group)
 	return nil
@@ -287,6 +289,9 @@ func (a *applier) delete() error {
 	for _, replica := range a.object(id).Replicas {
 		a.discard(replica.Extents, cool)
 	}
+	if !cool {
+		a.follow(id)
+	}
 	a.forget(id)
 	return nil
 }
@@ -295,9 +300,7 @@ func (a *applier) forget(id index.ID) {
 	a.preserve(id)
 	a.unpark(id)
 	a.leaveGroup(id)
-	if a.objects.Extra(id).ranked {
-		a.policy.Remove(id)
-	}
+	a.unrank(id)
 	a.objects.Delete(id)
 }
 
@@ -332,5 +335,6 @@ func (a *applier) answer() error {
 		return err
 	}
 	c.lanes[number] = lane{sequence, slices.Clone(outcome)}
+	a.rankAdded() // An answer ends each change.
 	return nil
 }

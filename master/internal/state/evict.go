@@ -3,6 +3,7 @@ package state
 import (
 	"time"
 
+	"github.com/mooncake/mooncake/eviction"
 	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/master/internal/index"
@@ -37,7 +38,7 @@ func (pl *placer) nextVictim() (index.ID, pb.Status) {
 			continue // Finish puts it back in line
 		}
 		if pl.catchUp(id) {
-			pl.policy.Touch(id)
+			pl.policy.Use([]eviction.Key{pl.rankedKey(id)}, eviction.Read)
 			continue
 		}
 		if end := pl.leaseEnd(id); pl.now.Time < end {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mooncake/mooncake/eviction"
 	"github.com/mooncake/mooncake/internal/clock"
 	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/internal/pb"
@@ -16,21 +17,25 @@ import (
 func (s *State) Lookup(tenant string, lookup *pb.Lookup, found *pb.Found, now clock.Time) (done bool) {
 	found.WindowNs = int64(s.window())
 	found.Statuses = slices.Grow(found.Statuses, lookup.Keys.Len()-len(found.Statuses))
+	s.looked = s.looked[:0]
 	for i, key := range lookup.Keys.All() {
-		if i < len(found.Statuses) {
-			continue
-		}
-		if lookup.Leading && i > 0 && pb.Status(found.Statuses[i-1]) != pb.Status_STATUS_OK {
-			found.Statuses = append(found.Statuses, byte(pb.Status_STATUS_NOT_FOUND))
-			continue
-		}
 		key = s.scoped(tenant, key)
-		id := s.find(key)
-		if id != index.None && s.objects.Extra(id).changing {
+		hash := s.objects.Hash(key)
+		id := s.objects.Find(key, hash)
+		switch {
+		case i < len(found.Statuses):
+		case lookup.Leading && i > 0 && pb.Status(found.Statuses[i-1]) != pb.Status_STATUS_OK:
+			found.Statuses = append(found.Statuses, byte(pb.Status_STATUS_NOT_FOUND))
+		case id != index.None && s.objects.Extra(id).changing:
 			return false
+		default:
+			found.Statuses = append(found.Statuses, byte(s.orClaimed(s.lookUp(id, lookup, found, now), key, now)))
 		}
-		found.Statuses = append(found.Statuses, byte(s.orClaimed(s.lookUp(id, lookup, found, now), key, now)))
+		if id == index.None || s.objects.Extra(id).ranked && pb.Status(found.Statuses[i]) == pb.Status_STATUS_OK {
+			s.looked = append(s.looked, eviction.Key{ID: id, Hash: hash})
+		}
 	}
+	s.rankLooked(lookup.Purpose)
 	return true
 }
 
@@ -60,9 +65,6 @@ func (s *State) lookUp(id index.ID, lookup *pb.Lookup, found *pb.Found, now cloc
 		slot.readAt = now
 		if slot.grouped {
 			s.groupOf(id).readAt = now
-		}
-		if slot.ranked {
-			s.policy.Touch(id)
 		}
 	}
 	if lookup.Purpose != pb.Lookup_PURPOSE_EXISTS {

@@ -58,6 +58,7 @@ func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte
 			}
 		}
 	}
+	pl.countRefusals(statuses)
 	return statuses, grants
 }
 
@@ -128,6 +129,7 @@ func (pl *placer) placeReplica(size uint64) pb.Status {
 			return status
 		}
 		pl.evict(id)
+		pl.relieving = pl.relieving || pl.config.EvictionRatio > 0
 		if pl.fitLoosened(size) {
 			return pb.Status_STATUS_OK
 		}

@@ -49,7 +49,8 @@ func Restore(config Config, from io.Reader) (*State, error) {
 	}
 	slices.SortFunc(s.ages, func(a, b age) int { return cmp.Compare(a.version, b.version) })
 	for _, a := range s.ages {
-		s.policy.Add(a.id)
+		s.added = append(s.added, s.rankedKey(a.id))
+		s.rankAdded()
 	}
 	return s.State, nil
 }

@@ -51,7 +51,10 @@ type Config struct {
 	SoftPinTTL      time.Duration
 	MaxSoftPinTTL   time.Duration
 	EvictSoftPinned bool
-	RepairRate      int64 // bytes a second, for each holder
+	RepairRate      int64  // bytes a second, for each holder
+	EvictionPolicy  string // a name that eviction.New knows
+	// See relieve. 0 turns either off.
+	EvictionHighWatermark, EvictionRatio float64
 }
 
 // Now is a moment on both clocks.
@@ -84,6 +87,9 @@ type State struct {
 
 	// Soft state.
 	policy        eviction.Policy
+	added         []eviction.Key // stored by the change being applied, and not yet known to the policy
+	relieving     bool           // see relieve
+	refused       Refusals
 	leased        parking // candidates that wait for a lease to end
 	pinned        parking // candidates that wait for a soft pin to end
 	reign         uint32  // counts takeovers
@@ -103,6 +109,7 @@ type State struct {
 	decoder object.Decoder
 	key     []byte
 	value   []byte
+	looked  []eviction.Key
 }
 
 type session struct {
@@ -170,6 +177,10 @@ type slot struct {
 
 // New returns the state before the first entry.
 func New(config Config) *State {
+	policy, err := eviction.New(config.EvictionPolicy)
+	if err != nil {
+		panic(err) // The master checks its settings first.
+	}
 	s := &State{
 		config:      config,
 		nextID:      1,
@@ -179,7 +190,7 @@ func New(config Config) *State {
 		segments:    map[object.SegmentID]*segment{},
 		objects:     index.New[slot](),
 		groups:      groups{byName: index.New[group]()},
-		policy:      eviction.NewLRU(),
+		policy:      policy,
 	}
 	s.leased.objects, s.pinned.objects = s.objects, s.objects
 	return s

@@ -6,6 +6,8 @@ type Stats struct {
 	Capacity, Used uint64
 	// SetAside is the part of Used that waits for writers to be cut off.
 	SetAside uint64
+	// Refused counts what this member refused while it led.
+	Refused  Refusals
 	Segments []SegmentStats
 }
 
@@ -22,7 +24,7 @@ type SegmentStats struct {
 
 // Stats summarises the state.
 func (s *State) Stats() Stats {
-	stats := Stats{Keys: s.objects.Len(), Sessions: len(s.sessions), SetAside: s.setAside}
+	stats := Stats{Keys: s.objects.Len(), Sessions: len(s.sessions), SetAside: s.setAside, Refused: s.refused}
 	for _, seg := range s.ring {
 		used := seg.Size - seg.space.Available()
 		stats.Capacity, stats.Used = stats.Capacity+seg.Size, stats.Used+used

@@ -31,7 +31,7 @@ func (s *State) Tick(now clock.Time) (due bool) {
 			}
 		}
 	}
-	return due || slices.ContainsFunc(s.ring, s.drained) || s.sweepAgain || s.sweepNext != index.None || len(s.cooling) > 0 && now >= s.cooledAt(s.cooling[0])
+	return due || s.overWatermark() || slices.ContainsFunc(s.ring, s.drained) || s.sweepAgain || s.sweepNext != index.None || len(s.cooling) > 0 && now >= s.cooledAt(s.cooling[0])
 }
 
 func (s *State) expired(c *session) bool { return c.endedIn == 0 && c.silence >= s.config.ClientTTL }
@@ -48,6 +48,7 @@ func (p *Plan) Upkeep() (expired []string, err error) {
 		p.reclaim(c)
 	}
 	p.sweep()
+	p.relieve()
 	// Last, since the steps above count on the segments being there.
 	for _, seg := range p.ring {
 		if p.drained(seg) {

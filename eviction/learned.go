@@ -1,0 +1,206 @@
+package eviction
+
+import (
+	"math"
+	"slices"
+)
+
+const (
+	// An object is young for this many epochs after a use. It then goes only if
+	// nothing else can, so that a value outlasts the calls that surround its put,
+	// and a further lookup counts as part of the same use.
+	young = 2
+	// Each class has a queue for each age up to young, and one for all the older.
+	// Victims come from the last two: a class that is hit late is best thinned
+	// early, so that those that stay are kept long enough.
+	stages = young + 2
+	// minEpoch, in stores, spreads the cost of learning in a pool of few objects.
+	minEpoch = 8
+	// minMemory, in stores, gives a small pool enough evidence to go by.
+	minMemory = 1 << 18
+)
+
+// learned evicts the object that promises the fewest hits for the time that it
+// would stay. A hit is taken to be worth its bytes, as a prefill is, so size
+// cancels out. The model learns what each class promises at each age, the ghosts
+// let it see the hits that were missed, and the rival keeps it from losing to LRU.
+type learned struct {
+	queues queues[object]
+	model  model
+	ghosts ghosts
+	rival  rival
+
+	objects int
+	stored  int // in this epoch
+	// leading is set in an epoch with a lookup or a choice of victim. A follower
+	// has neither, and must not learn that nothing is ever used.
+	leading bool
+	turn    int // see Follow
+
+	// The last victim's queue and life. Those behind it with that life are as good.
+	chosen     queue
+	chosenLife life
+	haveChosen bool
+
+	call []sighting // scratch space
+}
+
+type object struct {
+	life
+	call    uint16 // the last, which orders the objects of an epoch in a pool so small that all are young
+	checked bool   // its last lookup was a Check, whose Read is still to come
+}
+
+func newLearned() *learned {
+	return &learned{queues: newQueues[object](uint32(classes * stages)), ghosts: newGhosts(), rival: newRival()}
+}
+
+func queueAt(c class, age epoch) queue { return queue(c)*stages + queue(min(age, stages-1)) }
+
+func (p *learned) queueOf(l life) queue { return queueAt(l.class, p.model.age(l)) }
+
+// Add and Use queue a call's keys from its end, so that a chain goes from its tail.
+func (p *learned) Add(keys []Key) {
+	p.call = p.call[:0]
+	for _, key := range keys {
+		p.call = append(p.call, p.recall(key.Hash, false))
+	}
+	p.classify()
+	p.objects += len(keys)
+	p.rival.objects = p.objects
+	for i, key := range slices.Backward(keys) {
+		l := p.model.begin(p.call[i].class)
+		p.queues.add(p.queueOf(l), key.ID, object{life: l, call: uint16(p.model.call)})
+		p.ghosts.growToward(p.objects * (horizonPools - 1))
+		p.rival.keep(key.Hash)
+	}
+	if p.stored += len(keys); p.stored >= max(minEpoch, p.objects/epochsPerPool) {
+		p.advance()
+	}
+}
+
+func (p *learned) Use(keys []Key, access Access) {
+	p.leading, p.call = true, p.call[:0]
+	for _, key := range keys {
+		if key.ID == 0 {
+			p.call = append(p.call, p.recall(key.Hash, true))
+			continue
+		}
+		o := p.queues.at(key.ID)
+		p.call = append(p.call, sighting{class: o.class, known: true, repeat: p.model.age(o.life) < young || o.checked && access == Read})
+		o.checked = access == Check
+	}
+	p.classify()
+	for i, key := range slices.Backward(keys) {
+		s := p.call[i]
+		p.rival.use(key, s.repeat)
+		switch {
+		case key.ID != 0:
+			p.renew(key.ID, s.class, !s.repeat)
+		case !s.repeat:
+			// Its put will come without the rest of this call, which decided its class.
+			p.ghosts.remember(key.Hash, life{p.model.now, s.class}, true, p.model.now)
+		}
+	}
+}
+
+func (p *learned) classify() {
+	classify(p.call)
+	p.model.call++
+}
+
+// renew starts an object's next life.
+func (p *learned) renew(id ID, next class, hit bool) {
+	o := p.queues.at(id)
+	if o.life != (life{p.model.now, next}) {
+		p.model.end(o.life, hit)
+		o.life = p.model.begin(next)
+	}
+	o.call = uint16(p.model.call)
+	p.queues.moveToBack(p.queueOf(o.life), id)
+}
+
+// recall says what is known of a key without an object, which is being looked up or else stored.
+func (p *learned) recall(hash uint64, lookup bool) sighting {
+	g := p.ghosts.find(hash)
+	if g.in == nil {
+		return sighting{}
+	}
+	if !g.asked() {
+		p.model.end(g.life(), lookup)
+	}
+	if !g.asked() || !lookup {
+		g.forget()
+	}
+	return sighting{class: g.life().class, known: true, repeat: g.asked()}
+}
+
+// advance ends an epoch.
+func (p *learned) advance() {
+	if p.leading {
+		p.model.learn(1 - min(1, float32(p.stored)/float32(max(horizonPools*p.objects, minMemory))))
+	}
+	p.model.advance()
+	p.rival.advance()
+	for _, c := range p.model.known {
+		for age := epoch(stages - 1); age > 0; age-- {
+			p.queues.splice(queueAt(c, age), queueAt(c, age-1))
+		}
+	}
+	p.stored, p.leading, p.haveChosen = 0, false, false
+}
+
+func (p *learned) Remove(key Key) {
+	p.queues.unlink(key.ID)
+	p.ghosts.remember(key.Hash, p.queues.at(key.ID).life, false, p.model.now)
+	p.objects--
+}
+
+// Follow takes objects that the leader has kept, though they are older than its
+// victim, to have been used. It tries the victim's class and each other in turn,
+// which keeps up and takes constant time.
+func (p *learned) Follow(victim ID) {
+	evicted := p.queues.at(victim).life
+	p.turn = (p.turn + 1) % len(p.model.known)
+	for _, c := range []class{evicted.class, p.model.known[p.turn]} {
+		id := p.queues.first(queueAt(c, stages-1))
+		if id != 0 && p.model.age(p.queues.at(id).life) > p.model.age(evicted) {
+			p.renew(id, classOf(again, max(1, c.seen()), 0), false)
+		}
+	}
+}
+
+func (p *learned) Take() (ID, bool) {
+	p.leading = true
+	if id := p.queues.first(p.chosen); !p.haveChosen || id == 0 || p.queues.at(id).life != p.chosenLife {
+		p.choose()
+	}
+	return p.queues.take(p.chosen)
+}
+
+// choose finds the queue whose first object is worth least, or else is oldest.
+func (p *learned) choose() {
+	least, oldest, asLRU := float32(math.Inf(1)), uint32(0), p.rival.winning()
+	for _, c := range p.model.known {
+		for stage := range epoch(stages) {
+			id := p.queues.first(queueAt(c, stage))
+			if id == 0 {
+				continue
+			}
+			o, worth := p.queues.at(id), float32(math.MaxFloat32)
+			if stage >= young && !asLRU {
+				worth = p.model.worth(o.life)
+			}
+			age := uint32(p.model.age(o.life))<<16 | uint32(uint16(p.model.call)-o.call)
+			if worth < least || worth == least && age > oldest {
+				least, oldest = worth, age
+				p.chosen, p.chosenLife, p.haveChosen = queueAt(c, stage), o.life, stage >= young
+			}
+		}
+	}
+}
+
+func (p *learned) Return(id ID) {
+	p.queues.restore(p.queueOf(p.queues.at(id).life), id)
+	p.haveChosen = false
+}

@@ -1,0 +1,49 @@
+package state
+
+import (
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/master/internal/index"
+)
+
+// Refusals counts the values whose puts failed for want of space, by cause.
+type Refusals struct {
+	// NoHolder: no segment is mounted, or those that would do are out of reach.
+	NoHolder uint64
+	// TooLarge: the value is larger than the pool.
+	TooLarge uint64
+	// Leased: what could make room has been looked up too recently.
+	Leased uint64
+	// Writing: the room is reserved for other puts, or set aside for lost writers.
+	Writing uint64
+	// Pinned: only pinned values are left to evict.
+	Pinned uint64
+}
+
+// countRefusals counts the statuses that end a put.
+func (pl *placer) countRefusals(statuses []byte) {
+	for i, status := range statuses {
+		if status := pb.Status(status); !pl.stash &&
+			(status == pb.Status_STATUS_NO_SPACE || status == pb.Status_STATUS_WAIT && pl.request.LastTry) {
+			*pl.cause(pl.request.Sizes[i])++
+		}
+	}
+}
+
+// cause returns the counter for a value that found no room. Of several causes it names the first.
+func (pl *placer) cause(size uint64) *uint64 {
+	var pool uint64
+	for _, seg := range pl.ring {
+		pool += seg.Size
+	}
+	switch {
+	case size > pool && pool > 0:
+		return &pl.refused.TooLarge
+	case size > pl.capacity:
+		return &pl.refused.NoHolder
+	case pl.leased.first().id != index.None || pl.thawed < len(pl.cooling):
+		return &pl.refused.Leased
+	case pl.reserved > pl.State.stashed || pl.setAside > 0 || pl.anyReserve:
+		return &pl.refused.Writing
+	}
+	return &pl.refused.Pinned
+}
