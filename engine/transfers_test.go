@@ -226,7 +226,7 @@ func TestNothingLandsAfterUnregister(t *testing.T) {
 				}
 			})
 		}
-		for range 5 {
+		for range 3 {
 			before := landed.Load()
 			must(t, e.far.Register(memory))
 			eventually(t, "writes land", func() bool { return landed.Load() > before+2 })

@@ -26,6 +26,7 @@ class GoBuildHook(BuildHookInterface[Any]):
         build_data["force_include"] |= {
             str(output / "lib" / "libmooncake.so"): "mooncake/lib/libmooncake.so",
             str(Path(self.root, "include", "mooncake.h")): "mooncake/include/mooncake.h",
+            str(Path(self.root, "include", "mooncake_engine.h")): "mooncake/include/mooncake_engine.h",
         }
         build_data["shared_scripts"] |= {str(command): command.name for command in (output / "bin").iterdir()}
 
