@@ -1,7 +1,10 @@
 package client_test
 
 import (
+	"bytes"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -133,5 +136,18 @@ func TestASharedEngineOutlivesItsClient(t *testing.T) {
 			t.Fatalf("the value is on %v", got)
 		}
 		want(t, c.Close(), nil)
+	}
+}
+
+func TestASegmentOverAFileHasItsValuesThere(t *testing.T) {
+	master, path := startMaster(t, 0), filepath.Join(t.TempDir(), "memory")
+	want(t, os.WriteFile(path, make([]byte, 2*mib), 0o600), nil)
+	_, err := holder(t, master, 0).Mount(t.Context(), client.MountOptions{Size: mib, File: path, Offset: mib})
+	want(t, err, nil)
+	c := holder(t, master, 0)
+	want(t, c.Put(t.Context(), "k", value(1, mib)), nil)
+	wantValue(t, c, "k", value(1, mib))
+	if file, err := os.ReadFile(path); err != nil || !bytes.Equal(file, append(make([]byte, mib), value(1, mib)...)) {
+		t.Fatalf("the file does not end with the value: %v", err)
 	}
 }

@@ -79,10 +79,11 @@ func (c *Client) Mount(ctx context.Context, options MountOptions) (MountID, erro
 
 // prepare makes new memory that peers can reach.
 func (c *Client) prepare(options MountOptions) (*segment.Segment, error) {
-	if options.File != "" {
-		return nil, invalid(errors.New("segments over files are not offered"))
+	kind := segment.Options{File: options.File, Offset: options.Offset, Logger: c.config.Logger}
+	if options.File == "" {
+		kind.HugePageSize = c.config.HugePageSize
 	}
-	memory, err := segment.New(options.Size, segment.Options{HugePageSize: c.config.HugePageSize, Logger: c.config.Logger})
+	memory, err := segment.New(options.Size, kind)
 	if err != nil {
 		return nil, invalid(err)
 	}

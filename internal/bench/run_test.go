@@ -11,6 +11,7 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/gpu/gputest"
 )
 
 func TestMain(m *testing.M) {
@@ -175,4 +176,15 @@ func TestCancelledRunTidiesUp(t *testing.T) {
 		t.Errorf("got %v, want context.Canceled", err)
 	}
 	checkNoFolderLeft(t)
+}
+
+func TestGPUBuffersAreMeasuredAndNamed(t *testing.T) {
+	gputest.Install(t)
+	cfg := smallConfig(t, engine.PathSharedMemory, engine.PathTCP)
+	cfg.Memories = []Memory{MemoryGPU}
+	report, err := Run(t.Context(), cfg)
+	must(t, err)
+	if len(report.Rows) != 2 || report.Rows[0].Memory != "gpu" || report.Rows[1].BytesChecked == 0 {
+		t.Errorf("the rows are %+v", report.Rows)
+	}
 }
