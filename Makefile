@@ -26,17 +26,23 @@ GO_BUILD := $(GO) build -buildvcs=false -ldflags='-s -w' -tags '$(NO_VERBS)'
 
 export CGO_ENABLED := 1
 
-.PHONY: run build commands library test test-go test-python test-rdma test-gpu soak test-unsafe wheel-in-venv lint lint-go lint-python proto bench-peer clean
+.PHONY: run build commands multicall library test test-go test-python test-rdma test-gpu soak test-unsafe wheel-in-venv lint lint-go lint-python proto bench-peer clean
 .DEFAULT_GOAL := build
 
 # Starts a master and holders, and measures puts and gets between them.
-run: commands
+run:
+	$(GO_BUILD) -o $(BUILD)/bin/ ./cmd/mooncake_bench
 	$(BUILD)/bin/mooncake_bench
 
 build: commands library
 
 commands:
 	$(GO_BUILD) -o $(BUILD)/bin/ $(COMMANDS)
+
+# All the commands as one program, which keeps the wheel small.
+multicall:
+	$(GO) run -buildvcs=false ./internal/multicall $(BUILD)/multicall $(COMMANDS)
+	$(GO_BUILD) -overlay $(BUILD)/multicall/overlay.json -o $(BUILD)/lib/commands ./cmd/multicall
 
 # The header that Go writes describes internals; the interface is include/mooncake.h.
 library:
@@ -61,7 +67,7 @@ test-rdma: wheel-in-venv
 	$(GO) test -c -tags rdma -o $(GUEST)/ ./engine ./integration/rdma ./integration/faults
 	$(GO_BUILD) -tags noverbs -o $(GUEST)/mooncake_client_noverbs ./cmd/mooncake_client 2>$(GUEST)/noverbs.log
 	grep -q 'WILL HAVE NO RDMA' $(GUEST)/noverbs.log
-	cp $(addprefix $(VENV)/bin/,$(notdir $(COMMANDS))) $(GUEST)/
+	$(GO_BUILD) -o $(GUEST)/ $(COMMANDS)
 	integration/rdma/vm 'integration/rdma/in-guest $(GUEST) $(VENV)'
 
 # The fault harness at length. ARGS may give -seed, -faults and -path (tcp, shm or both).

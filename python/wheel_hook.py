@@ -18,17 +18,17 @@ class GoBuildHook(BuildHookInterface[Any]):
             raise RuntimeError(f"{' and '.join(missing)} not found on PATH; building needs Go, gcc and make")
         self._output = tempfile.TemporaryDirectory()
         output = Path(self._output.name)
-        subprocess.run(["make", "build", f"BUILD={output}"], cwd=self.root, check=True)
+        subprocess.run(["make", "library", "multicall", f"BUILD={output}"], cwd=self.root, check=True)
 
         # The library is loaded by ctypes, so one wheel serves every Python on the platform.
         build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data["pure_python"] = False
         build_data["force_include"] |= {
             str(output / "lib" / "libmooncake.so"): "mooncake/lib/libmooncake.so",
+            str(output / "lib" / "commands"): "mooncake/lib/commands",
             str(Path(self.root, "include", "mooncake.h")): "mooncake/include/mooncake.h",
             str(Path(self.root, "include", "mooncake_engine.h")): "mooncake/include/mooncake_engine.h",
         }
-        build_data["shared_scripts"] |= {str(command): command.name for command in (output / "bin").iterdir()}
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._output.cleanup()

@@ -3,46 +3,61 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"log/slog"
 	"net"
-	"os"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/mooncake/mooncake/internal/cliflag"
-	"github.com/mooncake/mooncake/internal/logging"
+	"github.com/mooncake/mooncake/internal/glogflag"
+	"github.com/mooncake/mooncake/internal/setting"
 	"github.com/mooncake/mooncake/master"
 )
 
-func main() {
-	config := master.DefaultConfig()
-	cliflag.Main(&cli.App{
-		Name:   "mooncake_master",
-		Usage:  "track the segments and values of a KV-cache store",
-		Flags:  flags(&config),
-		Action: func(c *cli.Context) error { return run(c, config) },
-	})
+const defaultPort = 50051
+
+// options holds the flags that are not fields of the master's own settings.
+type options struct {
+	master.Config
+	host, iface, metricsHost, metadataHost   string
+	port, oldPort, metricsPort, metadataPort int
+	serveMetadata                            bool
+	sync                                     string
 }
 
-func flags(config *master.Config) []cli.Flag {
+func main() {
+	o := options{Config: master.DefaultConfig(), host: "0.0.0.0", oldPort: defaultPort,
+		metricsHost: "0.0.0.0", metricsPort: 9003, metadataHost: "0.0.0.0", metadataPort: 8080, sync: "auto"}
+	glogflag.Main(dialect, &cli.App{
+		Name:        "mooncake_master",
+		Usage:       "track the segments and values of a KV-cache store",
+		Description: "It also takes --flagfile, and accepts the other flags of Mooncake's master with a warning.",
+		Flags:       o.flags(),
+	}, o.run)
+}
+
+func (o *options) flags() []cli.Flag {
+	config := &o.Config
 	return []cli.Flag{
-		&cli.StringFlag{Name: "rpc_address", Value: "0.0.0.0", Usage: "address to listen on for clients and other masters"},
-		&cli.UintFlag{Name: "rpc_port", Usage: "port to listen on", DefaultText: "50051"},
-		&cli.UintFlag{Name: "port", Value: 50051, Usage: "older name of --rpc_port, which wins if above 0"},
+		&cli.StringFlag{Name: dialect.File, Usage: "JSON or YAML `FILE` with flags' names as its keys; flags outrank it"},
+		cliflag.Text("rpc_address", "address to listen on for clients and other masters", &o.host),
+		cliflag.Text("rpc_interface", "listen on this network interface's address instead", &o.iface),
+		cliflag.Port("rpc_port", "port to listen on; 0 means --port", &o.port),
+		cliflag.Port("port", "older name of --rpc_port", &o.oldPort),
 		cliflag.List("peers", "host:port of every master of the group, this one included", &config.Peers),
-		&cli.StringFlag{Name: "metrics_host", Value: "0.0.0.0", Usage: "address of /health and the other HTTP routes"},
-		&cli.UintFlag{Name: "metrics_port", Value: 9003, Usage: "port of the HTTP routes"},
-		&cli.BoolFlag{Name: "enable_http_metadata_server", Usage: "serve /metadata, for transfer engines"},
-		&cli.StringFlag{Name: "http_metadata_server_host", Value: "0.0.0.0", Usage: "address of /metadata"},
-		&cli.UintFlag{Name: "http_metadata_server_port", Value: 8080, Usage: "port of /metadata"},
+		cliflag.Text("metrics_host", "address of /health and the other HTTP routes", &o.metricsHost),
+		cliflag.Port("metrics_port", "port of the HTTP routes", &o.metricsPort),
+		cliflag.Switch("enable_http_metadata_server", "serve /metadata, for transfer engines", &o.serveMetadata),
+		cliflag.Text("http_metadata_server_host", "address of /metadata", &o.metadataHost),
+		cliflag.Port("http_metadata_server_port", "port of /metadata", &o.metadataPort),
 
 		&cli.StringFlag{Name: "data_dir", Destination: &config.DataDir, Usage: "folder for the log and snapshots",
 			DefaultText: "$XDG_STATE_HOME/mooncake/master-PORT"},
-		&cli.StringFlag{Name: "raft_sync", Value: "auto",
-			Usage: "always: sync each log entry, to keep the cache through a power loss; auto: a lone master does not"},
+		cliflag.Text("raft_sync",
+			"always: sync each log entry, to keep the cache through a power loss; auto: a lone master does not", &o.sync),
 		cliflag.Size("snapshot_after", "size of log that leads to a snapshot", &config.SnapshotAfter),
 
 		cliflag.Duration("default_kv_lease_ttl", "how long a lookup protects a value; a bare number is ms",
@@ -51,40 +66,38 @@ func flags(config *master.Config) []cli.Flag {
 			time.Millisecond, &config.SoftPinTTL),
 		cliflag.Duration("max_kv_soft_pin_ttl", "longest soft pin that a put may ask for; a bare number is ms",
 			time.Millisecond, &config.MaxSoftPinTTL),
-		&cli.BoolFlag{Name: "allow_evict_soft_pinned_objects", Value: true, Destination: &config.EvictSoftPinned,
-			Usage: "evict soft-pinned values when nothing else can go"},
+		cliflag.Switch("allow_evict_soft_pinned_objects", "evict soft-pinned values when nothing else can go", &config.EvictSoftPinned),
 		&cli.StringFlag{Name: "eviction_policy", Value: "learned", Destination: &config.EvictionPolicy, Usage: "learned or lru"},
-		&cli.Float64Flag{Name: "eviction_high_watermark_ratio", Destination: &config.EvictionHighWatermark,
-			Usage: "share of the pool in use above which values are evicted in the background", DefaultText: "none"},
-		&cli.Float64Flag{Name: "eviction_ratio", Destination: &config.EvictionRatio,
-			Usage: "share of the pool by which such eviction goes below the watermark"},
+		cliflag.Ratio("eviction_high_watermark_ratio", "share of the pool in use above which values are evicted in the background; 0 for none",
+			&config.EvictionHighWatermark),
+		cliflag.Ratio("eviction_ratio", "share of the pool by which such eviction goes below the watermark", &config.EvictionRatio),
 		cliflag.Duration("client_ttl", "silence after which a client's segment is dropped; a bare number is seconds",
 			time.Second, &config.ClientTTL),
 		cliflag.Size("repair_rate", "bytes a second that each holder copies to restore lost replicas", &config.RepairRate),
 	}
 }
 
-func run(c *cli.Context, config master.Config) (err error) {
-	if config.Logger, err = logging.New(os.Stderr, os.LookupEnv); err != nil {
-		return err
-	}
+func (o *options) run(c *cli.Context, log *slog.Logger) (err error) {
 	if c.Args().Present() {
-		// Not an error: launch scripts say "--flag true", as Mooncake lets them.
-		config.Logger.Warn("ignoring words that are not flags; write booleans as --name=value", "words", c.Args().Slice())
+		// Not an error, since Mooncake lets launch scripts have them.
+		log.Warn("ignoring words that are not flags; write booleans as --name=value", "words", c.Args().Slice())
 	}
-	config.Address = address(c.String("rpc_address"), cmp.Or(c.Uint("rpc_port"), c.Uint("port")))
-	config.HTTPAddress = address(c.String("metrics_host"), c.Uint("metrics_port"))
-	if c.Bool("enable_http_metadata_server") {
-		config.MetadataAddress = address(c.String("http_metadata_server_host"), c.Uint("http_metadata_server_port"))
+	if o.iface != "" {
+		if o.host, err = interfaceAddress(o.iface); err != nil {
+			return fmt.Errorf("--rpc_interface: %s: %w; name one that `ip address` lists, or use --rpc_address", o.iface, err)
+		}
 	}
-	switch sync := c.String("raft_sync"); sync {
-	case "auto", "always":
-		config.SyncAlways = sync == "always"
-	default:
-		return fmt.Errorf("--raft_sync is %q; give auto or always", sync)
+	o.Logger = log
+	o.Address = setting.Address(o.host, cmp.Or(o.port, o.oldPort, defaultPort))
+	o.HTTPAddress = setting.Address(o.metricsHost, o.metricsPort)
+	if o.serveMetadata {
+		o.MetadataAddress = setting.Address(o.metadataHost, o.metadataPort)
+	}
+	if o.SyncAlways = o.sync == "always"; !o.SyncAlways && o.sync != "auto" {
+		return fmt.Errorf("--raft_sync is %q; give auto or always", o.sync)
 	}
 
-	m, err := master.Start(config)
+	m, err := master.Start(o.Config)
 	if err != nil {
 		return err
 	}
@@ -95,6 +108,24 @@ func run(c *cli.Context, config master.Config) (err error) {
 	return m.Close()
 }
 
-func address(host string, port uint) string {
-	return net.JoinHostPort(strings.Trim(host, "[] "), strconv.FormatUint(uint64(port), 10))
+// interfaceAddress returns the interface's first IPv4 address, or else its first
+// IPv6 address that is valid beyond the link.
+func interfaceAddress(name string) (found string, err error) {
+	iface, err := net.InterfaceByName(name)
+	if err != nil {
+		return "", err
+	}
+	addresses, err := iface.Addrs()
+	for _, address := range addresses {
+		switch ip := address.(*net.IPNet).IP; {
+		case ip.To4() != nil:
+			return ip.String(), nil
+		case !ip.IsLinkLocalUnicast():
+			found = cmp.Or(found, ip.String())
+		}
+	}
+	if found == "" {
+		return "", cmp.Or(err, errors.New("it has no address"))
+	}
+	return found, nil
 }

@@ -1,18 +1,20 @@
 // Package cliflag lets urfave/cli commands take flags as Mooncake's commands
 // do: one or two dashes, "-" or "_" inside names, and --x, --nox or --x=yes
 // for booleans.
+//
+// Settings from files and variables become flags too, so that each is parsed in
+// one place wherever it was written.
 package cliflag
 
 import (
 	"context"
 	"fmt"
+	"log/slog"
+	"maps"
 	"os"
 	"os/signal"
 	"slices"
-	"strconv"
-	"strings"
 	"syscall"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -20,19 +22,49 @@ import (
 	"github.com/mooncake/mooncake/internal/version"
 )
 
+// A Dialect is what a command takes besides its own flags, so as to stand in for
+// Mooncake's command of that name. The zero value takes nothing more.
+type Dialect struct {
+	// Ignored and IgnoredSwitches name flags that are accepted without effect. The
+	// switches are booleans. A flag of the command's own outranks both.
+	Ignored, IgnoredSwitches []string
+	// Refuse may reject flags whose loss would mislead. It sees the last value of
+	// each flag that was given, booleans as "true" or "false".
+	Refuse func(given map[string]string) error
+	// Gflags adds --flagfile, --fromenv, --tryfromenv and --undefok.
+	Gflags bool
+	// Defines adds -Dkey=value and --define, which outrank the file.
+	Defines bool
+
+	// File names the flag that gives a file of settings, which flags outrank.
+	File string
+	// WithoutFile supplies settings when that flag is not given.
+	WithoutFile func() ([]setting.Entry, error)
+	// Keys maps a file's keys to their flags, where the names differ.
+	Keys map[string]string
+}
+
 // Main runs app on the process's arguments and exits with 1 if it fails. The
 // first SIGINT or SIGTERM cancels the action's context; the second kills.
-func Main(app *cli.App) {
+func Main(app *cli.App) { Dialect{}.Main(app) }
+
+// Run runs app on args, whose first item is the program's name.
+func Run(ctx context.Context, app *cli.App, args []string) error {
+	return Dialect{}.Run(ctx, app, args)
+}
+
+// Main is the function Main, in this dialect.
+func (d Dialect) Main(app *cli.App) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
-	if err := Run(ctx, app, os.Args); err != nil {
+	if err := d.Run(ctx, app, os.Args); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", app.Name, err)
 		os.Exit(1)
 	}
 }
 
-// Run runs app on args, whose first item is the program's name.
-func Run(ctx context.Context, app *cli.App, args []string) error {
+// Run is the function Run, in this dialect. The action then calls Warn.
+func (d Dialect) Run(ctx context.Context, app *cli.App, args []string) error {
 	app.Version = version.Number
 	app.HideHelpCommand = true
 	// The default prints the whole help text, which buries the error.
@@ -45,97 +77,42 @@ func Run(ctx context.Context, app *cli.App, args []string) error {
 			words, flags, args = append(words, args[0]), slices.Clone(command.Flags), args[1:]
 		}
 	}
-	normal, err := normalize(append(flags, cli.HelpFlag), args)
-	if err != nil {
+	// --v is a log level here. The library would take it for --version.
+	if app.HideVersion = slices.ContainsFunc(app.Flags, named("v")); app.HideVersion {
+		app.Flags = append(slices.Clip(app.Flags), versionFlag)
+	}
+	r := newReader(d, append(flags, cli.HelpFlag))
+	if err := r.read(args); err != nil {
 		return err
 	}
-	return app.RunContext(ctx, append(words, normal...))
-}
-
-// normalize rewrites every flag as --name=value, and moves other words to the end.
-func normalize(flags []cli.Flag, args []string) ([]string, error) {
-	isBool := map[string]bool{}
-	for _, flag := range flags {
-		for _, name := range flag.Names() {
-			_, isBool[name] = flag.(*cli.BoolFlag)
+	if app.HideVersion && r.given["version"] == "true" {
+		_, err := fmt.Fprintln(os.Stdout, app.Name, "version", app.Version)
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.given)) {
+		if r.own[name] != nil {
+			words = append(words, "--"+name+"="+r.given[name])
 		}
 	}
-	var normal []string
-	others := []string{"--"}
-	for i := 0; i < len(args); i++ {
-		if args[i] == "--" {
-			others = append(others, args[i+1:]...)
-			break
-		}
-		if len(args[i]) < 2 || args[i][0] != '-' {
-			others = append(others, args[i])
-			continue
-		}
-		name, value, hasValue := strings.Cut(strings.TrimPrefix(args[i][1:], "-"), "=")
-		name = strings.ReplaceAll(name, "-", "_")
-		boolean, known := isBool[name]
-		negated := strings.TrimPrefix(strings.TrimPrefix(name, "no"), "_")
-		switch {
-		case !known && isBool[negated] && !hasValue:
-			name, value = negated, "false"
-		case !known:
-			return nil, fmt.Errorf("unknown flag --%s; did you mean %s? --help lists them all",
-				name, cli.SuggestFlag(flags, name, true))
-		case boolean && hasValue:
-			on, err := setting.ParseBool(value)
-			if err != nil {
-				return nil, fmt.Errorf("--%s: %w", name, err)
-			}
-			value = strconv.FormatBool(on)
-		case boolean:
-			value = "true"
-		case !hasValue && i+1 == len(args):
-			return nil, fmt.Errorf("--%s needs a value; write --%[1]s=VALUE", name)
-		case !hasValue:
-			i++
-			value = args[i]
-		}
-		normal = append(normal, "--"+name+"="+value)
+	return app.RunContext(context.WithValue(ctx, readerKey{}, r), slices.Concat(words, []string{"--"}, r.words))
+}
+
+var versionFlag = &cli.BoolFlag{Name: "version", Usage: "print the version", DisableDefaultText: true}
+
+func named(name string) func(cli.Flag) bool {
+	return func(flag cli.Flag) bool { return slices.Contains(flag.Names(), name) }
+}
+
+type readerKey struct{}
+
+// Warn logs the settings that were accepted and have no effect.
+func Warn(c *cli.Context, log *slog.Logger) {
+	r := c.Context.Value(readerKey{}).(*reader)
+	ignored := slices.DeleteFunc(slices.Sorted(maps.Keys(r.given)), func(name string) bool { return r.own[name] != nil })
+	if len(ignored) > 0 {
+		log.Warn("ignoring settings of Mooncake's that have no meaning here", "settings", ignored)
 	}
-	return append(normal, others...), nil
-}
-
-// value adapts a parser and a printer to cli.Generic.
-type value[T any] struct {
-	into   *T
-	parse  func(string) (T, error)
-	format func(T) string
-}
-
-func (v value[T]) Set(text string) error {
-	parsed, err := v.parse(text)
-	if err == nil {
-		*v.into = parsed
+	if len(r.unknownKeys) > 0 {
+		log.Warn("ignoring unknown settings; check their spelling", "settings", r.unknownKeys)
 	}
-	return err
-}
-
-func (v value[T]) String() string {
-	if v.into == nil {
-		return ""
-	}
-	return v.format(*v.into)
-}
-
-// Size is a flag that takes a byte count. Its default is what *into holds.
-func Size(name, usage string, into *int64) cli.Flag {
-	return &cli.GenericFlag{Name: name, Usage: usage, Value: value[int64]{into, setting.ParseSize, setting.FormatSize}}
-}
-
-// Duration is a flag whose bare numbers count in unit. Its default is what *into holds.
-func Duration(name, usage string, unit time.Duration, into *time.Duration) cli.Flag {
-	parse := func(text string) (time.Duration, error) { return setting.ParseDuration(text, unit) }
-	return &cli.GenericFlag{Name: name, Usage: usage, Value: value[time.Duration]{into, parse, time.Duration.String}}
-}
-
-// List is a flag that takes a comma-separated list. Its default is what *into holds.
-func List(name, usage string, into *[]string) cli.Flag {
-	parse := func(text string) ([]string, error) { return setting.ParseList(text), nil }
-	format := func(items []string) string { return strings.Join(items, ",") }
-	return &cli.GenericFlag{Name: name, Usage: usage, Value: value[[]string]{into, parse, format}}
 }

@@ -25,15 +25,31 @@ const (
 // names. It limits each message's rate, so messages must be constants, with
 // whatever varies in attributes.
 func New(w io.Writer, env setting.Env) (*slog.Logger, error) {
-	level := slog.LevelInfo
-	if err := setting.FromEnv(env, "MC_LOG_LEVEL", parseLevel, &level); err != nil {
+	level, err := Level(env)
+	if err != nil {
 		return nil, err
 	}
-	text := slog.NewTextHandler(w, &slog.HandlerOptions{Level: level})
-	return slog.New(limited{text, &counters{byMessage: map[string]*counter{}}}), nil
+	return Join(Handler(w, level)), nil
 }
 
-func parseLevel(text string) (slog.Level, error) {
+// Level returns the level that MC_LOG_LEVEL names.
+func Level(env setting.Env) (level slog.Level, err error) {
+	err = setting.FromEnv(env, "MC_LOG_LEVEL", ParseLevel, &level)
+	return level, err
+}
+
+// Handler writes the records of that level and above to w, for Join.
+func Handler(w io.Writer, level slog.Level) slog.Handler {
+	return slog.NewTextHandler(w, &slog.HandlerOptions{Level: level})
+}
+
+// Join is New for a logger with outputs and levels of the caller's choice.
+func Join(handlers ...slog.Handler) *slog.Logger {
+	return slog.New(limited{slog.NewMultiHandler(handlers...), &counters{byMessage: map[string]*counter{}}})
+}
+
+// ParseLevel reads a level's name.
+func ParseLevel(text string) (slog.Level, error) {
 	switch strings.ToLower(strings.TrimSpace(text)) {
 	case "trace", "debug":
 		return slog.LevelDebug, nil
@@ -41,7 +57,7 @@ func parseLevel(text string) (slog.Level, error) {
 		return slog.LevelInfo, nil
 	case "warn", "warning":
 		return slog.LevelWarn, nil
-	case "error":
+	case "error", "critical", "fatal":
 		return slog.LevelError, nil
 	}
 	return 0, fmt.Errorf("%q is not a log level; use debug, info, warning or error", text)

@@ -84,16 +84,18 @@ func Fetch(method, url, body string) (status int, reply string, err error) {
 // Holder is a running mooncake_client.
 type Holder struct {
 	*Process
-	Name string // of its segment
+	Name       string // of its segment
+	Standalone string // the address that setup_dummy takes
 }
 
 // StartHolder starts a holder of size bytes on a loopback port of its own, and
 // waits until they are in the pool. masters is a list as the flag takes it.
 func StartHolder(t testing.TB, masters string, size int64, flags ...string) *Holder {
 	t.Helper()
-	name := fmt.Sprint("127.0.0.1:", Port(t))
-	own := []string{"--master_server_address=" + masters, "--host=" + name, fmt.Sprint("--global_segment_size=", size)}
-	h := &Holder{Start(t, Binary(t, "mooncake_client"), append(own, flags...)...), name}
+	name, port := fmt.Sprint("127.0.0.1:", Port(t)), Port(t)
+	own := []string{"--master_server_address=" + masters, "--host=" + name, fmt.Sprint("--port=", port),
+		fmt.Sprint("--global_segment_size=", size)}
+	h := &Holder{Start(t, Binary(t, "mooncake_client"), append(own, flags...)...), name, fmt.Sprint("127.0.0.1:", port)}
 	h.AwaitReady()
 	return h
 }

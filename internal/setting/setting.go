@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"math"
 	"math/big"
+	"net"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
 )
 
-var sizePattern = regexp.MustCompile(`^(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(?:i?b|i)?|b)?$`)
+var sizePattern = regexp.MustCompile(`^((?:\d+(?:\.\d*)?|\.\d+)(?:e\+?\d\d?)?)\s*(?:([kmgt])(?:i?b|i)?|b)?$`)
 
 // ParseSize reads a byte count such as 4096, "4gb", "4 GiB" or "1.5g". Every
 // unit is a power of 1024.
@@ -44,14 +45,16 @@ func FormatSize(bytes int64) string {
 	return strconv.FormatFloat(math.Round(value*100)/100, 'f', -1, 64) + " " + unit
 }
 
-// ParseDuration reads a duration such as "1.5s" or "30m". A bare number counts
+var longUnit = regexp.MustCompile(`(s)ec(?:ond)?s?|(m)in(?:ute)?s?|(h)(?:ou)?rs?`)
+
+// ParseDuration reads a duration such as "1.5s" or "30 min". A bare number counts
 // in the given unit.
 func ParseDuration(text string, unit time.Duration) (time.Duration, error) {
 	compact := strings.ToLower(strings.Join(strings.Fields(text), ""))
 	if n, err := strconv.ParseFloat(compact, 64); err == nil && n >= 0 && n*float64(unit) < math.MaxInt64 {
 		return time.Duration(n * float64(unit)), nil
 	}
-	if d, err := time.ParseDuration(compact); err == nil && d >= 0 {
+	if d, err := time.ParseDuration(longUnit.ReplaceAllString(compact, "$1$2$3")); err == nil && d >= 0 {
 		return d, nil
 	}
 	return 0, fmt.Errorf("%q is not a duration; write it as in 500ms, 10s or 30m", text)
@@ -104,4 +107,31 @@ func ParseInt(text string) (int, error) {
 		return 0, fmt.Errorf("%q is not a whole number of 0 or more", text)
 	}
 	return n, nil
+}
+
+// ParsePort reads a TCP port, or 0.
+func ParsePort(text string) (int, error) {
+	port, err := ParseInt(text)
+	if err != nil || port > math.MaxUint16 {
+		return 0, fmt.Errorf("%q is not a port; give a number up to %d", text, math.MaxUint16)
+	}
+	return port, nil
+}
+
+// ParseRatio reads a share from 0 to 1, written as 0.9 or as 90%.
+func ParseRatio(text string) (float64, error) {
+	number, percent := strings.CutSuffix(strings.TrimSpace(text), "%")
+	ratio, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if percent {
+		ratio /= 100
+	}
+	if err == nil && ratio >= 0 && ratio <= 1 {
+		return ratio, nil
+	}
+	return 0, fmt.Errorf("%q is not a share from 0 to 1; write it as in 0.9 or 90%%", text)
+}
+
+// Address joins a host and a port. An IPv6 host may come with brackets or without.
+func Address(host string, port int) string {
+	return net.JoinHostPort(strings.Trim(host, "[] "), strconv.Itoa(port))
 }

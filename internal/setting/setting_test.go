@@ -10,7 +10,7 @@ import (
 func TestParseSize(t *testing.T) {
 	for text, want := range map[string]int64{
 		"0": 0, "4096": 4096, "12b": 12, "4gb": 4 << 30, "4 GB": 4 << 30, " 4GiB\r": 4 << 30, "4Gi": 4 << 30,
-		"1.5g": 3 << 29, ".5K": 512, "2.T": 2 << 40, "010k": 10 << 10, "9007199254740993": 1<<53 + 1,
+		"1.5g": 3 << 29, ".5K": 512, "2.T": 2 << 40, "010k": 10 << 10, "4e9": 4e9, "1.5E+03": 1500, "9007199254740993": 1<<53 + 1,
 	} {
 		if got, err := ParseSize(text); got != want || err != nil {
 			t.Errorf("ParseSize(%q) = %d, %v; want %d", text, got, err, want)
@@ -27,7 +27,8 @@ func TestParseSize(t *testing.T) {
 }
 
 func TestParseDuration(t *testing.T) {
-	for text, want := range map[string]time.Duration{"250": 250 * time.Millisecond, "1.5 S": 1500 * time.Millisecond, "2h": 2 * time.Hour} {
+	for text, want := range map[string]time.Duration{"250": 250 * time.Millisecond, "1.5 S": 1500 * time.Millisecond, "2h": 2 * time.Hour,
+		"30 min": 30 * time.Minute, "1 hour 2 Seconds": time.Hour + 2*time.Second} {
 		if got, err := ParseDuration(text, time.Millisecond); got != want || err != nil {
 			t.Errorf("ParseDuration(%q) = %v, %v; want %v", text, got, err, want)
 		}
@@ -56,5 +57,33 @@ func TestFromEnvKeepsTheDefaultAndNamesABadVariable(t *testing.T) {
 	}
 	if err := FromEnv(env, "BAD", ParseBool, &on); err == nil || !strings.Contains(err.Error(), "BAD") {
 		t.Errorf("a bad variable gave %v", err)
+	}
+}
+
+func TestPortsRatiosAndAddresses(t *testing.T) {
+	for text, want := range map[string]float64{"0.9": 0.9, " 90 %": 0.9, "1": 1, "5e-2": 0.05, "90": -1, "-0.1": -1, "nan": -1, "0,9": -1} {
+		if got, err := ParseRatio(text); (err != nil) != (want < 0) || err == nil && got != want {
+			t.Errorf("ParseRatio(%q) = %v, %v; want %v", text, got, err, want)
+		}
+	}
+	for text, want := range map[string]int{" 080": 80, "65535": 65535, "65536": -1, "-1": -1, "http": -1} {
+		if got, err := ParsePort(text); (err != nil) != (want < 0) || err == nil && got != want {
+			t.Errorf("ParsePort(%q) = %v, %v; want %v", text, got, err, want)
+		}
+	}
+	for host, want := range map[string]string{"::1": "[::1]:1", "[::1]": "[::1]:1", " a ": "a:1"} {
+		if got := Address(host, 1); got != want {
+			t.Errorf("Address(%q) = %q", host, got)
+		}
+	}
+}
+
+func TestSuggest(t *testing.T) {
+	known := []string{"port", "rpc_port", "global_segment_size", "default_kv_lease_ttl"}
+	for name, want := range map[string]string{"rpc_prot": "rpc_port", "Global-Segment-Size": "global_segment_size",
+		"globalSegmentSize": "global_segment_size", "lease_ttl": "default_kv_lease_ttl", "colour": "", "": ""} {
+		if got := Suggest(name, known); got != want {
+			t.Errorf("Suggest(%q) = %q, want %q", name, got, want)
+		}
 	}
 }

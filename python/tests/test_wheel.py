@@ -30,12 +30,12 @@ def test_a_wheel_from_git_runs_the_documented_example(tmp_path):
 
     [wheel] = wheels.iterdir()
     assert "-py3-none-linux_" in wheel.name
+    assert wheel.stat().st_size < 48_000_000
     venv.create(home)
     run([*PIP, "--python", home / "bin/python", "install", "--no-index", wheel])
     assert list(home.glob("lib/*/site-packages/mooncake/py.typed"))
-    for name in "mooncake_master", "mooncake_client", "mooncake_bench":
-        assert (home / "bin" / name).read_bytes().startswith(b"\x7fELF")
-        assert version("mooncake-go") in run([home / "bin" / name, "--version"]).stdout
+    for name in {folder.name for folder in (ROOT / "cmd").iterdir()} - {"libmooncake"}:
+        assert run([home / "bin" / name, "--version"]).stdout == f"{name} version {version('mooncake-go')}\n"
 
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
     with Master(tmp_path, home / "bin") as master:
