@@ -42,7 +42,8 @@ func ReadText(path string) (string, error) {
 	if len(text) > maxFileSize {
 		return "", fmt.Errorf("%s is above %s, so it is no settings file; check the path", path, FormatSize(maxFileSize))
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), err
+	// No-break spaces come with text that was pasted from a page.
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(text)), err
 }
 
 // ReadFile reads a flat table of settings: JSON, which may have comments and
@@ -52,6 +53,9 @@ func ReadFile(path string) ([]Entry, error) {
 	text, err := ReadText(path)
 	if err != nil {
 		return nil, err
+	}
+	if strings.TrimSpace(text) == "" {
+		return nil, fmt.Errorf("%s is empty; check what wrote it, or name no file", path)
 	}
 	parse := parseYAML
 	if strings.EqualFold(filepath.Ext(path), ".json") {

@@ -37,7 +37,7 @@ func TestFilesReadAlikeHoweverTheyWereSaved(t *testing.T) {
 		"a.yml":  "# note\npool_size: 4 GB\non: \"false\" # why\npeers: [a:1, '[::1]:2']\nunset:\nbig: 9007199254740993\n---\n",
 	} {
 		utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
-		for _, saved := range []string{text, "\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), utf16} {
+		for _, saved := range []string{text, "\ufeff" + text, strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, " ", "\u00a0"), utf16} {
 			if got := read(t, name, saved); got != want {
 				t.Errorf("%q gave %q", saved, got)
 			}
@@ -48,7 +48,7 @@ func TestFilesReadAlikeHoweverTheyWereSaved(t *testing.T) {
 func TestBadFilesAreRefusedWithThePlace(t *testing.T) {
 	for _, c := range []struct{ name, text, want string }{
 		{"a.json", "{\n\"a\": 1\n\"b\": 2}", "a.json: it is not JSON: line 3"},
-		{"a.json", "", "not JSON"},
+		{"a.yaml", "\n", "is empty"},
 		{"a.json", "[1]", "not a table"},
 		{"a.json", `{"a": {"b": 1}}`, "settings of its own"},
 		{"a.json", "{\"a_b\": 1,\n\"a-b\": 2}", "lines 1 and 2"},

@@ -18,7 +18,7 @@ var sizePattern = regexp.MustCompile(`^((?:\d+(?:\.\d*)?|\.\d+)(?:e\+?\d\d?)?)\s
 // ParseSize reads a byte count such as 4096, "4gb", "4 GiB" or "1.5g". Every
 // unit is a power of 1024.
 func ParseSize(text string) (int64, error) {
-	match := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	match := sizePattern.FindStringSubmatch(strings.ToLower(strings.Join(strings.Fields(text), " ")))
 	if match == nil {
 		return 0, fmt.Errorf("%q is not a size; write a number and a unit, as in 512MB or 1.5GiB", text)
 	}
@@ -100,9 +100,10 @@ func FromEnv[T any](env Env, name string, parse func(string) (T, error), into *T
 	return nil
 }
 
-// ParseInt reads a whole number that is not negative.
+// ParseInt reads a whole number that is not negative. Programs that write
+// settings may end it with ".0".
 func ParseInt(text string) (int, error) {
-	n, err := strconv.Atoi(strings.TrimSpace(text))
+	n, err := strconv.Atoi(strings.TrimSuffix(strings.TrimSpace(text), ".0"))
 	if err != nil || n < 0 {
 		return 0, fmt.Errorf("%q is not a whole number of 0 or more", text)
 	}

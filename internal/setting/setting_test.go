@@ -10,7 +10,7 @@ import (
 func TestParseSize(t *testing.T) {
 	for text, want := range map[string]int64{
 		"0": 0, "4096": 4096, "12b": 12, "4gb": 4 << 30, "4 GB": 4 << 30, " 4GiB\r": 4 << 30, "4Gi": 4 << 30,
-		"1.5g": 3 << 29, ".5K": 512, "2.T": 2 << 40, "010k": 10 << 10, "4e9": 4e9, "1.5E+03": 1500, "9007199254740993": 1<<53 + 1,
+		"1.5g": 3 << 29, ".5K": 512, "2.T": 2 << 40, "010k": 10 << 10, "4e9": 4e9, "4\u00a0GB": 4 << 30, "1.5E+03": 1500, "9007199254740993": 1<<53 + 1,
 	} {
 		if got, err := ParseSize(text); got != want || err != nil {
 			t.Errorf("ParseSize(%q) = %d, %v; want %d", text, got, err, want)
@@ -66,7 +66,7 @@ func TestPortsRatiosAndAddresses(t *testing.T) {
 			t.Errorf("ParseRatio(%q) = %v, %v; want %v", text, got, err, want)
 		}
 	}
-	for text, want := range map[string]int{" 080": 80, "65535": 65535, "65536": -1, "-1": -1, "http": -1} {
+	for text, want := range map[string]int{" 080": 80, "80.0": 80, "80.5": -1, "65535": 65535, "65536": -1, "-1": -1, "http": -1} {
 		if got, err := ParsePort(text); (err != nil) != (want < 0) || err == nil && got != want {
 			t.Errorf("ParsePort(%q) = %v, %v; want %v", text, got, err, want)
 		}

@@ -1,49 +1,76 @@
-// Package web serves a master's HTTP routes.
+// Package web serves a master's HTTP routes. Their replies have the fields and
+// status codes of Mooncake's, which scripts depend on.
 package web
 
 import (
-	"encoding/json"
-	"io"
+	"errors"
+	"fmt"
 	"net/http"
 
+	"github.com/mooncake/mooncake/internal/httpserve"
 	"github.com/mooncake/mooncake/master/internal/service"
 )
 
+type routes struct{ *service.Service }
+
 // Handler serves the routes of the metrics port.
 func Handler(s *service.Service) http.Handler {
-	mux := http.NewServeMux()
+	h, mux := routes{s}, http.NewServeMux()
 	// A probe of liveness must not fail because another member is down.
-	mux.HandleFunc("GET /health", func(w http.ResponseWriter, r *http.Request) { serveHealth(w, r, s, http.StatusOK) })
-	mux.HandleFunc("GET /ready", func(w http.ResponseWriter, r *http.Request) { serveHealth(w, r, s, http.StatusServiceUnavailable) })
-	mux.HandleFunc("GET /get_all_segments", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		// Engines wait until the body is not empty.
-		for _, seg := range s.Stats().Segments {
-			_, _ = io.WriteString(w, seg.Name+"\n")
-		}
-	})
-	return mux
+	mux.HandleFunc("GET /health", h.health(http.StatusOK))
+	mux.HandleFunc("GET /ready", h.health(http.StatusServiceUnavailable))
+	mux.HandleFunc("GET /role", h.role)
+	mux.HandleFunc("GET /ha_status", h.haStatus)
+	mux.HandleFunc("GET /leader", h.leader)
+
+	mux.HandleFunc("GET /get_all_segments", h.allSegments)
+	mux.HandleFunc("GET /get_segments_detail", h.segmentsDetail)
+	mux.HandleFunc("GET /query_segment", h.querySegment)
+	mux.Handle("GET /api/v1/segments/status", api(h.segmentStatus))
+	mux.Handle("POST /api/v1/drain_jobs", api(h.startDrain))
+	mux.Handle("GET /api/v1/drain_jobs/query", api(h.queryDrain))
+	mux.Handle("POST /api/v1/drain_jobs/cancel", api(cancelDrain))
+
+	mux.HandleFunc("GET /get_all_keys", h.allKeys)
+	mux.Handle("GET /query_key", api(h.queryKey))
+	mux.Handle("GET /batch_query_keys", api(h.batchQueryKeys))
+	mux.Handle("POST /api/v1/remove_all", api(h.removeAll))
+	// A page of another site must not empty the pool through an operator's browser.
+	return http.NewCrossOriginProtection().Handler(mux)
 }
 
-type health struct {
-	Status  string `json:"status"`
-	Role    string `json:"role"`
-	HAState string `json:"ha_state"`
-	Ready   bool   `json:"service_ready"`
+// fields is a JSON object.
+type fields = map[string]any
+
+// api is a route whose JSON reply says whether it succeeded.
+type api func(http.ResponseWriter, *http.Request) (fields, error)
+
+func (a api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	reply, err := a(w, r)
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	reply["success"] = true
+	httpserve.JSON(w, http.StatusOK, reply)
 }
 
-func serveHealth(w http.ResponseWriter, r *http.Request, s *service.Service, code int) {
-	h := health{Status: "ok", Role: "standby", HAState: "waiting", Ready: s.Ready(r.Context())}
-	switch role := s.Role(); {
-	case role.Serving:
-		h.Role, h.HAState = "leader", "serving"
-	case role.Following:
-		h.HAState = "following"
+// failure is an error with Mooncake's code and name for it.
+type failure struct {
+	status, code int
+	name, detail string
+}
+
+func (f failure) Error() string { return f.detail }
+
+func invalid(format string, args ...any) failure {
+	return failure{http.StatusBadRequest, -600, "INVALID_PARAMS", fmt.Sprintf(format, args...)}
+}
+
+func fail(w http.ResponseWriter, err error) {
+	f := failure{http.StatusInternalServerError, -1, "INTERNAL_ERROR", err.Error()}
+	if !errors.As(err, &f) && errors.Is(err, service.ErrNotLeader) {
+		f = failure{http.StatusServiceUnavailable, -1010, "UNAVAILABLE_IN_CURRENT_STATUS", err.Error() + "; /leader names the one to ask"}
 	}
-	if h.Ready {
-		code = http.StatusOK
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(code)
-	_ = json.NewEncoder(w).Encode(h)
+	httpserve.JSON(w, f.status, fields{"success": false, "error_code": f.code, "error_message": f.name, "error": f.detail})
 }
