@@ -175,14 +175,31 @@ def test_ipv6_and_the_port_range(monkeypatch):
     assert TransferEngine().initialize("::1", "P2PHANDSHAKE", "tcp", "") == -1
 
 
+def test_sglang_shares_an_engine_and_a_buffer_with_its_store(stores, noise):
+    engine, sender, pool, data = start(), start(), np.zeros(2 * PAGE, np.uint8), noise(PAGE)
+    peer = name(engine)
+    store = stores(host=peer, engine=engine.get_engine())
+    assert store.get_hostname() == peer
+    assert store.register_buffer(address(pool), pool.nbytes) == 0
+    assert sender.transfer_sync_write(peer, address(data), address(pool), PAGE) == -1
+    assert engine.register_memory(address(pool), PAGE) == 0
+    assert sender.transfer_sync_write(peer, address(data), address(pool), PAGE) == 0
+    assert store.put_from("page", address(pool), PAGE) == 0
+    assert stores(segment=0).get("page") == data.tobytes()
+
+    assert store.close() == 0
+    assert sender.transfer_sync_read(peer, address(pool) + PAGE, address(pool), PAGE) == 0
+    assert np.array_equal(pool[PAGE:], data)
+
+
 def test_the_handle_for_a_store_keeps_its_engine():
-    engine = start()
+    engine, prober = start(), start()
     peer, alive, handle = name(engine), weakref.ref(engine), engine.get_engine()
     del engine
     gc.collect()
-    assert start().send_probe(peer) == 0
+    assert prober.send_probe(peer) == 0
     del handle
-    assert alive() is None and start().send_probe(peer) == -102
+    assert alive() is None and prober.send_probe(peer) == -102
 
 
 def test_bad_input_gives_a_code_and_one_line(logged):
