@@ -40,6 +40,7 @@ type Client struct {
 	link    *masterlink.Link
 	engine  *engine.Engine
 	session atomic.Pointer[session]
+	tier    *tier // nil without a disk
 	mounts  mounts
 	// registered has the base of each buffer, which a shared engine would keep after Close.
 	registered sync.Map
@@ -77,6 +78,11 @@ func (c *Client) open(ctx context.Context) error {
 	if c.engine = c.config.SharedEngine; c.engine == nil {
 		if c.engine, err = engine.New(advertise(c.config.Engine, localHost)); err != nil {
 			return invalid(err)
+		}
+	}
+	if c.config.DiskPath != "" {
+		if err := c.openTier(); err != nil {
+			return err
 		}
 	}
 	s, err := c.join(ctx)
@@ -118,6 +124,9 @@ func (c *Client) Close() error {
 		}
 		c.calls.Lock()
 		defer c.calls.Unlock()
+		if c.tier != nil {
+			c.closeTier()
+		}
 		if c.engine != nil && c.config.SharedEngine == nil {
 			_ = c.engine.Close()
 		}

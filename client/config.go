@@ -36,6 +36,12 @@ type Config struct {
 	SegmentSize int64
 	// HugePageSize puts the segment on reserved huge pages of 2 MiB or 1 GiB.
 	HugePageSize int64
+	// DiskPath, if set, is a folder in which this holder keeps values once they are
+	// evicted from its memory, and through restarts. Holders may share one.
+	DiskPath string
+	// DiskLimit bounds the bytes kept there. The default is 32 times SegmentSize,
+	// and at most half of the free space.
+	DiskLimit int64
 	// Checksum stores a CRC-32C with each value that this client puts. Every
 	// client checks it when it reads such a value whole.
 	Checksum bool
@@ -48,13 +54,15 @@ type Config struct {
 }
 
 // ReadEnv applies the engine's variables, MC_STORE_USE_HUGEPAGE,
-// MC_STORE_HUGEPAGE_SIZE, MC_STORE_CHECKSUM and MC_RPC_TIMEOUT_MS.
+// MC_STORE_HUGEPAGE_SIZE, MC_STORE_CHECKSUM, MC_RPC_TIMEOUT_MS and
+// MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES.
 // The lookup function is like os.LookupEnv.
 func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 	useHuge, hugeSize := c.HugePageSize != 0, cmp.Or(c.HugePageSize, defaultHugePage)
 	err := errors.Join(c.Engine.ReadEnv(lookup),
 		setting.FromEnv(lookup, "MC_STORE_USE_HUGEPAGE", setting.ParseBool, &useHuge),
 		setting.FromEnv(lookup, "MC_STORE_HUGEPAGE_SIZE", setting.ParseSize, &hugeSize),
+		setting.FromEnv(lookup, "MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES", setting.ParseSize, &c.DiskLimit),
 		setting.FromEnv(lookup, "MC_STORE_CHECKSUM", setting.ParseBool, &c.Checksum),
 		setting.FromEnv(lookup, "MC_RPC_TIMEOUT_MS", setting.ParseMilliseconds, &c.Timeout))
 	if err != nil {

@@ -10,8 +10,8 @@ import (
 )
 
 // startCopier makes the copies that the master has for this holder, unless that
-// is under way. They serve tasks, restore lost replicas, and empty holders that
-// drain. The caller holds s.beating.
+// is under way. They serve tasks, restore lost replicas, empty holders that
+// drain, and bring values back from disk. The caller holds s.beating.
 func (s *session) startCopier() {
 	if !s.copying.CompareAndSwap(false, true) {
 		return
@@ -73,7 +73,7 @@ func (own ownSegments) bytes(replica object.Replica) (slices [][]byte) {
 type copyOrder struct {
 	entry  uint32
 	object object.Object
-	source object.Replica
+	source source // without an object if there is none
 	grant  object.Replica
 	into   [][]byte
 }
@@ -85,23 +85,27 @@ func (s *session) copyAll(outcome *pb.Outcome, memory ownSegments) (done []*pb.C
 	orders := decodeOrders(outcome, memory)
 	t := transfer{expected: len(orders)}
 	var err error
-	t.topology, err = s.covering(s.life, func(i int) []object.Replica { return orders[i].object.Replicas }, len(orders))
+	t.topology, err = s.covering(s.life, len(orders), func(i int) *object.Object { return &orders[i].object })
 	for i := 0; i < len(orders) && err == nil; i++ {
 		o := &orders[i]
-		if source, ok := t.topology.nearest(o.object.Replicas, i, nil); ok && o.into != nil {
-			o.source = source
-			t.addWhole(source, o.into)
+		if from, ok := t.topology.choose(&o.object, i, nil); ok && o.into != nil {
+			o.source = from
+			t.readWhole(from, o.into)
 		}
 	}
 	if err == nil {
 		err = t.run(s.life, s, (*engine.Peer).Read)
 	}
 	for _, o := range orders {
-		if err != nil || o.source.Extents == nil || !t.moved(o.source) || checkSum(&o.object, o.into) != nil {
+		ok := err == nil && o.source.Object != nil
+		if ok {
+			ok, _ = t.got(o.source)
+		}
+		if !ok || checkSum(&o.object, o.into) != nil {
 			s.stash.release(o.grant.ID)
 			continue
 		}
-		done = append(done, &pb.Copy{Entry: o.entry, Version: o.object.Version, Source: o.source.ID, Reservation: o.grant.ID})
+		done = append(done, &pb.Copy{Entry: o.entry, Version: o.object.Version, Source: o.source.replica.ID, Reservation: o.grant.ID})
 	}
 	return done
 }

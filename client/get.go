@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,14 +94,13 @@ type getter struct {
 	results   []Result
 	allocated map[int][]byte
 	failures  failures
-	corrupt   map[int][]uint64 // by read: the replicas that have failed their checksums
+	corrupt   map[int][]uint64 // by read: the replicas that have failed their checksums, and 0 for the disk
 }
 
-// attempt is a read from one replica.
+// attempt is a read from one copy.
 type attempt struct {
-	index   int
-	object  *object.Object
-	replica object.Replica
+	index int
+	source
 }
 
 func (g *getter) fail(i int, err error) { g.results[i] = Result{Err: err} }
@@ -116,7 +116,8 @@ func (g *getter) exhausted() error {
 //
 // Invariant: bytes count only if they were copied within the window, timed from
 // before the lookup, or if the master says afterwards that their replica still
-// stands. Otherwise the space may have been reused in mid-copy.
+// stands. Otherwise the space may have been reused in mid-copy. A disk checks
+// for itself that it gives the version asked for.
 func (g *getter) round(ctx context.Context, batch []int) (again []int, err error) {
 	asked := clock.Now()
 	keys := pb.NewKeys(len(batch), func(j int) string { return g.reads[batch[j]].Key })
@@ -125,7 +126,7 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 		return batch, err
 	}
 	t := transfer{}
-	if t.topology, err = g.covering(ctx, func(j int) []object.Replica { return locations[j].Replicas }, len(batch)); err != nil {
+	if t.topology, err = g.covering(ctx, len(batch), func(j int) *object.Object { return &locations[j].Object }); err != nil {
 		return batch, err
 	}
 	for _, i := range batch {
@@ -136,12 +137,12 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 		at := &locations[j]
 		if err := g.accept(i, at); err != nil {
 			g.fail(i, err)
-		} else if replica, ok := t.topology.nearest(at.Replicas, int(g.ref.Id)+j, g.corrupt[i]); !ok {
+		} else if from, ok := t.topology.choose(&at.Object, int(g.ref.Id)+j, g.corrupt[i]); !ok {
 			again = append(again, i)
-		} else if err := g.add(&t, i, replica); err != nil {
+		} else if err := g.add(&t, i, from); err != nil {
 			g.fail(i, err)
 		} else {
-			attempts = append(attempts, attempt{i, &at.Object, replica})
+			attempts = append(attempts, attempt{i, from})
 		}
 	}
 
@@ -149,25 +150,36 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 	g.failures.note(&t)
 	copied := attempts[:0]
 	for _, a := range attempts {
-		if err == nil && t.moved(a.replica) {
+		ok, missing := t.got(a.source)
+		if err == nil && ok {
 			copied = append(copied, a)
-		} else {
-			again = append(again, a.index)
+			continue
+		}
+		if again = append(again, a.index); missing && err == nil {
+			err = g.discardFromDisk(ctx, a)
 		}
 	}
-	if len(copied) > 0 && !withinWindow(asked, window) {
-		copied, again, err = g.verify(ctx, copied, again)
+	if !withinWindow(asked, window) && slices.ContainsFunc(copied, func(a attempt) bool { return !a.onDisk() }) {
+		var failure error
+		copied, again, failure = g.verify(ctx, copied, again)
+		err = cmp.Or(err, failure)
 	}
 	for _, a := range copied {
-		if a.object.HasChecksum && g.isCorrupt(a, t.topology) {
+		if a.HasChecksum && g.isCorrupt(ctx, a, t.topology) {
 			again = append(again, a.index)
 		}
 	}
 	return again, err
 }
 
+// discardFromDisk makes a value that its disk cannot give a miss, which can be stored again.
+func (g *getter) discardFromDisk(ctx context.Context, a attempt) error {
+	_, err := g.change(ctx, &pb.Change{Discard: &pb.Discard{Key: []byte(g.reads[a.index].Key), Version: a.Version}})
+	return err
+}
+
 // isCorrupt reports whether a read must go to another replica. A ranged one cannot be checked.
-func (g *getter) isCorrupt(a attempt, t *topology) bool {
+func (g *getter) isCorrupt(ctx context.Context, a attempt, t *topology) bool {
 	read := &g.reads[a.index]
 	into := read.Slices
 	if read.Alloc != nil {
@@ -176,18 +188,24 @@ func (g *getter) isCorrupt(a attempt, t *topology) bool {
 	if read.Offsets != nil {
 		return false
 	}
-	if err := checkSum(a.object, into); !errors.Is(err, ErrChecksum) {
+	if err := checkSum(a.Object, into); !errors.Is(err, ErrChecksum) {
 		if err != nil {
 			g.fail(a.index, err)
 		}
 		return false
 	}
-	g.client.config.Logger.Warn("a replica does not match its checksum", "holder", t.byID[a.replica.Extents[0].Segment].Address)
 	if g.corrupt == nil {
 		g.corrupt = map[int][]uint64{}
 	}
 	g.corrupt[a.index] = append(g.corrupt[a.index], a.replica.ID)
-	g.audit([]byte(read.Key), a.object.Checksum, a.replica)
+	at := a.OnDisk.Disk
+	if a.onDisk() {
+		_ = g.discardFromDisk(ctx, a) // The next reader would try again.
+	} else {
+		at = a.replica.Extents[0].Segment
+		g.audit([]byte(read.Key), a.Checksum, a.replica)
+	}
+	g.client.config.Logger.Warn("a replica does not match its checksum", "holder", t.byID[at].Address)
 	return true
 }
 
@@ -203,6 +221,8 @@ func (g *getter) verify(ctx context.Context, copied []attempt, again []int) (sta
 	locations, _, err := g.locate(ctx, keys, pb.Lookup_PURPOSE_VERIFY, nil)
 	for j, a := range copied {
 		switch {
+		case a.onDisk():
+			standing = append(standing, a)
 		case err == nil && locations[j].err != nil:
 			g.fail(a.index, ErrReadExpired)
 		case err != nil || !locations[j].Has(a.replica.ID):
@@ -219,7 +239,7 @@ func (g *getter) accept(i int, at *location) error {
 	r, corrupt := &g.reads[i], g.corrupt[i]
 	sound := func(replica object.Replica) bool { return !slices.Contains(corrupt, replica.ID) }
 	switch {
-	case corrupt != nil && !slices.ContainsFunc(at.Replicas, sound):
+	case corrupt != nil && !slices.ContainsFunc(at.Replicas, sound) && !(at.Spilled() && sound(object.Replica{})):
 		return ErrChecksum
 	case r.Version != 0 && at.Version != r.Version && !errors.Is(at.err, ErrUnreachable):
 		return ErrReadExpired
@@ -242,14 +262,14 @@ func (t *topology) nearest(replicas []object.Replica, spread int, skip []uint64)
 }
 
 // add puts read i in the transfer, and sets the result that it has if that succeeds.
-func (g *getter) add(t *transfer, i int, replica object.Replica) error {
-	read, size := &g.reads[i], replica.Size()
+func (g *getter) add(t *transfer, i int, from source) error {
+	read, size := &g.reads[i], from.Size()
 	if read.Offsets != nil {
 		if err := checkRanges(read.Slices, read.Offsets, size); err != nil {
 			return err
 		}
 		for k, local := range read.Slices {
-			t.add(replica, uint64(read.Offsets[k]), local)
+			t.read(from, uint64(read.Offsets[k]), local)
 		}
 		g.results[i] = Result{N: int64(totalLength(read.Slices))}
 		return nil
@@ -265,7 +285,7 @@ func (g *getter) add(t *transfer, i int, replica object.Replica) error {
 	if room := totalLength(into); room < size {
 		return fmt.Errorf("%w: the value has %d bytes and the buffer %d; give a larger one", ErrShortBuffer, size, room)
 	}
-	t.addWhole(replica, into)
+	t.readWhole(from, into)
 	g.results[i] = Result{N: int64(size)}
 	return nil
 }

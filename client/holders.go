@@ -1,12 +1,14 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/disk"
 	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/transport"
@@ -18,14 +20,16 @@ const probePause = 250 * time.Millisecond
 type topology struct {
 	version  uint64
 	byID     map[object.SegmentID]*holder
-	ordered  []*holder
+	ordered  []*holder // the segments; byID has the disks too
 	capacity uint64
+	downs    *atomic.Int64 // the session's count of holders that are down
 }
 
-// holder is a segment and the way to it.
+// holder is a segment or a disk, and the way to it.
 type holder struct {
 	*pb.Segment
 	peer *engine.Peer
+	disk *disk.Remote // nil for a segment
 	// nearness is 2 for the client's own segment, 1 on its host, else 0.
 	nearness int
 	// down is set from a failed transfer until the holder answers a probe. Calls
@@ -39,22 +43,35 @@ type holder struct {
 func (h *holder) close() {
 	h.unmount()
 	h.peer.Close()
+	if h.disk != nil {
+		h.disk.Close()
+	}
 }
 
 func (s *session) setTopology(update *pb.Topology) {
 	old, here := s.topology.Load(), thisHost()
-	next := &topology{version: update.Version, byID: make(map[object.SegmentID]*holder, len(update.Segments))}
+	next := &topology{version: update.Version, byID: make(map[object.SegmentID]*holder, len(update.Segments)), downs: old.downs}
 	for _, seg := range update.Segments {
 		h := old.byID[seg.Id]
 		if h == nil {
 			h = s.newHolder(seg, here)
+			h.peer.Prepare(transport.RegionID(seg.Region))
 		}
 		next.byID[seg.Id], next.ordered = h, append(next.ordered, h)
 		next.capacity += seg.Size
 	}
+	for _, described := range update.Disks {
+		h := old.byID[described.Id]
+		if h == nil || h.Session != described.Session {
+			h = s.newHolder(described, here)
+			h.disk = &disk.Remote{Address: h.Address, Cluster: s.ref.Cluster, Copy: h.peer.Read,
+				Stall: cmp.Or(s.client.config.Engine.StallTimeout, time.Second)}
+		}
+		next.byID[h.Id] = h
+	}
 	s.topology.Store(next)
-	for _, h := range old.ordered {
-		if next.byID[h.Id] == nil {
+	for _, h := range old.byID {
+		if next.byID[h.Id] != h {
 			go h.close() // It waits for copies and unmaps, which must not delay a heartbeat.
 		}
 	}
@@ -69,23 +86,46 @@ func (s *session) newHolder(seg *pb.Segment, here string) *holder {
 	case seg.Host == here:
 		h.nearness = 1
 	}
-	h.peer.Prepare(transport.RegionID(seg.Region))
 	return h
 }
 
-// covering returns a topology at least as new as the answer that named these
-// replicas. A segment that it still lacks has been unmounted since.
-func (s *session) covering(ctx context.Context, replicas func(i int) []object.Replica, n int) (*topology, error) {
+// covering returns a topology at least as new as the answer that gave n objects.
+// A segment or a disk that it still lacks has gone since.
+func (s *session) covering(ctx context.Context, n int, at func(i int) *object.Object) (*topology, error) {
 	t := s.topology.Load()
 	for i := range n {
-		for _, replica := range replicas(i) {
-			if slices.ContainsFunc(replica.Extents, func(e object.Extent) bool { return t.byID[e.Segment] == nil }) {
-				err := s.beat(ctx)
-				return s.topology.Load(), err
-			}
+		if !t.covers(at(i)) {
+			err := s.beat(ctx)
+			return s.topology.Load(), err
 		}
 	}
 	return t, nil
+}
+
+func (t *topology) covers(o *object.Object) bool {
+	for _, replica := range o.Replicas {
+		if slices.ContainsFunc(replica.Extents, func(e object.Extent) bool { return t.byID[e.Segment] == nil }) {
+			return false
+		}
+	}
+	return !o.Spilled() || t.byID[o.OnDisk.Disk] != nil
+}
+
+// coveringSpace is covering for n lists of reservations.
+func (s *session) coveringSpace(ctx context.Context, n int, replicas func(i int) []object.Replica) (*topology, error) {
+	var o object.Object
+	return s.covering(ctx, n, func(i int) *object.Object {
+		o.Replicas = replicas(i)
+		return &o
+	})
+}
+
+// diskOf returns the disk that has a copy of o, unless that is gone or down.
+func (t *topology) diskOf(o *object.Object) *holder {
+	if h := t.byID[o.OnDisk.Disk]; h != nil && h.disk != nil && !h.down.Load() {
+		return h
+	}
+	return nil
 }
 
 // usable reports whether all of a replica's holders are mounted and not down.
@@ -99,9 +139,11 @@ func (t *topology) usable(replica object.Replica) bool {
 // avoid lists the segments that are down, and those that have failed a call before.
 func (t *topology) avoid(failed []object.SegmentID) []object.SegmentID {
 	ids := slices.Clone(failed)
-	for _, h := range t.ordered {
-		if h.down.Load() {
-			ids = append(ids, h.Id)
+	if t.downs.Load() > 0 {
+		for _, h := range t.byID {
+			if h.down.Load() {
+				ids = append(ids, h.Id)
+			}
 		}
 	}
 	return ids
@@ -112,10 +154,13 @@ func (s *session) giveUpOn(h *holder, cause error) {
 	if h.mounted.Err() != nil || !h.down.CompareAndSwap(false, true) {
 		return
 	}
+	downs := s.topology.Load().downs
+	downs.Add(1)
 	s.client.config.Logger.Warn("a holder does not answer; calls go round it until it does", "holder", h.Address, "error", cause)
 	go func() {
 		h.settle()
 		h.down.Store(false)
+		downs.Add(-1)
 	}()
 }
 

@@ -165,9 +165,11 @@ type Info struct {
 	Size int64
 	// Version is unique to one put. See Read.Version.
 	Version uint64
-	// Replicas lists the copies that are within reach.
+	// Replicas lists the copies in memory that are within reach.
 	Replicas []Replica
-	Err      error
+	// Disk names the holder that has a copy on its disk, if one is within reach.
+	Disk string
+	Err  error
 }
 
 // Replica is one copy of a value: its extents, joined in order.
@@ -188,7 +190,7 @@ func (c *Client) Stat(ctx context.Context, keys ...string) []Info {
 			if err != nil {
 				return batch, err
 			}
-			t, err := s.covering(ctx, func(j int) []object.Replica { return locations[j].Replicas }, len(batch))
+			t, err := s.covering(ctx, len(batch), func(j int) *object.Object { return &locations[j].Object })
 			if err != nil {
 				return batch, err
 			}
@@ -214,7 +216,9 @@ func (t *topology) describe(at *location) Info {
 			info.Replicas = append(info.Replicas, Replica{extents})
 		}
 	}
-	if info.Replicas == nil {
+	if h := t.diskOf(&at.Object); h != nil {
+		info.Disk = h.Address
+	} else if info.Replicas == nil {
 		return Info{Err: ErrUnreachable}
 	}
 	return info

@@ -44,7 +44,7 @@ func (c *Client) join(ctx context.Context) (*session, error) {
 	s := &session{client: c, replaced: make(chan struct{}), beating: make(chan struct{}, 1),
 		segments: map[MountID]*segment.Segment{}}
 	s.life, s.end = context.WithCancel(c.life)
-	s.topology.Store(&topology{})
+	s.topology.Store(&topology{downs: new(atomic.Int64)})
 	if err := s.open(ctx); err != nil {
 		s.farewell()
 		s.close()
@@ -82,6 +82,9 @@ func (s *session) open(ctx context.Context) (err error) {
 	}
 	if err != nil {
 		return err
+	}
+	if c.tier != nil {
+		s.startTier()
 	}
 	return s.beat(ctx)
 }
@@ -203,7 +206,7 @@ func (s *session) close() {
 	s.end()
 	s.beating <- struct{}{}
 	defer func() { <-s.beating }()
-	for _, h := range s.topology.Load().ordered {
+	for _, h := range s.topology.Load().byID {
 		h.close()
 	}
 	for _, memory := range s.segments {

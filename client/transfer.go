@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/disk"
 	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/transport"
@@ -26,6 +27,55 @@ type move struct {
 	holder *holder
 	ranges []transport.Range
 	err    error
+	// For a disk: what to read, and then the versions that it could not give.
+	wants   []disk.Want
+	missing map[uint64]bool
+}
+
+// source is a copy to read: a replica or, if that has no extents, the one on disk.
+type source struct {
+	*object.Object
+	replica object.Replica
+}
+
+func (s source) onDisk() bool { return s.replica.Extents == nil }
+
+// choose prefers memory. The id 0 in skip stands for the disk.
+func (t *topology) choose(o *object.Object, spread int, skip []uint64) (_ source, ok bool) {
+	replica, ok := t.nearest(o.Replicas, spread, skip)
+	return source{o, replica}, ok || t.diskOf(o) != nil && !slices.Contains(skip, 0)
+}
+
+// read pairs local with as much of a value as there is from offset on.
+func (t *transfer) read(from source, offset uint64, local []byte) {
+	if !from.onDisk() {
+		t.add(from.replica, offset, local)
+	} else if at := from.OnDisk; offset < at.Size {
+		m := t.moveFor(at.Disk)
+		m.wants = append(m.wants, disk.Want{File: at.File, Version: from.Version, Size: at.Size, Offset: offset,
+			Local: local[:min(uint64(len(local)), at.Size-offset)]})
+	}
+}
+
+// readWhole pairs a value with as much of the slices as it fills.
+func (t *transfer) readWhole(from source, slices [][]byte) {
+	var offset uint64
+	for _, local := range slices {
+		t.read(from, offset, local)
+		offset += uint64(len(local))
+	}
+}
+
+// got reports whether all that was to be read from a source arrived, and if not, whether its disk lacks it.
+func (t *transfer) got(from source) (ok, missing bool) {
+	if !from.onDisk() {
+		return t.moved(from.replica), false
+	}
+	m := t.moves[from.OnDisk.Disk]
+	if m == nil {
+		return true, false
+	}
+	return m.err == nil && !m.missing[from.Version], m.missing[from.Version]
 }
 
 // add pairs local with the bytes of a usable replica that start at offset.
@@ -47,11 +97,7 @@ func (t *transfer) add(replica object.Replica, offset uint64, local []byte) {
 
 // addWhole pairs a replica with as much of the slices as it fills.
 func (t *transfer) addWhole(replica object.Replica, slices [][]byte) {
-	var offset uint64
-	for _, local := range slices {
-		t.add(replica, offset, local)
-		offset += uint64(len(local))
-	}
+	t.readWhole(source{replica: replica}, slices)
 }
 
 func (t *transfer) moveFor(id object.SegmentID) *move {
@@ -59,7 +105,7 @@ func (t *transfer) moveFor(id object.SegmentID) *move {
 		return t.last
 	}
 	if t.last = t.moves[id]; t.last == nil {
-		t.last = &move{holder: t.topology.byID[id], ranges: make([]transport.Range, 0, 1+t.expected/len(t.topology.ordered))}
+		t.last = &move{holder: t.topology.byID[id], ranges: make([]transport.Range, 0, 1+t.expected/len(t.topology.byID))}
 		if t.moves == nil {
 			t.moves = map[object.SegmentID]*move{}
 		}
@@ -74,11 +120,11 @@ func (t *transfer) run(ctx context.Context, s *session, do func(*engine.Peer, co
 	var others sync.WaitGroup
 	for _, m := range t.moves {
 		if m != t.last {
-			others.Go(func() { m.err = do(m.holder.peer, ctx, m.ranges) })
+			others.Go(func() { m.run(ctx, do) })
 		}
 	}
 	if m := t.last; m != nil {
-		m.err = do(m.holder.peer, ctx, m.ranges)
+		m.run(ctx, do)
 	}
 	others.Wait()
 
@@ -102,6 +148,14 @@ func (t *transfer) run(ctx context.Context, s *session, do func(*engine.Peer, co
 		}
 	}
 	return fatal
+}
+
+func (m *move) run(ctx context.Context, do func(*engine.Peer, context.Context, []transport.Range) error) {
+	if m.holder.disk != nil {
+		m.missing, m.err = m.holder.disk.Read(ctx, m.wants)
+	} else {
+		m.err = do(m.holder.peer, ctx, m.ranges)
+	}
 }
 
 // moved reports whether all that was added of a replica got through.

@@ -161,7 +161,7 @@ func (u *Upload) standing() []object.Replica {
 // writeRanges does some of the writes, and drops the replicas that miss one.
 func (s *session) writeRanges(ctx context.Context, writes []UploadWrite, some []int) (err error) {
 	t := transfer{}
-	if t.topology, err = s.covering(ctx, func(j int) []object.Replica { return writes[some[j]].Upload.standing() }, len(some)); err != nil {
+	if t.topology, err = s.coveringSpace(ctx, len(some), func(j int) []object.Replica { return writes[some[j]].Upload.standing() }); err != nil {
 		return err
 	}
 	var skipped []uint64

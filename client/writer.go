@@ -35,6 +35,9 @@ type writer struct {
 	// uploading is set when the caller does the writing, between reserve and commit.
 	uploading bool
 	waited    time.Duration // for space, since a value last got some
+	// spilling is set while the wait is for a disk, and spillWait is that wait in all.
+	spilling  bool
+	spillWait time.Duration
 }
 
 // write is a value on its way.
@@ -89,6 +92,11 @@ func (w *writer) unfinished() (left []int) {
 }
 
 func (w *writer) awaitSpace(ctx context.Context) error {
+	if w.spilling {
+		pause := min(w.spillWait/8+time.Millisecond, maxSpacePause)
+		w.spillWait += pause
+		return sleep(ctx, pause)
+	}
 	w.stash.expire(time.Now().Add(time.Hour)) // It may be what is in the way.
 	pause := min(w.waited+time.Millisecond, maxSpacePause)
 	w.waited += pause
@@ -147,6 +155,7 @@ func (w *writer) reserve(ctx context.Context) (mustWait bool, err error) {
 	request := w.request(writes)
 	request.Keys, request.Replace, request.Claim = w.keys(writes), w.options.Replace, w.uploading
 	request.LastTry = w.waited >= spaceWait
+	request.SpillWaitNs, w.spilling = int64(w.spillWait), false
 	outcome, err := w.change(ctx, &pb.Change{Reserve: request})
 	if err != nil {
 		return false, err
@@ -160,6 +169,8 @@ func (w *writer) reserve(ctx context.Context) (mustWait bool, err error) {
 		case status == pb.Status_STATUS_OK:
 			p.replicas = granted[j]
 		case status == pb.Status_STATUS_AGAIN:
+		case status == pb.Status_STATUS_SPILLING:
+			mustWait, w.spilling = true, true
 		case status == pb.Status_STATUS_EXISTS && w.uploading:
 			w.finish(p, ErrExists)
 		case status == pb.Status_STATUS_WAIT && !request.LastTry:
@@ -193,7 +204,7 @@ func (w *writer) noSpace(size uint64, avoided int) error {
 func (w *writer) write(ctx context.Context) (err error) {
 	writes := w.those(func(p *write) bool { return p.replicas != nil && !p.written })
 	t := transfer{}
-	if t.topology, err = w.covering(ctx, func(j int) []object.Replica { return writes[j].replicas }, len(writes)); err != nil {
+	if t.topology, err = w.coveringSpace(ctx, len(writes), func(j int) []object.Replica { return writes[j].replicas }); err != nil {
 		return err
 	}
 	for _, p := range writes {

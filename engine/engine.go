@@ -77,6 +77,7 @@ type Engine struct {
 	tcpStaging *staging.Pool
 
 	rdmaFallbacks atomic.Uint64
+	loads         atomic.Pointer[func(net.Conn)]
 
 	mu        sync.Mutex
 	peers     map[*Peer]struct{} // nil once closed
@@ -111,6 +112,7 @@ func New(cfg Config) (*Engine, error) {
 	handlers := door.Handlers{
 		door.Peer: func(conn net.Conn) { e.table.Answer(conn, e.self) },
 		door.TCP:  e.serveTCP,
+		door.Disk: e.serveLoads,
 	}
 	if e.fabric != nil {
 		handlers[door.RDMA] = func(conn net.Conn) { e.fabric.Serve(conn, e.table) }

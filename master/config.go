@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"net"
 	"os"
 	"path/filepath"
@@ -58,6 +59,17 @@ type Config struct {
 	// RepairRate is how many bytes a second each holder copies to restore lost replicas.
 	RepairRate int64
 
+	// Offload lets holders keep values on their disks.
+	Offload bool
+	// OffloadOnEvict writes a value to disk only when it is evicted, not soon after its put.
+	OffloadOnEvict bool
+	// OffloadWait is how long a put waits for a slow disk, which is then bypassed for five times as long.
+	OffloadWait time.Duration
+	// OffloadTTL is how long the master remembers what the disk of an absent holder has.
+	OffloadTTL time.Duration
+	// PromoteAfter is how many reads from disk bring a value back to memory: 1 to 255, or 0 for never.
+	PromoteAfter int
+
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }
@@ -74,6 +86,10 @@ func DefaultConfig() Config {
 		MaxSoftPinTTL:   24 * time.Hour,
 		EvictSoftPinned: true,
 		RepairRate:      128 << 20,
+		Offload:         true,
+		OffloadWait:     2 * time.Second,
+		OffloadTTL:      time.Hour,
+		PromoteAfter:    2,
 	}
 }
 
@@ -104,6 +120,10 @@ func (c *Config) check() error {
 	case c.SoftPinTTL < 0 || c.SoftPinTTL > c.MaxSoftPinTTL:
 		return fmt.Errorf("the soft pin's default term (--default_kv_soft_pin_ttl) is %v; give 0 to its maximum "+
 			"(--max_kv_soft_pin_ttl), which is %v", c.SoftPinTTL, c.MaxSoftPinTTL)
+	case c.OffloadWait < 0 || c.OffloadTTL < 0:
+		return errors.New("neither --offload_wait nor --offload_ttl can be negative")
+	case c.PromoteAfter < 0 || c.PromoteAfter > math.MaxUint8:
+		return fmt.Errorf("--promotion_admission_threshold is %d; give 1 to %d", c.PromoteAfter, math.MaxUint8)
 	case c.SnapshotAfter <= 0:
 		return errors.New("the log size that leads to a snapshot (--snapshot_after) must be above 0")
 	}

@@ -101,8 +101,8 @@ func (s *session) describe(key string) string {
 	r := codec.NewReader(found.Objects)
 	o := new(object.Decoder).Object(&r)
 	must(s.t, r.Err())
-	return fmt.Sprintf("version %d, wanted %d, hard pin %v, soft pin until %d, checksum %v %#x, group %q, replicas %v",
-		o.Version, o.Wanted, o.HardPin, o.SoftPinEnd, o.HasChecksum, o.Checksum, o.Group, o.Replicas)
+	return fmt.Sprintf("version %d, wanted %d, hard pin %v, soft pin until %d, checksum %v %#x, group %q, writer %d, replicas %v, on disk %v",
+		o.Version, o.Wanted, o.HardPin, o.SoftPinEnd, o.HasChecksum, o.Checksum, o.Group, o.Writer, o.Replicas, o.OnDisk)
 }
 
 func (s *session) heartbeat() *pb.HeartbeatReply {
@@ -126,8 +126,41 @@ func unfinishedPut(t *testing.T, m *master.Master, part int) (*session, []object
 	return s, s.reserve(goldenParts[part]+"/unfinished", 7777, 1)
 }
 
+// evictToDisk leaves a value that is only on the holder's disk, by way of a segment that then goes.
+func evictToDisk(t *testing.T, holder *session, part int) {
+	key, region := goldenParts[part]+"/on disk", uint64(2000+part)
+	request := &pb.Reserve{Keys: oneKey(key), Sizes: []uint64{5000}}
+	for _, seg := range holder.heartbeat().Topology.Segments {
+		request.Avoid = append(request.Avoid, seg.Id)
+	}
+	must(t, holder.link.Control(t.Context(), func(ctx context.Context, master pb.ControlClient) error {
+		described := &pb.MountRequest{Session: holder.ref, Segment: &pb.Segment{Region: region, Size: 5000, Address: "small"}}
+		_, err := master.Mount(ctx, described)
+		described.Segment = &pb.Segment{Region: region, Size: 1 << 30, Address: "127.0.0.1:9", Host: "host 9"}
+		_, diskErr := master.AttachDisk(ctx, described)
+		return errors.Join(err, diskErr)
+	}))
+	r := codec.NewReader(holder.change(&pb.Change{Reserve: request}).Grants)
+	replicas := new(object.Decoder).Replicas(&r)
+	holder.commit(key, &pb.Commit{}, replicas)
+	ids := []uint64{replicas[0].ID}
+	holder.change(&pb.Change{Spilled: &pb.Records{Keys: oneKey("\x00" + key), Versions: ids, Sources: ids, Files: []uint64{3}}})
+	request.Keys = oneKey("evicts it")
+	proctest.Eventually(t, "the value is evicted", func() error {
+		if status := pb.Status(holder.change(&pb.Change{Reserve: request}).Reserved[0]); status != pb.Status_STATUS_OK {
+			return errors.New(status.String())
+		}
+		return nil
+	})
+	must(t, holder.link.Control(t.Context(), func(ctx context.Context, master pb.ControlClient) error {
+		_, err := master.Unmount(ctx, &pb.UnmountRequest{Session: holder.ref, Region: region})
+		return err
+	}))
+}
+
 func writeGoldenPart(t *testing.T, m *master.Master, part int) {
 	holder := openSession(t, m, holderNonce+part, "")
+	evictToDisk(t, holder, part)
 	for i := range 2 {
 		must(t, holder.link.Control(t.Context(), func(ctx context.Context, master pb.ControlClient) error {
 			n := 1 + 2*part + i
@@ -165,13 +198,14 @@ func list(t *testing.T, m *master.Master) (lines []string) {
 				add("  %s/%s: %s", name, value.key, s.describe(name+"/"+value.key))
 			}
 		}
+		add("%s/on disk: %s", name, openSession(t, m, holderNonce+part, "").describe(name+"/on disk"))
 		s, reserved := unfinishedPut(t, m, part)
 		add("session %d has reserved %v", s.ref.Id, reserved)
 	}
 	beat := openSession(t, m, holderNonce, "").heartbeat()
 	add("the live sessions are %v", beat.Roster.GetLive())
-	for _, seg := range beat.Topology.Segments {
-		add("segment %d: region %d of %d bytes, at %s on %s", seg.Id, seg.Region, seg.Size, seg.Address, seg.Host)
+	for _, seg := range append(beat.Topology.Segments, beat.Topology.Disks...) {
+		add("segment or disk %d: region %d of %d bytes, at %s on %s", seg.Id, seg.Region, seg.Size, seg.Address, seg.Host)
 	}
 	return lines
 }

@@ -88,7 +88,9 @@ func (m *Master) start(config Config, fail func(error)) (err error) {
 	m.service, err = service.Start(service.Config{
 		State: state.Config{LeaseTTL: config.LeaseTTL, ClientTTL: config.ClientTTL, SoftPinTTL: config.SoftPinTTL,
 			MaxSoftPinTTL: config.MaxSoftPinTTL, EvictSoftPinned: config.EvictSoftPinned, RepairRate: config.RepairRate,
-			EvictionPolicy: config.EvictionPolicy, EvictionHighWatermark: config.EvictionHighWatermark, EvictionRatio: config.EvictionRatio},
+			EvictionPolicy: config.EvictionPolicy, EvictionHighWatermark: config.EvictionHighWatermark, EvictionRatio: config.EvictionRatio,
+			Offload: state.Offload{Refused: !config.Offload, OnEvict: config.OffloadOnEvict, Wait: config.OffloadWait,
+				TTL: config.OffloadTTL, PromoteAfter: uint8(config.PromoteAfter)}},
 		Node:          node.Config{Dir: config.DataDir, SyncAlways: config.SyncAlways, Fail: fail, Logger: config.Logger},
 		Peers:         slices.Compact(slices.Sorted(slices.Values(config.Peers))),
 		SnapshotAfter: config.SnapshotAfter,

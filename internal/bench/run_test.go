@@ -181,7 +181,7 @@ func TestCancelledRunTidiesUp(t *testing.T) {
 func TestGPUBuffersAreMeasuredAndNamed(t *testing.T) {
 	gputest.Install(t)
 	cfg := smallConfig(t, engine.PathSharedMemory, engine.PathTCP)
-	cfg.Memories = []Memory{MemoryGPU}
+	cfg.Memory = []string{MemoryGPU}
 	report, err := Run(t.Context(), cfg)
 	must(t, err)
 	if len(report.Rows) != 2 || report.Rows[0].Memory != "gpu" || report.Rows[1].BytesChecked == 0 {

@@ -30,6 +30,7 @@ const (
 	TCP        Door = 5 // data over TCP
 	RDMA       Door = 6 // set-up of queue pairs
 	Standalone Door = 7 // a mooncake_client tells a local process how to join beside it
+	Disk       Door = 8 // loads from a holder's disk
 )
 
 // Version is the wire version of everything behind every door.

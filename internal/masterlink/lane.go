@@ -37,6 +37,12 @@ func (l *Link) List(ctx context.Context, session *pb.Session, list *pb.List) (*p
 	return reply.GetListing(), err
 }
 
+// PollDisk asks what a holder's disk should do.
+func (l *Link) PollDisk(ctx context.Context, session *pb.Session, poll *pb.DiskPoll) (*pb.DiskWork, error) {
+	reply, err := l.ask(ctx, &pb.Request{Session: session, DiskPoll: poll})
+	return reply.GetDiskWork(), err
+}
+
 func (l *Link) ask(ctx context.Context, request *pb.Request) (reply *pb.Reply, err error) {
 	ln, err := l.takeLane(ctx)
 	if err != nil {

@@ -30,7 +30,14 @@ type Replica struct {
 	Extents []Extent
 }
 
-// Object is a committed value.
+// OnDisk is a value's copy in a holder's disk tier. The zero value is none.
+type OnDisk struct {
+	// Disk is an id of the same series as segments have.
+	Disk       SegmentID
+	File, Size uint64
+}
+
+// Object is a committed value. It has at least one replica, or a copy on disk.
 type Object struct {
 	// Version is unique to one put, and stays when replicas come and go.
 	Version uint64
@@ -47,6 +54,7 @@ type Object struct {
 	// Group is empty for none. After Decode it shares the input's memory.
 	Group    []byte
 	Replicas []Replica
+	OnDisk   OnDisk
 }
 
 const (
@@ -55,6 +63,8 @@ const (
 	hasChecksum
 	hasGroup
 	hasWriter
+	hasDisk
+	lacksReplicas
 	knownFlags = 1<<iota - 1
 )
 
@@ -75,8 +85,16 @@ func (r Replica) Append(b []byte) []byte {
 	return b
 }
 
-// Size is the number of bytes in the value. An object has at least one replica.
-func (o *Object) Size() uint64 { return o.Replicas[0].Size() }
+// Size is the number of bytes in the value.
+func (o *Object) Size() uint64 {
+	if len(o.Replicas) == 0 {
+		return o.OnDisk.Size
+	}
+	return o.Replicas[0].Size()
+}
+
+// Spilled reports whether the object has a copy on disk.
+func (o *Object) Spilled() bool { return o.OnDisk.Disk != 0 }
 
 // Has reports whether the object has the replica with this ID.
 func (o *Object) Has(id uint64) bool {
@@ -86,7 +104,8 @@ func (o *Object) Has(id uint64) bool {
 // Append appends the object's encoding.
 func (o *Object) Append(b []byte) []byte {
 	flags := codec.Flag(o.HardPin)*hasHardPin | codec.Flag(o.SoftPinEnd != 0)*hasSoftPin |
-		codec.Flag(o.HasChecksum)*hasChecksum | codec.Flag(len(o.Group) > 0)*hasGroup | codec.Flag(o.Writer != 0)*hasWriter
+		codec.Flag(o.HasChecksum)*hasChecksum | codec.Flag(len(o.Group) > 0)*hasGroup | codec.Flag(o.Writer != 0)*hasWriter |
+		codec.Flag(o.Spilled())*hasDisk | codec.Flag(len(o.Replicas) == 0)*lacksReplicas
 	b = codec.AppendUints(b, flags, o.Version, uint64(o.Wanted))
 	if flags&hasSoftPin != 0 {
 		b = codec.AppendUints(b, o.SoftPinEnd)
@@ -99,6 +118,12 @@ func (o *Object) Append(b []byte) []byte {
 	}
 	if flags&hasWriter != 0 {
 		b = codec.AppendUints(b, o.Writer)
+	}
+	if flags&hasDisk != 0 {
+		b = codec.AppendUints(b, uint64(o.OnDisk.Disk), o.OnDisk.File, o.OnDisk.Size)
+	}
+	if flags&lacksReplicas != 0 {
+		return b
 	}
 	return AppendReplicas(b, o.Replicas)
 }
@@ -145,7 +170,15 @@ func (d *Decoder) Object(r *codec.Reader) (o Object) {
 	if flags&hasWriter != 0 {
 		o.Writer = r.Uint()
 	}
-	o.Replicas = d.Replicas(r)
+	if flags&hasDisk != 0 {
+		o.OnDisk = OnDisk{r.Uint32(), r.Uint(), r.Uint()}
+	}
+	if flags&lacksReplicas == 0 {
+		o.Replicas = d.Replicas(r)
+	}
+	if size := o.Size(); flags&(hasDisk|lacksReplicas) != 0 && (!o.Spilled() || size == 0 || size > MaxSize || size != o.OnDisk.Size) {
+		r.Fail()
+	}
 	return o
 }
 

@@ -8,8 +8,12 @@ import (
 	"github.com/mooncake/mooncake/internal/object"
 )
 
-// maxHints bounds the lists of preferred and avoided segments.
-const maxHints = 4096
+const (
+	// maxHints bounds the lists of preferred and avoided segments.
+	maxHints = 4096
+	// maxScopedKey bounds a key behind its tenant and that one's length.
+	maxScopedKey = 2 + MaxNameLength + MaxKeyLength
+)
 
 // Check refuses a request that is malformed or past a limit. The master's state
 // machine relies on it.
@@ -20,6 +24,9 @@ func (r *Request) Check() error {
 	if l := r.List; l != nil {
 		return atMost("bytes in a prefix", len(l.Prefix), MaxKeyLength)
 	}
+	if p := r.DiskPoll; p != nil {
+		return p.Check.check(false)
+	}
 	c := r.Change
 	if c == nil {
 		return nil
@@ -27,7 +34,10 @@ func (r *Request) Check() error {
 	if c.Fetch && c.Reserve != nil {
 		return errors.New("a change both reserves and fetches")
 	}
-	return errors.Join(
+	if c.Spilled != nil && c.Unspilled != nil {
+		return errors.New("a change both spills and unspills")
+	}
+	return errors.Join(c.Spilled.check(true), c.Unspilled.check(false),
 		atMost("copies", len(c.Copied), MaxCopies),
 		atMost("lanes", int(c.Lane)+1, MaxLanes),
 		atMost("released reservations", len(c.Release), MaxKeys*MaxReplicas),
@@ -70,11 +80,29 @@ func (r *Reserve) check() error {
 // Check refuses a listing whose keys do not match their lengths.
 func (l *Listing) Check() error { return l.GetKeys().check(1) }
 
-func (k *Keys) check(shortest uint32) error {
+func (r *Records) check(withSources bool) error {
+	n := r.GetKeys().Len()
+	if len(r.GetVersions()) != n || len(r.GetFiles()) != n || withSources && len(r.GetSources()) != n {
+		return errors.New("the lists of a disk's records differ in length")
+	}
+	return r.GetKeys().within(1, maxScopedKey)
+}
+
+// Check refuses work whose lists do not match.
+func (w *DiskWork) Check() error {
+	if len(w.GetDrop().GetFiles()) != len(w.GetDrop().GetVersions()) {
+		return errors.New("the lists of a disk's records differ in length")
+	}
+	return w.GetKeys().within(1, maxScopedKey)
+}
+
+func (k *Keys) check(shortest uint32) error { return k.within(shortest, MaxKeyLength) }
+
+func (k *Keys) within(shortest, longest uint32) error {
 	total := 0
 	for _, n := range k.GetLengths() {
-		if n < shortest || n > MaxKeyLength {
-			return fmt.Errorf("a key has %d bytes; %d to %d are possible", n, shortest, MaxKeyLength)
+		if n < shortest || n > longest {
+			return fmt.Errorf("a key has %d bytes; %d to %d are possible", n, shortest, longest)
 		}
 		total += int(n)
 	}

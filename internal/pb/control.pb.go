@@ -240,7 +240,9 @@ type Segment struct {
 	// The holder's host:port, which is also the segment's name.
 	Address string `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
 	// Equal for holders that fail together.
-	Host          string `protobuf:"bytes,5,opt,name=host,proto3" json:"host,omitempty"`
+	Host string `protobuf:"bytes,5,opt,name=host,proto3" json:"host,omitempty"`
+	// For a disk, which keeps its id from one holder's session to the next.
+	Session       uint64 `protobuf:"varint,6,opt,name=session,proto3" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -308,6 +310,13 @@ func (x *Segment) GetHost() string {
 		return x.Host
 	}
 	return ""
+}
+
+func (x *Segment) GetSession() uint64 {
+	if x != nil {
+		return x.Session
+	}
+	return 0
 }
 
 type MountRequest struct {
@@ -577,6 +586,7 @@ type Topology struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Version       uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	Segments      []*Segment             `protobuf:"bytes,2,rep,name=segments,proto3" json:"segments,omitempty"`
+	Disks         []*Segment             `protobuf:"bytes,3,rep,name=disks,proto3" json:"disks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -621,6 +631,13 @@ func (x *Topology) GetVersion() uint64 {
 func (x *Topology) GetSegments() []*Segment {
 	if x != nil {
 		return x.Segments
+	}
+	return nil
+}
+
+func (x *Topology) GetDisks() []*Segment {
+	if x != nil {
+		return x.Disks
 	}
 	return nil
 }
@@ -1109,13 +1126,14 @@ const file_control_proto_rawDesc = "" +
 	"\x12OpenSessionRequest\x12\x14\n" +
 	"\x05nonce\x18\x01 \x01(\x06R\x05nonce\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"s\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\x8d\x01\n" +
 	"\aSegment\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\x06R\x06region\x12\x12\n" +
 	"\x04size\x18\x03 \x01(\x04R\x04size\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x12\n" +
-	"\x04host\x18\x05 \x01(\tR\x04host\"h\n" +
+	"\x04host\x18\x05 \x01(\tR\x04host\x12\x18\n" +
+	"\asession\x18\x06 \x01(\x04R\asession\"h\n" +
 	"\fMountRequest\x12+\n" +
 	"\asession\x18\x01 \x01(\v2\x11.mooncake.SessionR\asession\x12+\n" +
 	"\asegment\x18\x02 \x01(\v2\x11.mooncake.SegmentR\asegment\"k\n" +
@@ -1134,10 +1152,11 @@ const file_control_proto_rawDesc = "" +
 	"\btopology\x18\x02 \x01(\v2\x12.mooncake.TopologyR\btopology\x12(\n" +
 	"\x06roster\x18\x03 \x01(\v2\x10.mooncake.RosterR\x06roster\x12\x18\n" +
 	"\amasters\x18\x04 \x03(\tR\amasters\x12\x16\n" +
-	"\x06copies\x18\x05 \x01(\bR\x06copies\"S\n" +
+	"\x06copies\x18\x05 \x01(\bR\x06copies\"|\n" +
 	"\bTopology\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12-\n" +
-	"\bsegments\x18\x02 \x03(\v2\x11.mooncake.SegmentR\bsegments\"J\n" +
+	"\bsegments\x18\x02 \x03(\v2\x11.mooncake.SegmentR\bsegments\x12'\n" +
+	"\x05disks\x18\x03 \x03(\v2\x11.mooncake.SegmentR\x05disks\"J\n" +
 	"\x06Roster\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\x04R\x04next\x12\x12\n" +
@@ -1173,12 +1192,14 @@ const file_control_proto_rawDesc = "" +
 	"\x06member\x18\x01 \x01(\tR\x06member\x12\x14\n" +
 	"\x05peers\x18\x02 \x03(\tR\x05peers\"/\n" +
 	"\x13RemoveMemberRequest\x12\x18\n" +
-	"\aaddress\x18\x01 \x01(\tR\aaddress2\xbc\x04\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress2\xf2\x04\n" +
 	"\aControl\x12>\n" +
 	"\vOpenSession\x12\x1c.mooncake.OpenSessionRequest\x1a\x11.mooncake.Session\x121\n" +
 	"\fCloseSession\x12\x11.mooncake.Session\x1a\x0e.mooncake.Done\x12A\n" +
 	"\tHeartbeat\x12\x1a.mooncake.HeartbeatRequest\x1a\x18.mooncake.HeartbeatReply\x12/\n" +
-	"\x05Mount\x12\x16.mooncake.MountRequest\x1a\x0e.mooncake.Done\x123\n" +
+	"\x05Mount\x12\x16.mooncake.MountRequest\x1a\x0e.mooncake.Done\x124\n" +
+	"\n" +
+	"AttachDisk\x12\x16.mooncake.MountRequest\x1a\x0e.mooncake.Done\x123\n" +
 	"\aUnmount\x12\x18.mooncake.UnmountRequest\x1a\x0e.mooncake.Done\x12/\n" +
 	"\x05Drain\x12\x16.mooncake.DrainRequest\x1a\x0e.mooncake.Done\x12<\n" +
 	"\tStartTask\x12\x1a.mooncake.StartTaskRequest\x1a\x13.mooncake.TaskReply\x128\n" +
@@ -1228,35 +1249,38 @@ var file_control_proto_depIdxs = []int32{
 	9,  // 4: mooncake.HeartbeatReply.topology:type_name -> mooncake.Topology
 	10, // 5: mooncake.HeartbeatReply.roster:type_name -> mooncake.Roster
 	4,  // 6: mooncake.Topology.segments:type_name -> mooncake.Segment
-	2,  // 7: mooncake.StartTaskRequest.session:type_name -> mooncake.Session
-	2,  // 8: mooncake.GetTaskRequest.session:type_name -> mooncake.Session
-	15, // 9: mooncake.TaskReply.task:type_name -> mooncake.Task
-	0,  // 10: mooncake.Task.phase:type_name -> mooncake.Task.Phase
-	3,  // 11: mooncake.Control.OpenSession:input_type -> mooncake.OpenSessionRequest
-	2,  // 12: mooncake.Control.CloseSession:input_type -> mooncake.Session
-	7,  // 13: mooncake.Control.Heartbeat:input_type -> mooncake.HeartbeatRequest
-	5,  // 14: mooncake.Control.Mount:input_type -> mooncake.MountRequest
-	6,  // 15: mooncake.Control.Unmount:input_type -> mooncake.UnmountRequest
-	11, // 16: mooncake.Control.Drain:input_type -> mooncake.DrainRequest
-	12, // 17: mooncake.Control.StartTask:input_type -> mooncake.StartTaskRequest
-	13, // 18: mooncake.Control.GetTask:input_type -> mooncake.GetTaskRequest
-	16, // 19: mooncake.Control.Join:input_type -> mooncake.JoinRequest
-	17, // 20: mooncake.Control.RemoveMember:input_type -> mooncake.RemoveMemberRequest
-	2,  // 21: mooncake.Control.OpenSession:output_type -> mooncake.Session
-	1,  // 22: mooncake.Control.CloseSession:output_type -> mooncake.Done
-	8,  // 23: mooncake.Control.Heartbeat:output_type -> mooncake.HeartbeatReply
-	1,  // 24: mooncake.Control.Mount:output_type -> mooncake.Done
-	1,  // 25: mooncake.Control.Unmount:output_type -> mooncake.Done
-	1,  // 26: mooncake.Control.Drain:output_type -> mooncake.Done
-	14, // 27: mooncake.Control.StartTask:output_type -> mooncake.TaskReply
-	14, // 28: mooncake.Control.GetTask:output_type -> mooncake.TaskReply
-	1,  // 29: mooncake.Control.Join:output_type -> mooncake.Done
-	1,  // 30: mooncake.Control.RemoveMember:output_type -> mooncake.Done
-	21, // [21:31] is the sub-list for method output_type
-	11, // [11:21] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	4,  // 7: mooncake.Topology.disks:type_name -> mooncake.Segment
+	2,  // 8: mooncake.StartTaskRequest.session:type_name -> mooncake.Session
+	2,  // 9: mooncake.GetTaskRequest.session:type_name -> mooncake.Session
+	15, // 10: mooncake.TaskReply.task:type_name -> mooncake.Task
+	0,  // 11: mooncake.Task.phase:type_name -> mooncake.Task.Phase
+	3,  // 12: mooncake.Control.OpenSession:input_type -> mooncake.OpenSessionRequest
+	2,  // 13: mooncake.Control.CloseSession:input_type -> mooncake.Session
+	7,  // 14: mooncake.Control.Heartbeat:input_type -> mooncake.HeartbeatRequest
+	5,  // 15: mooncake.Control.Mount:input_type -> mooncake.MountRequest
+	5,  // 16: mooncake.Control.AttachDisk:input_type -> mooncake.MountRequest
+	6,  // 17: mooncake.Control.Unmount:input_type -> mooncake.UnmountRequest
+	11, // 18: mooncake.Control.Drain:input_type -> mooncake.DrainRequest
+	12, // 19: mooncake.Control.StartTask:input_type -> mooncake.StartTaskRequest
+	13, // 20: mooncake.Control.GetTask:input_type -> mooncake.GetTaskRequest
+	16, // 21: mooncake.Control.Join:input_type -> mooncake.JoinRequest
+	17, // 22: mooncake.Control.RemoveMember:input_type -> mooncake.RemoveMemberRequest
+	2,  // 23: mooncake.Control.OpenSession:output_type -> mooncake.Session
+	1,  // 24: mooncake.Control.CloseSession:output_type -> mooncake.Done
+	8,  // 25: mooncake.Control.Heartbeat:output_type -> mooncake.HeartbeatReply
+	1,  // 26: mooncake.Control.Mount:output_type -> mooncake.Done
+	1,  // 27: mooncake.Control.AttachDisk:output_type -> mooncake.Done
+	1,  // 28: mooncake.Control.Unmount:output_type -> mooncake.Done
+	1,  // 29: mooncake.Control.Drain:output_type -> mooncake.Done
+	14, // 30: mooncake.Control.StartTask:output_type -> mooncake.TaskReply
+	14, // 31: mooncake.Control.GetTask:output_type -> mooncake.TaskReply
+	1,  // 32: mooncake.Control.Join:output_type -> mooncake.Done
+	1,  // 33: mooncake.Control.RemoveMember:output_type -> mooncake.Done
+	23, // [23:34] is the sub-list for method output_type
+	12, // [12:23] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_control_proto_init() }

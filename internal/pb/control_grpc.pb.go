@@ -28,6 +28,7 @@ const (
 	Control_CloseSession_FullMethodName = "/mooncake.Control/CloseSession"
 	Control_Heartbeat_FullMethodName    = "/mooncake.Control/Heartbeat"
 	Control_Mount_FullMethodName        = "/mooncake.Control/Mount"
+	Control_AttachDisk_FullMethodName   = "/mooncake.Control/AttachDisk"
 	Control_Unmount_FullMethodName      = "/mooncake.Control/Unmount"
 	Control_Drain_FullMethodName        = "/mooncake.Control/Drain"
 	Control_StartTask_FullMethodName    = "/mooncake.Control/StartTask"
@@ -45,6 +46,8 @@ type ControlClient interface {
 	CloseSession(ctx context.Context, in *Session, opts ...grpc.CallOption) (*Done, error)
 	Heartbeat(ctx context.Context, in *HeartbeatRequest, opts ...grpc.CallOption) (*HeartbeatReply, error)
 	Mount(ctx context.Context, in *MountRequest, opts ...grpc.CallOption) (*Done, error)
+	// The segment describes a disk: its region is the disk's own id, and its size the limit.
+	AttachDisk(ctx context.Context, in *MountRequest, opts ...grpc.CallOption) (*Done, error)
 	Unmount(ctx context.Context, in *UnmountRequest, opts ...grpc.CallOption) (*Done, error)
 	// Starts to empty the segments of that name; the master then unmounts them.
 	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*Done, error)
@@ -97,6 +100,16 @@ func (c *controlClient) Mount(ctx context.Context, in *MountRequest, opts ...grp
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
 	err := c.cc.Invoke(ctx, Control_Mount_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlClient) AttachDisk(ctx context.Context, in *MountRequest, opts ...grpc.CallOption) (*Done, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Done)
+	err := c.cc.Invoke(ctx, Control_AttachDisk_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -172,6 +185,8 @@ type ControlServer interface {
 	CloseSession(context.Context, *Session) (*Done, error)
 	Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatReply, error)
 	Mount(context.Context, *MountRequest) (*Done, error)
+	// The segment describes a disk: its region is the disk's own id, and its size the limit.
+	AttachDisk(context.Context, *MountRequest) (*Done, error)
 	Unmount(context.Context, *UnmountRequest) (*Done, error)
 	// Starts to empty the segments of that name; the master then unmounts them.
 	Drain(context.Context, *DrainRequest) (*Done, error)
@@ -201,6 +216,9 @@ func (UnimplementedControlServer) Heartbeat(context.Context, *HeartbeatRequest) 
 }
 func (UnimplementedControlServer) Mount(context.Context, *MountRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Mount not implemented")
+}
+func (UnimplementedControlServer) AttachDisk(context.Context, *MountRequest) (*Done, error) {
+	return nil, status.Error(codes.Unimplemented, "method AttachDisk not implemented")
 }
 func (UnimplementedControlServer) Unmount(context.Context, *UnmountRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Unmount not implemented")
@@ -309,6 +327,24 @@ func _Control_Mount_Handler(srv interface{}, ctx context.Context, dec func(inter
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ControlServer).Mount(ctx, req.(*MountRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Control_AttachDisk_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MountRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).AttachDisk(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_AttachDisk_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).AttachDisk(ctx, req.(*MountRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -443,6 +479,10 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Mount",
 			Handler:    _Control_Mount_Handler,
+		},
+		{
+			MethodName: "AttachDisk",
+			Handler:    _Control_AttachDisk_Handler,
 		},
 		{
 			MethodName: "Unmount",

@@ -103,6 +103,8 @@ const (
 	Status_STATUS_BUSY           Status = 10
 	Status_STATUS_NO_TASK        Status = 11
 	Status_STATUS_TOO_MANY_TASKS Status = 12
+	// No space until victims have been written to disk. The master bounds this wait.
+	Status_STATUS_SPILLING Status = 13
 )
 
 // Enum value maps for Status.
@@ -121,6 +123,7 @@ var (
 		10: "STATUS_BUSY",
 		11: "STATUS_NO_TASK",
 		12: "STATUS_TOO_MANY_TASKS",
+		13: "STATUS_SPILLING",
 	}
 	Status_value = map[string]int32{
 		"STATUS_OK":             0,
@@ -136,6 +139,7 @@ var (
 		"STATUS_BUSY":           10,
 		"STATUS_NO_TASK":        11,
 		"STATUS_TOO_MANY_TASKS": 12,
+		"STATUS_SPILLING":       13,
 	}
 )
 
@@ -221,13 +225,14 @@ func (Lookup_Purpose) EnumDescriptor() ([]byte, []int) {
 	return file_lane_proto_rawDescGZIP(), []int{5, 0}
 }
 
-// A request with no lookup, change or list asks for the Role, which any member gives.
+// A request with nothing but a session, if that, asks for the Role, which any member gives.
 type Request struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Session       *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
 	Lookup        *Lookup                `protobuf:"bytes,2,opt,name=lookup,proto3" json:"lookup,omitempty"`
 	Change        *Change                `protobuf:"bytes,3,opt,name=change,proto3" json:"change,omitempty"`
 	List          *List                  `protobuf:"bytes,4,opt,name=list,proto3" json:"list,omitempty"`
+	DiskPoll      *DiskPoll              `protobuf:"bytes,5,opt,name=disk_poll,json=diskPoll,proto3" json:"disk_poll,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -290,6 +295,13 @@ func (x *Request) GetList() *List {
 	return nil
 }
 
+func (x *Request) GetDiskPoll() *DiskPoll {
+	if x != nil {
+		return x.DiskPoll
+	}
+	return nil
+}
+
 type Reply struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Refusal       Refusal                `protobuf:"varint,1,opt,name=refusal,proto3,enum=mooncake.Refusal" json:"refusal,omitempty"`
@@ -298,6 +310,7 @@ type Reply struct {
 	Found         *Found                 `protobuf:"bytes,4,opt,name=found,proto3" json:"found,omitempty"`
 	Outcome       *Outcome               `protobuf:"bytes,5,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	Listing       *Listing               `protobuf:"bytes,6,opt,name=listing,proto3" json:"listing,omitempty"`
+	DiskWork      *DiskWork              `protobuf:"bytes,7,opt,name=disk_work,json=diskWork,proto3" json:"disk_work,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -370,6 +383,13 @@ func (x *Reply) GetOutcome() *Outcome {
 func (x *Reply) GetListing() *Listing {
 	if x != nil {
 		return x.Listing
+	}
+	return nil
+}
+
+func (x *Reply) GetDiskWork() *DiskWork {
+	if x != nil {
+		return x.DiskWork
 	}
 	return nil
 }
@@ -855,8 +875,11 @@ type Change struct {
 	Purge   *Purge   `protobuf:"bytes,7,opt,name=purge,proto3" json:"purge,omitempty"`
 	Discard *Discard `protobuf:"bytes,8,opt,name=discard,proto3" json:"discard,omitempty"`
 	// For holders: the copies made since the last fetch, and a request for more.
-	Copied        []*Copy `protobuf:"bytes,9,rep,name=copied,proto3" json:"copied,omitempty"`
-	Fetch         bool    `protobuf:"varint,10,opt,name=fetch,proto3" json:"fetch,omitempty"`
+	Copied []*Copy `protobuf:"bytes,9,rep,name=copied,proto3" json:"copied,omitempty"`
+	Fetch  bool    `protobuf:"varint,10,opt,name=fetch,proto3" json:"fetch,omitempty"`
+	// For holders with a disk, one of: values now on it, and values about to leave it.
+	Spilled       *Records `protobuf:"bytes,11,opt,name=spilled,proto3" json:"spilled,omitempty"`
+	Unspilled     *Records `protobuf:"bytes,12,opt,name=unspilled,proto3" json:"unspilled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -959,6 +982,20 @@ func (x *Change) GetFetch() bool {
 		return x.Fetch
 	}
 	return false
+}
+
+func (x *Change) GetSpilled() *Records {
+	if x != nil {
+		return x.Spilled
+	}
+	return nil
+}
+
+func (x *Change) GetUnspilled() *Records {
+	if x != nil {
+		return x.Unspilled
+	}
+	return nil
 }
 
 // Every status but AGAIN uses up the key's reservations.
@@ -1092,7 +1129,9 @@ func (x *Commit) GetEndSoftPin() bool {
 
 type Reserve struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Sizes []uint64               `protobuf:"varint,1,rep,packed,name=sizes,proto3" json:"sizes,omitempty"`
+	// How long the call has waited on SPILLING.
+	SpillWaitNs int64    `protobuf:"varint,15,opt,name=spill_wait_ns,json=spillWaitNs,proto3" json:"spill_wait_ns,omitempty"`
+	Sizes       []uint64 `protobuf:"varint,1,rep,packed,name=sizes,proto3" json:"sizes,omitempty"`
 	// One per size, to be spared the write if the key exists. Without keys the
 	// space is a stash for later puts, and is granted only while stashes are small.
 	Keys      *Keys    `protobuf:"bytes,2,opt,name=keys,proto3" json:"keys,omitempty"`
@@ -1137,6 +1176,13 @@ func (x *Reserve) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Reserve.ProtoReflect.Descriptor instead.
 func (*Reserve) Descriptor() ([]byte, []int) {
 	return file_lane_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Reserve) GetSpillWaitNs() int64 {
+	if x != nil {
+		return x.SpillWaitNs
+	}
+	return 0
 }
 
 func (x *Reserve) GetSizes() []uint64 {
@@ -1380,11 +1426,13 @@ func (x *Cursor) GetNext() uint32 {
 	return 0
 }
 
-// Drops a replica that fails its checksum.
+// Drops a copy that fails its checksum, or that its disk lacks.
 type Discard struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Key           []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	Replica       uint64                 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// 0 for the copy of this version on disk.
+	Replica       uint64 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	Version       uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1433,6 +1481,217 @@ func (x *Discard) GetReplica() uint64 {
 	return 0
 }
 
+func (x *Discard) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+// Values on a holder's disk. The keys are the master's own, with their tenants.
+type Records struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Keys     *Keys                  `protobuf:"bytes,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	Versions []uint64               `protobuf:"varint,2,rep,packed,name=versions,proto3" json:"versions,omitempty"`
+	Files    []uint64               `protobuf:"varint,3,rep,packed,name=files,proto3" json:"files,omitempty"`
+	// For spilled: the replicas that were read.
+	Sources       []uint64 `protobuf:"varint,4,rep,packed,name=sources,proto3" json:"sources,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Records) Reset() {
+	*x = Records{}
+	mi := &file_lane_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Records) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Records) ProtoMessage() {}
+
+func (x *Records) ProtoReflect() protoreflect.Message {
+	mi := &file_lane_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Records.ProtoReflect.Descriptor instead.
+func (*Records) Descriptor() ([]byte, []int) {
+	return file_lane_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Records) GetKeys() *Keys {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *Records) GetVersions() []uint64 {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
+}
+
+func (x *Records) GetFiles() []uint64 {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *Records) GetSources() []uint64 {
+	if x != nil {
+		return x.Sources
+	}
+	return nil
+}
+
+// A holder asks what its disk should do. It is answered as a lookup is.
+type DiskPoll struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Records to compare with the master's.
+	Check *Records `protobuf:"bytes,1,opt,name=check,proto3" json:"check,omitempty"`
+	// The disk cannot be written, so nothing should wait for it.
+	Failing       bool `protobuf:"varint,2,opt,name=failing,proto3" json:"failing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiskPoll) Reset() {
+	*x = DiskPoll{}
+	mi := &file_lane_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskPoll) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskPoll) ProtoMessage() {}
+
+func (x *DiskPoll) ProtoReflect() protoreflect.Message {
+	mi := &file_lane_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskPoll.ProtoReflect.Descriptor instead.
+func (*DiskPoll) Descriptor() ([]byte, []int) {
+	return file_lane_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *DiskPoll) GetCheck() *Records {
+	if x != nil {
+		return x.Check
+	}
+	return nil
+}
+
+func (x *DiskPoll) GetFailing() bool {
+	if x != nil {
+		return x.Failing
+	}
+	return false
+}
+
+type DiskWork struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Values to write: keys as in Records, and an encoded object for each.
+	Keys    *Keys  `protobuf:"bytes,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	Objects []byte `protobuf:"bytes,2,opt,name=objects,proto3" json:"objects,omitempty"`
+	// Records to drop, without their keys.
+	Drop *Records `protobuf:"bytes,3,opt,name=drop,proto3" json:"drop,omitempty"`
+	// When either changes, drops may have been missed, and all records need checking.
+	Term          uint64 `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
+	Gaps          uint64 `protobuf:"varint,5,opt,name=gaps,proto3" json:"gaps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiskWork) Reset() {
+	*x = DiskWork{}
+	mi := &file_lane_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskWork) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskWork) ProtoMessage() {}
+
+func (x *DiskWork) ProtoReflect() protoreflect.Message {
+	mi := &file_lane_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskWork.ProtoReflect.Descriptor instead.
+func (*DiskWork) Descriptor() ([]byte, []int) {
+	return file_lane_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *DiskWork) GetKeys() *Keys {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *DiskWork) GetObjects() []byte {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
+func (x *DiskWork) GetDrop() *Records {
+	if x != nil {
+		return x.Drop
+	}
+	return nil
+}
+
+func (x *DiskWork) GetTerm() uint64 {
+	if x != nil {
+		return x.Term
+	}
+	return 0
+}
+
+func (x *DiskWork) GetGaps() uint64 {
+	if x != nil {
+		return x.Gaps
+	}
+	return 0
+}
+
 // A value for a holder to read into the space that it is granted.
 type Order struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1445,7 +1704,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_lane_proto_msgTypes[16]
+	mi := &file_lane_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1457,7 +1716,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[16]
+	mi := &file_lane_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1470,7 +1729,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{16}
+	return file_lane_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Order) GetEntry() uint32 {
@@ -1491,7 +1750,7 @@ type Copy struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Entry   uint32                 `protobuf:"varint,1,opt,name=entry,proto3" json:"entry,omitempty"`
 	Version uint64                 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
-	// The replica that was read.
+	// The replica that was read, or 0 for the copy on disk.
 	Source        uint64 `protobuf:"varint,3,opt,name=source,proto3" json:"source,omitempty"`
 	Reservation   uint64 `protobuf:"varint,4,opt,name=reservation,proto3" json:"reservation,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1500,7 +1759,7 @@ type Copy struct {
 
 func (x *Copy) Reset() {
 	*x = Copy{}
-	mi := &file_lane_proto_msgTypes[17]
+	mi := &file_lane_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1512,7 +1771,7 @@ func (x *Copy) String() string {
 func (*Copy) ProtoMessage() {}
 
 func (x *Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[17]
+	mi := &file_lane_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1525,7 +1784,7 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Copy.ProtoReflect.Descriptor instead.
 func (*Copy) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{17}
+	return file_lane_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Copy) GetEntry() uint32 {
@@ -1565,15 +1824,17 @@ type Outcome struct {
 	Removed []byte `protobuf:"bytes,4,opt,name=removed,proto3" json:"removed,omitempty"`
 	Purged  uint64 `protobuf:"varint,5,opt,name=purged,proto3" json:"purged,omitempty"`
 	// Left out after the last step.
-	Cursor        *Cursor  `protobuf:"bytes,6,opt,name=cursor,proto3" json:"cursor,omitempty"`
-	Orders        []*Order `protobuf:"bytes,7,rep,name=orders,proto3" json:"orders,omitempty"`
+	Cursor *Cursor  `protobuf:"bytes,6,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Orders []*Order `protobuf:"bytes,7,rep,name=orders,proto3" json:"orders,omitempty"`
+	// A status for each of spilled or unspilled.
+	Recorded      []byte `protobuf:"bytes,8,opt,name=recorded,proto3" json:"recorded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_lane_proto_msgTypes[18]
+	mi := &file_lane_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1846,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[18]
+	mi := &file_lane_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1859,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{18}
+	return file_lane_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Outcome) GetCommitted() []byte {
@@ -1650,24 +1911,33 @@ func (x *Outcome) GetOrders() []*Order {
 	return nil
 }
 
+func (x *Outcome) GetRecorded() []byte {
+	if x != nil {
+		return x.Recorded
+	}
+	return nil
+}
+
 var File_lane_proto protoreflect.FileDescriptor
 
 const file_lane_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"lane.proto\x12\bmooncake\x1a\rcontrol.proto\"\xae\x01\n" +
+	"lane.proto\x12\bmooncake\x1a\rcontrol.proto\"\xdf\x01\n" +
 	"\aRequest\x12+\n" +
 	"\asession\x18\x01 \x01(\v2\x11.mooncake.SessionR\asession\x12(\n" +
 	"\x06lookup\x18\x02 \x01(\v2\x10.mooncake.LookupR\x06lookup\x12(\n" +
 	"\x06change\x18\x03 \x01(\v2\x10.mooncake.ChangeR\x06change\x12\"\n" +
-	"\x04list\x18\x04 \x01(\v2\x0e.mooncake.ListR\x04list\"\xf1\x01\n" +
+	"\x04list\x18\x04 \x01(\v2\x0e.mooncake.ListR\x04list\x12/\n" +
+	"\tdisk_poll\x18\x05 \x01(\v2\x12.mooncake.DiskPollR\bdiskPoll\"\xa2\x02\n" +
 	"\x05Reply\x12+\n" +
 	"\arefusal\x18\x01 \x01(\x0e2\x11.mooncake.RefusalR\arefusal\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\"\n" +
 	"\x04role\x18\x03 \x01(\v2\x0e.mooncake.RoleR\x04role\x12%\n" +
 	"\x05found\x18\x04 \x01(\v2\x0f.mooncake.FoundR\x05found\x12+\n" +
 	"\aoutcome\x18\x05 \x01(\v2\x11.mooncake.OutcomeR\aoutcome\x12+\n" +
-	"\alisting\x18\x06 \x01(\v2\x11.mooncake.ListingR\alisting\"\x88\x02\n" +
+	"\alisting\x18\x06 \x01(\v2\x11.mooncake.ListingR\alisting\x12/\n" +
+	"\tdisk_work\x18\a \x01(\v2\x12.mooncake.DiskWorkR\bdiskWork\"\x88\x02\n" +
 	"\x04Role\x12\x18\n" +
 	"\aserving\x18\x01 \x01(\bR\aserving\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12*\n" +
@@ -1705,7 +1975,7 @@ const file_lane_proto_rawDesc = "" +
 	"\x05Found\x12\x1a\n" +
 	"\bstatuses\x18\x01 \x01(\fR\bstatuses\x12\x18\n" +
 	"\aobjects\x18\x02 \x01(\fR\aobjects\x12\x1b\n" +
-	"\twindow_ns\x18\x03 \x01(\x03R\bwindowNs\"\xe5\x02\n" +
+	"\twindow_ns\x18\x03 \x01(\x03R\bwindowNs\"\xc3\x03\n" +
 	"\x06Change\x12\x12\n" +
 	"\x04lane\x18\x01 \x01(\rR\x04lane\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x18\n" +
@@ -1717,7 +1987,9 @@ const file_lane_proto_rawDesc = "" +
 	"\adiscard\x18\b \x01(\v2\x11.mooncake.DiscardR\adiscard\x12&\n" +
 	"\x06copied\x18\t \x03(\v2\x0e.mooncake.CopyR\x06copied\x12\x14\n" +
 	"\x05fetch\x18\n" +
-	" \x01(\bR\x05fetch\"\xe9\x02\n" +
+	" \x01(\bR\x05fetch\x12+\n" +
+	"\aspilled\x18\v \x01(\v2\x11.mooncake.RecordsR\aspilled\x12/\n" +
+	"\tunspilled\x18\f \x01(\v2\x11.mooncake.RecordsR\tunspilled\"\xe9\x02\n" +
 	"\x06Commit\x12\"\n" +
 	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12\x16\n" +
 	"\x06counts\x18\x02 \x03(\rR\x06counts\x12\"\n" +
@@ -1731,8 +2003,9 @@ const file_lane_proto_rawDesc = "" +
 	"\areplace\x18\n" +
 	" \x01(\bR\areplace\x12 \n" +
 	"\fend_soft_pin\x18\v \x01(\bR\n" +
-	"endSoftPin\"\xde\x01\n" +
-	"\aReserve\x12\x14\n" +
+	"endSoftPin\"\x82\x02\n" +
+	"\aReserve\x12\"\n" +
+	"\rspill_wait_ns\x18\x0f \x01(\x03R\vspillWaitNs\x12\x14\n" +
 	"\x05sizes\x18\x01 \x03(\x04R\x05sizes\x12\"\n" +
 	"\x04keys\x18\x02 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12\x1a\n" +
 	"\breplicas\x18\x03 \x01(\rR\breplicas\x12\x1c\n" +
@@ -1752,10 +2025,25 @@ const file_lane_proto_rawDesc = "" +
 	"\apattern\x18\x03 \x01(\tR\apattern\"0\n" +
 	"\x06Cursor\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\rR\x04next\"5\n" +
+	"\x04next\x18\x02 \x01(\rR\x04next\"O\n" +
 	"\aDiscard\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
-	"\areplica\x18\x02 \x01(\x04R\areplica\"5\n" +
+	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\"y\n" +
+	"\aRecords\x12\"\n" +
+	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12\x1a\n" +
+	"\bversions\x18\x02 \x03(\x04R\bversions\x12\x14\n" +
+	"\x05files\x18\x03 \x03(\x04R\x05files\x12\x18\n" +
+	"\asources\x18\x04 \x03(\x04R\asources\"M\n" +
+	"\bDiskPoll\x12'\n" +
+	"\x05check\x18\x01 \x01(\v2\x11.mooncake.RecordsR\x05check\x12\x18\n" +
+	"\afailing\x18\x02 \x01(\bR\afailing\"\x97\x01\n" +
+	"\bDiskWork\x12\"\n" +
+	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12\x18\n" +
+	"\aobjects\x18\x02 \x01(\fR\aobjects\x12%\n" +
+	"\x04drop\x18\x03 \x01(\v2\x11.mooncake.RecordsR\x04drop\x12\x12\n" +
+	"\x04term\x18\x04 \x01(\x04R\x04term\x12\x12\n" +
+	"\x04gaps\x18\x05 \x01(\x04R\x04gaps\"5\n" +
 	"\x05Order\x12\x14\n" +
 	"\x05entry\x18\x01 \x01(\rR\x05entry\x12\x16\n" +
 	"\x06object\x18\x02 \x01(\fR\x06object\"p\n" +
@@ -1763,7 +2051,7 @@ const file_lane_proto_rawDesc = "" +
 	"\x05entry\x18\x01 \x01(\rR\x05entry\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x16\n" +
 	"\x06source\x18\x03 \x01(\x04R\x06source\x12 \n" +
-	"\vreservation\x18\x04 \x01(\x04R\vreservation\"\xe0\x01\n" +
+	"\vreservation\x18\x04 \x01(\x04R\vreservation\"\xfc\x01\n" +
 	"\aOutcome\x12\x1c\n" +
 	"\tcommitted\x18\x01 \x01(\fR\tcommitted\x12\x1a\n" +
 	"\breserved\x18\x02 \x01(\fR\breserved\x12\x16\n" +
@@ -1771,12 +2059,13 @@ const file_lane_proto_rawDesc = "" +
 	"\aremoved\x18\x04 \x01(\fR\aremoved\x12\x16\n" +
 	"\x06purged\x18\x05 \x01(\x04R\x06purged\x12(\n" +
 	"\x06cursor\x18\x06 \x01(\v2\x10.mooncake.CursorR\x06cursor\x12'\n" +
-	"\x06orders\x18\a \x03(\v2\x0f.mooncake.OrderR\x06orders*`\n" +
+	"\x06orders\x18\a \x03(\v2\x0f.mooncake.OrderR\x06orders\x12\x1a\n" +
+	"\brecorded\x18\b \x01(\fR\brecorded*`\n" +
 	"\aRefusal\x12\x10\n" +
 	"\fREFUSAL_NONE\x10\x00\x12\x16\n" +
 	"\x12REFUSAL_NOT_LEADER\x10\x01\x12\x16\n" +
 	"\x12REFUSAL_NO_SESSION\x10\x02\x12\x13\n" +
-	"\x0fREFUSAL_INVALID\x10\x03*\x8a\x02\n" +
+	"\x0fREFUSAL_INVALID\x10\x03*\x9f\x02\n" +
 	"\x06Status\x12\r\n" +
 	"\tSTATUS_OK\x10\x00\x12\x14\n" +
 	"\x10STATUS_NOT_FOUND\x10\x01\x12\x16\n" +
@@ -1791,7 +2080,8 @@ const file_lane_proto_rawDesc = "" +
 	"\vSTATUS_BUSY\x10\n" +
 	"\x12\x12\n" +
 	"\x0eSTATUS_NO_TASK\x10\v\x12\x19\n" +
-	"\x15STATUS_TOO_MANY_TASKS\x10\fB/Z-github.com/mooncake/mooncake/internal/pbb\x06proto3"
+	"\x15STATUS_TOO_MANY_TASKS\x10\f\x12\x13\n" +
+	"\x0fSTATUS_SPILLING\x10\rB/Z-github.com/mooncake/mooncake/internal/pbb\x06proto3"
 
 var (
 	file_lane_proto_rawDescOnce sync.Once
@@ -1806,7 +2096,7 @@ func file_lane_proto_rawDescGZIP() []byte {
 }
 
 var file_lane_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_lane_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_lane_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_lane_proto_goTypes = []any{
 	(Refusal)(0),        // 0: mooncake.Refusal
 	(Status)(0),         // 1: mooncake.Status
@@ -1827,45 +2117,56 @@ var file_lane_proto_goTypes = []any{
 	(*Purge)(nil),       // 16: mooncake.Purge
 	(*Cursor)(nil),      // 17: mooncake.Cursor
 	(*Discard)(nil),     // 18: mooncake.Discard
-	(*Order)(nil),       // 19: mooncake.Order
-	(*Copy)(nil),        // 20: mooncake.Copy
-	(*Outcome)(nil),     // 21: mooncake.Outcome
-	(*Session)(nil),     // 22: mooncake.Session
+	(*Records)(nil),     // 19: mooncake.Records
+	(*DiskPoll)(nil),    // 20: mooncake.DiskPoll
+	(*DiskWork)(nil),    // 21: mooncake.DiskWork
+	(*Order)(nil),       // 22: mooncake.Order
+	(*Copy)(nil),        // 23: mooncake.Copy
+	(*Outcome)(nil),     // 24: mooncake.Outcome
+	(*Session)(nil),     // 25: mooncake.Session
 }
 var file_lane_proto_depIdxs = []int32{
-	22, // 0: mooncake.Request.session:type_name -> mooncake.Session
+	25, // 0: mooncake.Request.session:type_name -> mooncake.Session
 	8,  // 1: mooncake.Request.lookup:type_name -> mooncake.Lookup
 	12, // 2: mooncake.Request.change:type_name -> mooncake.Change
 	9,  // 3: mooncake.Request.list:type_name -> mooncake.List
-	0,  // 4: mooncake.Reply.refusal:type_name -> mooncake.Refusal
-	5,  // 5: mooncake.Reply.role:type_name -> mooncake.Role
-	11, // 6: mooncake.Reply.found:type_name -> mooncake.Found
-	21, // 7: mooncake.Reply.outcome:type_name -> mooncake.Outcome
-	10, // 8: mooncake.Reply.listing:type_name -> mooncake.Listing
-	6,  // 9: mooncake.Role.members:type_name -> mooncake.Member
-	7,  // 10: mooncake.Lookup.keys:type_name -> mooncake.Keys
-	2,  // 11: mooncake.Lookup.purpose:type_name -> mooncake.Lookup.Purpose
-	17, // 12: mooncake.List.cursor:type_name -> mooncake.Cursor
-	7,  // 13: mooncake.Listing.keys:type_name -> mooncake.Keys
-	17, // 14: mooncake.Listing.cursor:type_name -> mooncake.Cursor
-	13, // 15: mooncake.Change.commit:type_name -> mooncake.Commit
-	14, // 16: mooncake.Change.reserve:type_name -> mooncake.Reserve
-	15, // 17: mooncake.Change.remove:type_name -> mooncake.Remove
-	16, // 18: mooncake.Change.purge:type_name -> mooncake.Purge
-	18, // 19: mooncake.Change.discard:type_name -> mooncake.Discard
-	20, // 20: mooncake.Change.copied:type_name -> mooncake.Copy
-	7,  // 21: mooncake.Commit.keys:type_name -> mooncake.Keys
-	7,  // 22: mooncake.Commit.groups:type_name -> mooncake.Keys
-	7,  // 23: mooncake.Reserve.keys:type_name -> mooncake.Keys
-	7,  // 24: mooncake.Remove.keys:type_name -> mooncake.Keys
-	17, // 25: mooncake.Purge.cursor:type_name -> mooncake.Cursor
-	17, // 26: mooncake.Outcome.cursor:type_name -> mooncake.Cursor
-	19, // 27: mooncake.Outcome.orders:type_name -> mooncake.Order
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	20, // 4: mooncake.Request.disk_poll:type_name -> mooncake.DiskPoll
+	0,  // 5: mooncake.Reply.refusal:type_name -> mooncake.Refusal
+	5,  // 6: mooncake.Reply.role:type_name -> mooncake.Role
+	11, // 7: mooncake.Reply.found:type_name -> mooncake.Found
+	24, // 8: mooncake.Reply.outcome:type_name -> mooncake.Outcome
+	10, // 9: mooncake.Reply.listing:type_name -> mooncake.Listing
+	21, // 10: mooncake.Reply.disk_work:type_name -> mooncake.DiskWork
+	6,  // 11: mooncake.Role.members:type_name -> mooncake.Member
+	7,  // 12: mooncake.Lookup.keys:type_name -> mooncake.Keys
+	2,  // 13: mooncake.Lookup.purpose:type_name -> mooncake.Lookup.Purpose
+	17, // 14: mooncake.List.cursor:type_name -> mooncake.Cursor
+	7,  // 15: mooncake.Listing.keys:type_name -> mooncake.Keys
+	17, // 16: mooncake.Listing.cursor:type_name -> mooncake.Cursor
+	13, // 17: mooncake.Change.commit:type_name -> mooncake.Commit
+	14, // 18: mooncake.Change.reserve:type_name -> mooncake.Reserve
+	15, // 19: mooncake.Change.remove:type_name -> mooncake.Remove
+	16, // 20: mooncake.Change.purge:type_name -> mooncake.Purge
+	18, // 21: mooncake.Change.discard:type_name -> mooncake.Discard
+	23, // 22: mooncake.Change.copied:type_name -> mooncake.Copy
+	19, // 23: mooncake.Change.spilled:type_name -> mooncake.Records
+	19, // 24: mooncake.Change.unspilled:type_name -> mooncake.Records
+	7,  // 25: mooncake.Commit.keys:type_name -> mooncake.Keys
+	7,  // 26: mooncake.Commit.groups:type_name -> mooncake.Keys
+	7,  // 27: mooncake.Reserve.keys:type_name -> mooncake.Keys
+	7,  // 28: mooncake.Remove.keys:type_name -> mooncake.Keys
+	17, // 29: mooncake.Purge.cursor:type_name -> mooncake.Cursor
+	7,  // 30: mooncake.Records.keys:type_name -> mooncake.Keys
+	19, // 31: mooncake.DiskPoll.check:type_name -> mooncake.Records
+	7,  // 32: mooncake.DiskWork.keys:type_name -> mooncake.Keys
+	19, // 33: mooncake.DiskWork.drop:type_name -> mooncake.Records
+	17, // 34: mooncake.Outcome.cursor:type_name -> mooncake.Cursor
+	22, // 35: mooncake.Outcome.orders:type_name -> mooncake.Order
+	36, // [36:36] is the sub-list for method output_type
+	36, // [36:36] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_lane_proto_init() }
@@ -1880,7 +2181,7 @@ func file_lane_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lane_proto_rawDesc), len(file_lane_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   19,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

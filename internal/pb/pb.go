@@ -35,6 +35,11 @@ func NewKeys(n int, key func(i int) string) *Keys {
 	return keys
 }
 
+// Append adds a key.
+func (k *Keys) Append(key []byte) {
+	k.Data, k.Lengths = append(k.Data, key...), append(k.Lengths, uint32(len(key)))
+}
+
 // Len is the number of keys; k may be nil.
 func (k *Keys) Len() int { return len(k.GetLengths()) }
 

@@ -4,7 +4,6 @@ package logstore
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync/atomic"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/mooncake/mooncake/internal/codec"
+	"github.com/mooncake/mooncake/internal/pebblelog"
 )
 
 // Options configures a Store.
@@ -47,7 +47,7 @@ func Open(dir string, opts Options) (*Store, error) {
 		FormatMajorVersion: pebble.FormatWALSyncChunks,
 		MemTableSize:       8 << 20,
 		CacheSize:          1 << 20,
-		Logger:             pebbleLogger{opts.Logger, opts.Fail},
+		Logger:             pebblelog.Logger{Log: opts.Logger, Name: "log store", Fail: opts.Fail},
 		EventListener: &pebble.EventListener{BackgroundError: opts.Fail,
 			DataCorruption: func(info pebble.DataCorruptionInfo) { opts.Damaged(info.Details) }},
 	}
@@ -126,7 +126,7 @@ func (s *Store) StoreLogs(logs []*raft.Log) error {
 	// Pebble panics if it cannot start a new write-ahead log, and is then unusable.
 	defer func() {
 		if cause := recover(); cause != nil {
-			pebbleLogger{fail: s.fail}.Fatalf("%v", cause)
+			pebblelog.Logger{Fail: s.fail}.Fatalf("%v", cause)
 		}
 	}()
 	batch := s.db.NewBatch()
@@ -162,22 +162,3 @@ func (s *Store) report(err error) error {
 }
 
 func key(index uint64) []byte { return binary.BigEndian.AppendUint64(nil, index) }
-
-type pebbleLogger struct {
-	log  *slog.Logger
-	fail func(error)
-}
-
-func (l pebbleLogger) Infof(format string, args ...any) {
-	l.log.Debug("log store", "says", fmt.Sprintf(format, args...))
-}
-
-func (l pebbleLogger) Errorf(format string, args ...any) {
-	l.log.Error("log store", "says", fmt.Sprintf(format, args...))
-}
-
-// Fatalf must not return, and a library must not exit: it stops its caller.
-func (l pebbleLogger) Fatalf(format string, args ...any) {
-	l.fail(fmt.Errorf(format, args...))
-	select {}
-}

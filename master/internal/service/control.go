@@ -43,6 +43,14 @@ func (c control) Mount(_ context.Context, request *pb.MountRequest) (*pb.Done, e
 	return &pb.Done{}, toStatus(err)
 }
 
+func (c control) AttachDisk(_ context.Context, request *pb.MountRequest) (*pb.Done, error) {
+	err := request.Segment.Check()
+	if err == nil {
+		err = c.s.propose(func(p *state.Plan) error { return p.AttachDisk(request) })
+	}
+	return &pb.Done{}, toStatus(err)
+}
+
 func (c control) Heartbeat(_ context.Context, request *pb.HeartbeatRequest) (reply *pb.HeartbeatReply, err error) {
 	err = c.s.read(func(clock.Time) (_ bool, err error) {
 		reply, err = c.s.state.Heartbeat(request)

@@ -36,6 +36,11 @@ func (s *Service) answer(request *pb.Request) *pb.Reply {
 			reply.Listing = s.state.List(tenant, request.List, s.term)
 			return true, nil
 		})
+	case request.DiskPoll != nil:
+		err = s.read(func(now clock.Time) (_ bool, err error) {
+			reply.DiskWork, err = s.state.DiskWork(request.Session, request.DiskPoll, s.term, now)
+			return true, err
+		})
 	case request.Change != nil:
 		err = s.propose(func(p *state.Plan) (err error) {
 			reply.Outcome, err = p.Change(request.Session, request.Change)

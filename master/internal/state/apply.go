@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/mooncake/mooncake/allocator"
-	"github.com/mooncake/mooncake/eviction"
 	"github.com/mooncake/mooncake/internal/clock"
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/object"
@@ -76,6 +75,12 @@ func (a *applier) apply(tag uint64) error {
 		return a.drain()
 	case opUnmount:
 		return a.unmount()
+	case opAttach:
+		return a.attach()
+	case opExpire:
+		return a.expire()
+	case opDemote:
+		return a.demote()
 	}
 	return errors.New("this build does not know the operation; run the release that wrote it, or a later one")
 }
@@ -105,6 +110,7 @@ func (a *applier) end() error {
 		return err
 	}
 	a.dropSegments(func(seg *segment) bool { return seg.holder == c })
+	a.detach(c.disk)
 	if len(c.reservations) == 0 {
 		delete(a.sessions, c.id)
 		return nil
@@ -243,19 +249,22 @@ func (a *applier) store() error {
 	if err := a.transfer(c, before.Replicas, next.Replicas); err != nil {
 		return err
 	}
+	if before.OnDisk != next.OnDisk || before.Version != next.Version {
+		a.dropFromDisk(&before)
+	}
 	if id != index.None && before.Version == next.Version {
 		a.preserve(id)
 		a.objects.SetValue(id, value)
+		a.setRanked(id, hash, rankable(&next))
 		return nil
 	}
 	if id != index.None {
 		a.forget(id)
 	}
 	id = a.objects.Insert(key, hash, value)
-	*a.objects.Extra(id) = slot{reign: a.reign, snapshotEpoch: a.snapshotEpoch, ranked: !next.HardPin}
-	if !next.HardPin {
-		a.added = append(a.added, eviction.Key{ID: id, Hash: hash})
-	}
+	*a.objects.Extra(id) = slot{reign: a.reign, snapshotEpoch: a.snapshotEpoch}
+	a.setRanked(id, hash, rankable(&next))
+	a.spillAhead(id, &next)
 	a.joinGroup(id, next.Group)
 	return nil
 }
@@ -286,14 +295,22 @@ func (a *applier) delete() error {
 	if err := a.check(id != index.None); err != nil {
 		return err
 	}
-	for _, replica := range a.object(id).Replicas {
+	o := a.vacate(id, cool)
+	a.dropFromDisk(&o)
+	a.forget(id)
+	return nil
+}
+
+// vacate discards the memory of an object, and returns the object.
+func (a *applier) vacate(id index.ID, cool bool) object.Object {
+	o := a.object(id)
+	for _, replica := range o.Replicas {
 		a.discard(replica.Extents, cool)
 	}
 	if !cool {
 		a.follow(id)
 	}
-	a.forget(id)
-	return nil
+	return o
 }
 
 func (a *applier) forget(id index.ID) {

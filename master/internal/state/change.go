@@ -65,6 +65,12 @@ func (p *Plan) Change(ref *pb.Session, change *pb.Change) (*pb.Outcome, error) {
 	for _, copied := range change.Copied {
 		p.adopt(c, copied)
 	}
+	if change.Spilled != nil {
+		outcome.Recorded = p.record(c, change.Spilled)
+	}
+	if change.Unspilled != nil {
+		outcome.Recorded = p.unrecord(c, change.Unspilled)
+	}
 	if change.Fetch {
 		outcome.Orders, outcome.Grants = p.fetch(c)
 	}

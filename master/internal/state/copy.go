@@ -24,6 +24,7 @@ func (p *Plan) current(id index.ID, version uint64) (o object.Object, ok bool) {
 // holder reads the bytes itself, so a copy is fenced as any writer is.
 func (p *Plan) fetch(c *session) (orders []*pb.Order, grants []byte) {
 	p.thaw()
+	c.copying = false
 	for _, seg := range p.ring {
 		if seg.holder != c {
 			continue
@@ -48,11 +49,19 @@ func (p *Plan) fetch(c *session) (orders []*pb.Order, grants []byte) {
 			seg.jobs, seg.jobBytes = seg.jobs[1:], seg.jobBytes-next.size
 			if order, grant, _ := pl.order(next); order != nil {
 				add(order, grant)
-				c.repairCredit = max(c.repairCredit, 0) - int64(next.size)
+				c.copying, c.repairCredit = true, max(c.repairCredit, 0)-int64(next.size)
 			}
 		}
+		for ; len(seg.promotions) > 0 && room(); seg.promotions = seg.promotions[1:] {
+			next := seg.promotions[0]
+			if o, ok := p.current(next.id, next.version); ok && len(o.Replicas) == 0 {
+				if order, grant, _ := pl.order(next); order != nil {
+					add(order, grant)
+				}
+			}
+		}
+		pl.putBack(&pl.unspilled)
 	}
-	c.copying = len(orders) > 0
 	return orders, grants
 }
 
@@ -75,7 +84,8 @@ func (pl *placer) order(j job) (*pb.Order, []object.Replica, pb.Status) {
 //
 // Invariant: it counts only if the replica that it was read from still stands.
 // That replica's space has then never been reused, however long the copy took,
-// and the value has been neither removed nor replaced.
+// and the value has been neither removed nor replaced. A disk checks for itself
+// that it gives the version asked for.
 func (p *Plan) adopt(c *session, copied *pb.Copy) {
 	res := c.reservations[copied.Reservation]
 	if res == nil || res.usedIn == p {
@@ -83,7 +93,7 @@ func (p *Plan) adopt(c *session, copied *pb.Copy) {
 	}
 	o, ok := p.current(copied.Entry, copied.Version)
 	asked := p.tasks.running[res.ID]
-	if ok = ok && o.Has(copied.Source) && o.Size() == res.Size() && !p.leaving(res.Replica); ok {
+	if ok = ok && (copied.Source == 0 || o.Has(copied.Source)) && o.Size() == res.Size() && !p.leaving(res.Replica); ok {
 		taken, staying := p.staying(&o)
 		ok = (staying < int(o.Wanted) || asked != nil && asked.wanted(&o)) && !slices.Contains(taken, p.segments[res.Extents[0].Segment])
 	}
@@ -97,21 +107,26 @@ func (p *Plan) adopt(c *session, copied *pb.Copy) {
 	if asked != nil {
 		delete(p.tasks.running, res.ID)
 		p.completeStep(asked, &o)
-	} else {
+	} else if len(o.Replicas) > 1 {
 		p.repair.copied = true
+	} else {
+		p.repair.again = p.repair.again || o.Wanted > 1
 	}
 	p.store(c.id, p.objects.Key(copied.Entry), &o)
 }
 
-// discard drops a replica whose bytes are corrupt. With the last one the key
-// goes, so that it can be stored again.
+// discard drops a copy whose bytes are corrupt. With the last one the key goes,
+// so that it can be stored again.
 func (p *Plan) discard(c *session, corrupt *pb.Discard) {
 	id := p.find(p.scoped(c.tenant, corrupt.Key))
-	o, present := p.standing(id)
-	if !present || p.objects.Extra(id).changing || !o.Has(corrupt.Replica) {
-		return
+	switch o, present := p.standing(id); {
+	case !present || p.objects.Extra(id).changing:
+	case o.Has(corrupt.Replica):
+		o.Replicas = slices.DeleteFunc(o.Replicas, func(r object.Replica) bool { return r.ID == corrupt.Replica })
+		p.repair.again = p.repair.again || len(o.Replicas) > 0
+		p.rewrite(id, &o)
+	case corrupt.Replica == 0 && corrupt.Version == o.Version && o.Spilled():
+		o.OnDisk = object.OnDisk{}
+		p.rewrite(id, &o)
 	}
-	o.Replicas = slices.DeleteFunc(o.Replicas, func(r object.Replica) bool { return r.ID == corrupt.Replica })
-	p.repair.again = p.repair.again || len(o.Replicas) > 0
-	p.rewrite(id, &o)
 }

@@ -27,6 +27,9 @@ const (
 	opAnswer  = 10 // session, lane, sequence, outcome
 	opDrain   = 11 // segment
 	opUnmount = 12 // segment
+	opAttach  = 13 // session, disk described as a segment
+	opExpire  = 14 // disk
+	opDemote  = 15 // key, whether its space must cool
 )
 
 func checkFormat(what string, format uint64) error {

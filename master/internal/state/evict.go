@@ -1,6 +1,7 @@
 package state
 
 import (
+	"slices"
 	"time"
 
 	"github.com/mooncake/mooncake/eviction"
@@ -26,7 +27,13 @@ func (pl *placer) nextVictim() (index.ID, pb.Status) {
 		if pl.effort--; pl.effort < 0 {
 			return index.None, pb.Status_STATUS_AGAIN
 		}
+		if len(pl.unspilled) == maxUnspilled {
+			return index.None, pb.Status_STATUS_SPILLING
+		}
 		id, inLine := pl.policy.Take()
+		if !inLine && len(pl.unspilled) > 0 {
+			return index.None, pb.Status_STATUS_SPILLING
+		}
 		if !inLine {
 			// Soft-pinned objects go last, and never for a stash.
 			if id = pl.pinned.first().id; id == index.None || !pl.config.EvictSoftPinned || pl.stash {
@@ -50,14 +57,17 @@ func (pl *placer) nextVictim() (index.ID, pb.Status) {
 			pl.policy.Return(id)
 			return index.None, pb.Status_STATUS_WAIT
 		}
-		o, present := pl.standing(id)
+		o, _ := pl.standing(id)
 		switch {
-		case !present:
+		case len(o.Replicas) == 0:
 			return id, pb.Status_STATUS_OK
 		case inLine && o.SoftPinEnd > pl.now.UnixMilli:
 			pl.park(&pl.pinned, id, pl.now.Add(time.Duration(o.SoftPinEnd-pl.now.UnixMilli)*time.Millisecond))
 		case pl.uses(&o, pl.eligible):
-			return id, pb.Status_STATUS_OK
+			if !pl.awaitsDisk(id, &o) {
+				return id, pb.Status_STATUS_OK
+			}
+			pl.unspilled = append(pl.unspilled, id)
 		case pl.uses(&o, func(seg *segment) bool { return seg.open(pl.request.Avoid) }):
 			pl.passedOver = append(pl.passedOver, id)
 		default:
@@ -97,15 +107,18 @@ func (pl *placer) evict(id index.ID) {
 		if pl.effort--; pl.effort < 0 {
 			return
 		}
-		if slot := pl.objects.Extra(other); slot.ranked && !slot.changing && pl.now.Time >= pl.windowEnd(other) &&
-			pl.object(other).SoftPinEnd <= pl.now.UnixMilli {
+		if slot := pl.objects.Extra(other); !slot.ranked || slot.changing || pl.now.Time < pl.windowEnd(other) {
+			continue
+		}
+		if o, _ := pl.standing(other); o.SoftPinEnd <= pl.now.UnixMilli && !pl.awaitsDisk(other, &o) {
 			pl.evictOne(other)
 		}
 	}
 }
 
 func (pl *placer) evictOne(id index.ID) {
-	for _, replica := range pl.object(id).Replicas {
+	o, _ := pl.standing(id)
+	for _, replica := range o.Replicas {
 		for _, e := range replica.Extents {
 			if seg := pl.segments[e.Segment]; seg != nil && seg.open(pl.request.Avoid) {
 				pl.free += e.Length
@@ -113,7 +126,11 @@ func (pl *placer) evictOne(id index.ID) {
 			}
 		}
 	}
-	pl.delete(id)
+	if o.Spilled() {
+		pl.takeMemory(id, opDemote)
+	} else {
+		pl.delete(id)
+	}
 }
 
 // returnParked puts the objects whose time has come back in line.
@@ -125,9 +142,10 @@ func (pl *placer) returnParked(from *parking) {
 	}
 }
 
-func (pl *placer) returnPassedOver() {
-	for i := len(pl.passedOver) - 1; i >= 0; i-- {
-		pl.policy.Return(pl.passedOver[i])
+// putBack returns candidates that were passed over to where they were in line.
+func (pl *placer) putBack(taken *[]index.ID) {
+	for _, id := range slices.Backward(*taken) {
+		pl.policy.Return(id)
 	}
-	pl.passedOver = pl.passedOver[:0]
+	*taken = (*taken)[:0]
 }

@@ -28,8 +28,7 @@ func (s *State) List(tenant string, list *pb.List, term uint64) *pb.Listing {
 			continue
 		}
 		if _, present := s.standing(id); present {
-			key := s.objects.Key(id)[scope:]
-			keys.Data, keys.Lengths = append(keys.Data, key...), append(keys.Lengths, uint32(len(key)))
+			keys.Append(s.objects.Key(id)[scope:])
 		}
 	}
 	return &pb.Listing{Keys: keys}

@@ -58,8 +58,14 @@ func (s *State) lookUp(id index.ID, lookup *pb.Lookup, found *pb.Found, now cloc
 				return !s.segments[e.Segment].reachable(lookup.Avoid)
 			})
 		})
-		if len(o.Replicas) == 0 {
+		if o.Spilled() && !s.disks[o.OnDisk.Disk].reachable(lookup.Avoid) {
+			o.OnDisk = object.OnDisk{}
+		}
+		if len(o.Replicas) == 0 && !o.Spilled() {
 			return pb.Status_STATUS_UNREACHABLE
+		}
+		if len(o.Replicas) == 0 && lookup.Purpose == pb.Lookup_PURPOSE_READ {
+			s.noteDiskRead(id, &o)
 		}
 		slot := s.objects.Extra(id)
 		slot.readAt = now

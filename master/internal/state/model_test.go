@@ -24,6 +24,7 @@ type model struct {
 	members  []*member
 	held     map[*member][][]object.Replica
 	copies   map[*member][]*pb.Copy
+	written  map[*member]*pb.Records
 	windows  []window
 	snapshot *Snapshot
 	taken    *bytes.Buffer
@@ -40,13 +41,14 @@ var someKey = rapid.SampledFrom(strings.Fields("a b c d e f g h i j k l"))
 
 func TestRandomHistoriesKeepTheInvariants(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
-		m := &model{rig: newRig(t), held: map[*member][][]object.Replica{}, copies: map[*member][]*pb.Copy{}}
+		m := &model{rig: newRig(t), held: map[*member][][]object.Replica{}, copies: map[*member][]*pb.Copy{},
+			written: map[*member]*pb.Records{}}
 		m.join(t)
 		m.join(t)
 		t.Repeat(map[string]func(*rapid.T){
 			"join": m.join, "leave": m.leave, "read": m.read, "wait": m.wait, "snapshot": m.stepSnapshot,
 			"entry": m.entry, "entry again": m.entry, "entry once more": m.entry, "entry still": m.entry,
-			"lose an entry": m.loseEntry, "drain": m.drain, "task": m.startTask,
+			"lose an entry": m.loseEntry, "drain": m.drain, "task": m.startTask, "attach": m.attachDisk,
 		})
 	})
 }
@@ -81,6 +83,10 @@ func (m *model) startTask(t *rapid.T) {
 	_, _ = m.leader.StartTask("", request, Now{Time: m.now})
 }
 
+func (m *model) attachDisk(t *rapid.T) {
+	_ = m.attach(m.someone(t), rapid.Uint64Range(1, 2).Draw(t, "disk"))
+}
+
 func (m *model) wait(t *rapid.T) {
 	m.pass(rapid.SampledFrom([]time.Duration{time.Millisecond, 300 * time.Millisecond, 11 * time.Second}).Draw(t, "d"), m.members)
 }
@@ -108,6 +114,12 @@ func (m *model) drawChange(t *rapid.T, who *member) *pb.Change {
 		change.Commit.HardPin, change.Commit.SoftPin = pin == 9, pin == 8
 		change.Commit.Replace = rapid.IntRange(0, 3).Draw(t, "replace") == 0
 		change.Commit.Groups = keys(rapid.SampledFrom([]string{"", "", "g", "h"}).Draw(t, "group"))
+	}
+	// A holder reports what it was told to write some changes ago, and sometimes evicts it instead.
+	if change.Spilled = m.written[who]; rapid.IntRange(0, 5).Draw(t, "unspill") == 0 {
+		change.Spilled, change.Unspilled = nil, change.Spilled
+	} else if work, written := m.poll(who, nil); work.Keys.Len() > 0 {
+		m.written[who] = written
 	}
 	switch kind := rapid.IntRange(0, 13).Draw(t, "kind"); kind {
 	case 10, 11, 12, 13:

@@ -36,6 +36,9 @@ type placer struct {
 	// evictions make room since, and those add their segments to loosened.
 	noRoomFor uint64
 	loosened  []*segment
+	// Victims that must be written to disk first, and the disks that were asked to.
+	unspilled []index.ID
+	urged     []*disk
 
 	// For the value being placed.
 	replicas   []object.Replica

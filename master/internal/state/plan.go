@@ -129,9 +129,9 @@ func (p *Plan) store(session uint64, key []byte, o *object.Object) {
 	p.entry = codec.AppendBytes(codec.AppendBytes(p.entry, key), p.value)
 }
 
-// rewrite logs that an object has lost replicas. With the last one the key goes.
+// rewrite logs a change of an object that takes no reservation. With its last copy the key goes.
 func (p *Plan) rewrite(id index.ID, o *object.Object) {
-	if len(o.Replicas) == 0 {
+	if len(o.Replicas) == 0 && !o.Spilled() {
 		p.delete(id)
 		return
 	}
@@ -140,10 +140,13 @@ func (p *Plan) rewrite(id index.ID, o *object.Object) {
 }
 
 // delete logs the removal of an object. It invalidates decoded objects.
-func (p *Plan) delete(id index.ID) {
+func (p *Plan) delete(id index.ID) { p.takeMemory(id, opDelete) }
+
+// takeMemory logs an operation that takes all of an object's replicas.
+func (p *Plan) takeMemory(id index.ID, op uint64) {
 	p.mark(id)
 	cool := p.now.Time < p.windowEnd(id)
-	p.log(opDelete)
+	p.log(op)
 	p.entry = codec.AppendBytes(p.entry, p.objects.Key(id))
 	p.log(codec.Flag(cool))
 	if !cool {

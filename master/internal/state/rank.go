@@ -2,6 +2,7 @@ package state
 
 import (
 	"github.com/mooncake/mooncake/eviction"
+	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
@@ -45,4 +46,21 @@ func (s *State) unrank(id index.ID) {
 		s.rankAdded()
 		s.policy.Remove(s.rankedKey(id))
 	}
+}
+
+func rankable(o *object.Object) bool { return !o.HardPin && len(o.Replicas) > 0 }
+
+// setRanked follows an object into memory and out of it.
+func (s *State) setRanked(id index.ID, hash uint64, ranked bool) {
+	slot := s.objects.Extra(id)
+	switch {
+	case ranked == slot.ranked:
+		return
+	case ranked:
+		s.added = append(s.added, eviction.Key{ID: id, Hash: hash})
+	default:
+		s.unpark(id)
+		s.unrank(id)
+	}
+	slot.ranked, slot.diskReads = ranked, 0
 }

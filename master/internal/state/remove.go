@@ -18,7 +18,7 @@ const matchSteps = 256
 func (p *Plan) removeKey(c *session, key []byte, request *pb.Remove) pb.Status {
 	id := p.find(key)
 	o, present := p.standing(id)
-	if !present {
+	if !present && !o.Spilled() { // The disk of an absent holder must not bring it back.
 		return p.orClaimed(pb.Status_STATUS_NOT_FOUND, key, p.now.Time)
 	}
 	if request.Own && o.Writer != c.id {
@@ -32,10 +32,13 @@ func (p *Plan) removeKey(c *session, key []byte, request *pb.Remove) pb.Status {
 		return pb.Status_STATUS_OK
 	}
 	before := len(o.Replicas)
-	if o.Replicas = slices.DeleteFunc(o.Replicas, p.on(request.Segment)); len(o.Replicas) == before {
+	o.Replicas = slices.DeleteFunc(o.Replicas, p.on(request.Segment))
+	if o.Spilled() && p.disks[o.OnDisk.Disk].Address == request.Segment {
+		o.OnDisk = object.OnDisk{}
+	} else if len(o.Replicas) == before {
 		return pb.Status_STATUS_NOT_FOUND
 	}
-	o.Wanted = min(o.Wanted, uint32(len(o.Replicas))) // or repair would bring it back
+	o.Wanted = min(o.Wanted, uint32(max(1, len(o.Replicas)))) // or repair would bring it back
 	p.rewrite(id, &o)
 	return pb.Status_STATUS_OK
 }
@@ -86,7 +89,7 @@ func (p *Plan) purge(tenant string, purge *pb.Purge) (removed uint64, cursor *pb
 			continue
 		}
 		o, present := p.standing(id)
-		if !present {
+		if !present && !o.Spilled() {
 			continue
 		}
 		switch p.removable(id, &o, purge.Force) {

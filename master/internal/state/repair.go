@@ -134,8 +134,8 @@ func (s *State) mayEvictFor(o *object.Object) bool {
 // can take it. It reports false if the job must wait for the holder to catch up.
 func (s *State) assign(id index.ID) bool {
 	r := &s.repair
-	o, present := s.standing(id)
-	if !present || !r.draining && len(o.Replicas) >= int(o.Wanted) {
+	o, _ := s.standing(id)
+	if len(o.Replicas) == 0 || !r.draining && len(o.Replicas) >= int(o.Wanted) {
 		return true
 	}
 	taken, staying := s.staying(&o)

@@ -32,6 +32,7 @@ func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte
 		toClaim = request.Keys.List()
 	}
 	pl := p.newPlacer(c, request)
+	defer pl.putBack(&pl.unspilled)
 	// Once a size has failed, larger ones would too, at the same cost each.
 	failedSize, failure := uint64(object.MaxSize+1), pb.Status_STATUS_NO_SPACE
 	if len(c.reservations) >= maxReservations {
@@ -110,7 +111,7 @@ func (pl *placer) placeReplica(size uint64) pb.Status {
 		return pb.Status_STATUS_OK
 	}
 	entry, journal, changing, free := len(pl.entry), pl.journal.Mark(), len(pl.changing), pl.free
-	defer pl.returnPassedOver()
+	defer pl.putBack(&pl.passedOver)
 	for {
 		if pl.shouldSpan(size) && pl.span(size) {
 			return pb.Status_STATUS_OK

@@ -93,6 +93,12 @@ func (s *restorer) readTables(r *codec.Reader) {
 		s.cooling = append(s.cooling, cooling{Extent: e})
 		s.use(e)
 	}
+	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
+		holder, d := s.sessions[r.Uint()], &disk{Segment: readSegment(r)}
+		if s.disks[d.Id] = d; holder != nil {
+			d.holder, holder.disk, d.Session = holder, d, holder.id
+		}
+	}
 }
 
 func (s *restorer) readSession(r *codec.Reader) {
@@ -126,7 +132,7 @@ func (s *restorer) readObjects(r *codec.Reader) {
 		}
 		id := s.objects.Insert(key, hash, value)
 		s.joinGroup(id, o.Group)
-		if !o.HardPin {
+		if rankable(&o) {
 			s.objects.Extra(id).ranked = true
 			s.ages = append(s.ages, age{o.Version, id})
 		}

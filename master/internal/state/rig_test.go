@@ -39,7 +39,8 @@ type member struct {
 
 func newRig(t failer) *rig {
 	config := Config{LeaseTTL: 10 * time.Second, ClientTTL: 10 * time.Second, SoftPinTTL: time.Minute,
-		MaxSoftPinTTL: time.Hour, EvictSoftPinned: true, RepairRate: 128}
+		MaxSoftPinTTL: time.Hour, EvictSoftPinned: true, RepairRate: 128,
+		Offload: Offload{Wait: time.Second, TTL: time.Minute, PromoteAfter: 2}}
 	r := &rig{t: t, config: config, leader: New(config), follower: New(config), now: clock.Time(time.Hour)}
 	r.failover()
 	r.must(r.propose(func(p *Plan) error { return p.Found(7) }))
@@ -124,9 +125,30 @@ func copiesOf(outcome *pb.Outcome) (copies []*pb.Copy) {
 	for i, order := range outcome.Orders {
 		encoded := codec.NewReader(order.Object)
 		o := new(object.Decoder).Object(&encoded)
-		copies = append(copies, &pb.Copy{Entry: order.Entry, Version: o.Version, Source: o.Replicas[0].ID, Reservation: grantsOf(outcome)[i][0].ID})
+		copies = append(copies, &pb.Copy{Entry: order.Entry, Version: o.Version, Reservation: grantsOf(outcome)[i][0].ID})
+		if len(o.Replicas) > 0 {
+			copies[i].Source = o.Replicas[0].ID
+		}
 	}
 	return copies
+}
+
+func (r *rig) attach(m *member, id uint64) error {
+	return r.propose(func(p *Plan) error {
+		return p.AttachDisk(&pb.MountRequest{Session: m.Session, Segment: &pb.Segment{Region: id, Size: 1 << 20, Address: "disk"}})
+	})
+}
+
+// poll returns a disk's work, and the report of a holder that has written all of it to file 1.
+func (r *rig) poll(m *member, check *pb.Records) (*pb.DiskWork, *pb.Records) {
+	work, _ := r.leader.DiskWork(m.Session, &pb.DiskPoll{Check: check}, r.term, r.now)
+	written := &pb.Records{Keys: work.Keys}
+	for encoded := codec.NewReader(work.Objects); encoded.More(); {
+		o := new(object.Decoder).Object(&encoded)
+		written.Versions, written.Files = append(written.Versions, o.Version), append(written.Files, 1)
+		written.Sources = append(written.Sources, o.Replicas[0].ID)
+	}
+	return work, written
 }
 
 func commitOf(key string, replicas []object.Replica) *pb.Commit {
@@ -200,10 +222,15 @@ func audit(s *State) error {
 		use(c.Extent)
 	}
 	for id := index.ID(1); id < s.objects.End(); id++ {
-		if s.objects.InUse(id) {
-			for _, replica := range s.object(id).Replicas {
-				use(replica.Extents...)
-			}
+		if !s.objects.InUse(id) {
+			continue
+		}
+		o := s.object(id)
+		if s.objects.Extra(id).ranked != rankable(&o) {
+			return fmt.Errorf("%q is ranked: %v", s.objects.Key(id), !rankable(&o))
+		}
+		for _, replica := range o.Replicas {
+			use(replica.Extents...)
 		}
 	}
 	for _, seg := range s.ring {

@@ -50,6 +50,7 @@ type script struct {
 	names   map[object.SegmentID]string
 	copies  map[string][]*pb.Copy // made and not yet reported, by holder
 	options map[string]string
+	written *pb.Records // to the disk, by the last poll that had values to write
 }
 
 // member opens a session on first use. "name@tenant" has a tenant.
@@ -115,6 +116,18 @@ func (s *script) run(words []string) string {
 			return strings.TrimSpace(strings.ToLower(strings.TrimPrefix(task.Phase.String(), "PHASE_")) + " " + task.Message)
 		}
 		return "unknown"
+	case "attach":
+		s.must(s.attach(s.member(args[0]), 1))
+	case "poll":
+		var check *pb.Records
+		if s.options["check"] != "" {
+			check = s.written
+		}
+		work, written := s.poll(s.member(args[0]), check)
+		if work.Keys.Len() > 0 {
+			s.written = written
+		}
+		return fmt.Sprintf("write=%d drop=%d", work.Keys.Len(), len(work.Drop.Files))
 	case "failover":
 		s.failover()
 	case "stats":
@@ -127,6 +140,9 @@ func (s *script) run(words []string) string {
 		}), " ")
 	case "get":
 		o, status, err := s.lookUp(s.caller(), args[0], pb.Lookup_PURPOSE_READ)
+		if o.Spilled() && o.Replicas == nil {
+			return "disk"
+		}
 		return s.describe(status, o.Replicas, err)
 	default:
 		return s.runChange(words[0], args)
@@ -139,6 +155,7 @@ func (s *script) runChange(command string, args []string) string {
 	case "reserve", "stash":
 		request := &pb.Reserve{Sizes: []uint64{s.number(args[1])}, Replicas: uint32(s.number(s.options["replicas"])),
 			Preferred: strings.Fields(s.options["prefer"]), Replace: s.options["replace"] != "", Claim: s.options["claim"] != ""}
+		request.SpillWaitNs = int64(s.number(s.options["waited"])) * int64(time.Second)
 		if command == "reserve" {
 			request.Keys = keys(args[0])
 		}
@@ -178,6 +195,14 @@ func (s *script) runChange(command string, args []string) string {
 			return "nothing"
 		}
 		return s.describe(pb.Status_STATUS_OK, slices.Concat(grantsOf(outcome)...), nil)
+	case "spilled":
+		outcome, err := s.change(s.member(args[0]), &pb.Change{Spilled: s.written})
+		s.must(err)
+		var statuses []string
+		for _, status := range outcome.Recorded {
+			statuses = append(statuses, s.describe(pb.Status(status), nil, nil))
+		}
+		return strings.Join(statuses, " ")
 	case "discard":
 		o, _, _ := s.lookUp(s.caller(), args[0], pb.Lookup_PURPOSE_VERIFY)
 		_, err := s.change(s.caller(), &pb.Change{Discard: &pb.Discard{Key: []byte(args[0]), Replica: o.Replicas[0].ID}})

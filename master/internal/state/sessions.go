@@ -15,9 +15,12 @@ const (
 	silentAfter = 4 * maxHeartbeatInterval
 )
 
-func (seg *segment) reachable(avoid []object.SegmentID) bool {
-	return seg.holder.silence < silentAfter && !slices.Contains(avoid, seg.Id)
+// serves reports whether c, which may be nil, answers for its segment or disk of that id.
+func (c *session) serves(id object.SegmentID, avoid []object.SegmentID) bool {
+	return c != nil && c.silence < silentAfter && !slices.Contains(avoid, id)
 }
+
+func (seg *segment) reachable(avoid []object.SegmentID) bool { return seg.holder.serves(seg.Id, avoid) }
 
 // open reports whether new replicas may go on seg.
 func (seg *segment) open(avoid []object.SegmentID) bool { return !seg.draining && seg.reachable(avoid) }
@@ -118,11 +121,18 @@ func (s *State) Heartbeat(request *pb.HeartbeatRequest) (*pb.HeartbeatReply, err
 	// The two fields are one statement, which stays true however late it arrives.
 	c.silence, c.fencedRoster, c.stillWriting = 0, request.Roster, request.StillWriting
 	reply := &pb.HeartbeatReply{IntervalNs: int64(min(maxHeartbeatInterval, s.config.ClientTTL/5))}
-	reply.Copies = slices.ContainsFunc(s.ring, func(seg *segment) bool { return seg.holder == c && (seg.copying() || len(seg.steps) > 0) })
+	reply.Copies = slices.ContainsFunc(s.ring, func(seg *segment) bool {
+		return seg.holder == c && (seg.copying() || len(seg.steps)+len(seg.promotions) > 0)
+	})
 	if request.Topology != s.topology {
 		reply.Topology = &pb.Topology{Version: s.topology}
 		for _, seg := range s.ring {
 			reply.Topology.Segments = append(reply.Topology.Segments, seg.Segment)
+		}
+		for _, d := range inOrder(s.disks) {
+			if d.holder != nil {
+				reply.Topology.Disks = append(reply.Topology.Disks, d.Segment)
+			}
 		}
 	}
 	if request.Roster != s.roster {

@@ -88,5 +88,9 @@ func (s *State) appendTables(b []byte) []byte {
 	for _, c := range s.cooling {
 		b = codec.AppendUints(b, uint64(c.Segment), c.Offset, c.Length)
 	}
+	b = codec.AppendUints(b, uint64(len(s.disks)))
+	for _, d := range inOrder(s.disks) {
+		b = appendSegment(codec.AppendUints(b, d.Session), d.Segment)
+	}
 	return b
 }

@@ -55,6 +55,7 @@ type Config struct {
 	EvictionPolicy  string // a name that eviction.New knows
 	// See relieve. 0 turns either off.
 	EvictionHighWatermark, EvictionRatio float64
+	Offload                              Offload
 }
 
 // Now is a moment on both clocks.
@@ -75,6 +76,7 @@ type State struct {
 	roster      uint64 // raised when a session ends with space reserved
 	sessions    map[uint64]*session
 	segments    map[object.SegmentID]*segment
+	disks       map[object.SegmentID]*disk
 	objects     *index.Index[slot] // by scoped key
 	cooling     []cooling          // oldest first
 
@@ -90,6 +92,7 @@ type State struct {
 	added         []eviction.Key // stored by the change being applied, and not yet known to the policy
 	relieving     bool           // see relieve
 	refused       Refusals
+	diskBypasses  uint64
 	leased        parking // candidates that wait for a lease to end
 	pinned        parking // candidates that wait for a soft pin to end
 	reign         uint32  // counts takeovers
@@ -120,6 +123,7 @@ type session struct {
 	// endedIn is the first roster that revokes the session, or 0 while it lives.
 	// An ended session stays until its reservations have been reclaimed.
 	endedIn uint64
+	disk    *disk
 
 	// Soft state, from heartbeats.
 	silence      time.Duration
@@ -155,6 +159,7 @@ type segment struct {
 	jobs          []job
 	jobBytes      uint64
 	steps         []*step // of tasks, not yet handed to the holder
+	promotions    []job
 }
 
 // cooling is an extent that has left its object but may still be being read.
@@ -170,9 +175,10 @@ type slot struct {
 	snapshotEpoch uint32     // the latest snapshot that has it, or that began before it
 	parkedAt      uint32     // 1 + its place in a parking, or 0
 	parkedPinned  bool       // which parking
-	ranked        bool       // known to the policy: not hard-pinned
+	ranked        bool       // known to the policy: in memory, and not hard-pinned
 	changing      bool       // the plan in flight alters it
 	grouped       bool
+	diskReads     uint8 // since it left memory
 }
 
 // New returns the state before the first entry.
@@ -188,6 +194,7 @@ func New(config Config) *State {
 		topology:    1,
 		sessions:    map[uint64]*session{},
 		segments:    map[object.SegmentID]*segment{},
+		disks:       map[object.SegmentID]*disk{},
 		objects:     index.New[slot](),
 		groups:      groups{byName: index.New[group]()},
 		policy:      policy,
@@ -205,7 +212,10 @@ func (s *State) TakeOver(now clock.Time) {
 		c.silence, c.copying = 0, false
 	}
 	for _, seg := range s.ring {
-		seg.steps = nil
+		seg.steps, seg.promotions = nil, nil
+	}
+	for _, d := range s.disks {
+		d.diskWork = diskWork{}
 	}
 	s.repair, s.claims, s.tasks = repair{}, claims{}, tasks{}
 }
@@ -251,15 +261,22 @@ func (s *State) lost(r object.Replica) bool {
 	return slices.ContainsFunc(r.Extents, func(e object.Extent) bool { return s.segments[e.Segment] == nil })
 }
 
-// standing returns an object without its lost replicas. With none left, it
-// counts as absent. The object is valid until the next call of this or of object.
+// standing returns an object without its lost copies. With none left, or only one
+// on a disk whose holder is away, it counts as absent. The object is valid until the next call of this or of object.
 func (s *State) standing(id index.ID) (o object.Object, present bool) {
 	if id == index.None {
 		return o, false
 	}
 	o = s.object(id)
 	o.Replicas = slices.DeleteFunc(o.Replicas, s.lost)
-	return o, len(o.Replicas) > 0
+	if !o.Spilled() {
+		return o, len(o.Replicas) > 0
+	}
+	d := s.disks[o.OnDisk.Disk]
+	if d == nil {
+		o.OnDisk = object.OnDisk{}
+	}
+	return o, len(o.Replicas) > 0 || d != nil && d.holder != nil
 }
 
 func rangeOf(e object.Extent) allocator.Range {
@@ -267,7 +284,7 @@ func rangeOf(e object.Extent) allocator.Range {
 }
 
 // inOrder lists a map's values by key, so that map order decides nothing.
-func inOrder[V any](m map[uint64]V) []V {
+func inOrder[K uint32 | uint64, V any](m map[K]V) []V {
 	values := make([]V, 0, len(m))
 	for _, id := range slices.Sorted(maps.Keys(m)) {
 		values = append(values, m[id])

@@ -9,6 +9,10 @@ type Stats struct {
 	// Refused counts what this member refused while it led.
 	Refused  Refusals
 	Segments []SegmentStats
+	// Disks lists those whose holders are there. Their Used is not known.
+	Disks []SegmentStats
+	// DiskBypasses counts the times that a put gave up on a slow disk.
+	DiskBypasses uint64
 }
 
 // SegmentStats describes a segment. Several may share a name.
@@ -30,6 +34,13 @@ func (s *State) Stats() Stats {
 		stats.Capacity, stats.Used = stats.Capacity+seg.Size, stats.Used+used
 		stats.Segments = append(stats.Segments, SegmentStats{ID: seg.Id, Name: seg.Address, Host: seg.Host,
 			Session: seg.holder.id, Capacity: seg.Size, Used: used, Draining: seg.draining, Silent: !seg.reachable(nil)})
+	}
+	stats.DiskBypasses = s.diskBypasses
+	for _, d := range inOrder(s.disks) {
+		if d.holder != nil {
+			stats.Disks = append(stats.Disks, SegmentStats{ID: d.Id, Name: d.Address, Host: d.Host, Session: d.Session,
+				Capacity: d.Size, Silent: !d.reachable(nil)})
+		}
 	}
 	return stats
 }

@@ -31,6 +31,12 @@ func (s *State) Tick(now clock.Time) (due bool) {
 			}
 		}
 	}
+	for _, d := range s.disks {
+		if d.holder == nil {
+			d.absence += step
+		}
+		due = due || s.overdue(d)
+	}
 	return due || s.overWatermark() || slices.ContainsFunc(s.ring, s.drained) || s.sweepAgain || s.sweepNext != index.None || len(s.cooling) > 0 && now >= s.cooledAt(s.cooling[0])
 }
 
@@ -53,6 +59,11 @@ func (p *Plan) Upkeep() (expired []string, err error) {
 	for _, seg := range p.ring {
 		if p.drained(seg) {
 			p.log(opUnmount, uint64(seg.Id))
+		}
+	}
+	for _, d := range inOrder(p.disks) {
+		if p.overdue(d) {
+			p.log(opExpire, uint64(d.Id))
 		}
 	}
 	for _, c := range sessions {
@@ -93,7 +104,7 @@ func (s *State) fenced(c *session, res *reservation) bool {
 	})
 }
 
-// sweep drops lost replicas from one stretch of the index.
+// sweep drops lost copies from one stretch of the index.
 func (p *Plan) sweep() {
 	if p.sweepNext == index.None {
 		if !p.sweepAgain {
@@ -106,11 +117,13 @@ func (p *Plan) sweep() {
 			return
 		}
 		id := p.sweepNext
-		if !p.objects.InUse(id) || !slices.ContainsFunc(p.object(id).Replicas, p.lost) {
+		if !p.objects.InUse(id) {
 			continue
 		}
-		o, _ := p.standing(id)
-		p.rewrite(id, &o)
+		if o := p.object(id); slices.ContainsFunc(o.Replicas, p.lost) || o.Spilled() && p.disks[o.OnDisk.Disk] == nil {
+			o, _ = p.standing(id)
+			p.rewrite(id, &o)
+		}
 	}
 	p.sweepNext = index.None
 }

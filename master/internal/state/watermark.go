@@ -29,7 +29,8 @@ func (p *Plan) relieve() {
 		return
 	}
 	pl := p.newPlacer(nil, &pb.Reserve{})
-	defer pl.returnPassedOver()
+	defer pl.putBack(&pl.unspilled)
+	defer pl.putBack(&pl.passedOver)
 	target := (cmp.Or(p.config.EvictionHighWatermark, 1) - p.config.EvictionRatio) * float64(pl.capacity)
 	p.relieving = false
 	for float64(pl.capacity-pl.free) > target {

@@ -1,0 +1,202 @@
+package disk
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/mooncake/mooncake/internal/codec"
+	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/pebblelog"
+)
+
+const (
+	indexFolder = "index"
+	keySize     = 16
+	sumSize     = 4
+)
+
+var errGone = errors.New("the disk has no such value")
+
+// index maps a file's number and a version, both big-endian, to an entry. Files
+// start at 1, and the key of two zeros has the cluster and the disk's id.
+type index struct {
+	db *pebble.DB
+	// stuck is set when Pebble has given up, after which it cannot be closed.
+	stuck atomic.Bool
+}
+
+// entry is stored as its numbers, then its two byte strings, in codec's encoding.
+type entry struct {
+	offset, size int64
+	key          []byte
+	sums         []byte // a little-endian CRC-32C for each block
+}
+
+func (e *entry) append(b []byte) []byte {
+	return codec.AppendBytes(codec.AppendBytes(codec.AppendUints(b, uint64(e.offset), uint64(e.size)), e.key), e.sums)
+}
+
+func decodeEntry(b []byte) (entry, error) {
+	r := codec.NewReader(b)
+	offset, size, key, sums := r.Uint(), r.Uint(), r.Bytes(), r.Bytes()
+	if r.More() || offset > object.MaxSize || size > object.MaxSize || uint64(len(sums)) != (size+Block-1)/Block*sumSize {
+		r.Fail()
+	}
+	return entry{int64(offset), int64(size), key, sums}, r.Err()
+}
+
+func indexKey(file, version uint64) []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, keySize), file), version)
+}
+
+// openIndex starts a new index if the old one is damaged. Join then drops the files.
+func openIndex(dir string, log *slog.Logger) (*index, error) {
+	dir = filepath.Join(dir, indexFolder)
+	x, err := tryIndex(dir, log)
+	if err == nil {
+		return x, nil
+	}
+	if errors.As(err, new(*os.PathError)) && !errors.Is(err, os.ErrNotExist) {
+		return nil, err // It is the file system that fails.
+	}
+	log.Warn("the disk tier's index is damaged, so the tier starts empty", "folder", dir, "error", err)
+	if err := os.RemoveAll(dir); err != nil {
+		return nil, err
+	}
+	return tryIndex(dir, log)
+}
+
+func tryIndex(dir string, log *slog.Logger) (*index, error) {
+	x := &index{}
+	report := func(err error) { log.Error("the disk tier's index fails; check the disk", "folder", dir, "error", err) }
+	options := &pebble.Options{
+		// Named, since raising it is a change of stored format.
+		FormatMajorVersion: pebble.FormatWALSyncChunks,
+		Logger: pebblelog.Logger{Log: log, Name: "disk index", Fail: func(err error) {
+			report(err)
+			x.stuck.Store(true)
+		}},
+		EventListener: &pebble.EventListener{BackgroundError: report,
+			DataCorruption: func(info pebble.DataCorruptionInfo) { report(info.Details) }},
+	}
+	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	var err error
+	if x.db, err = pebble.Open(dir, options); err != nil {
+		return nil, err
+	}
+	if _, _, err = x.identity(); err != nil {
+		return nil, errors.Join(err, x.close())
+	}
+	return x, nil
+}
+
+func (x *index) close() error {
+	if x.stuck.Load() {
+		return errors.New("its index has failed")
+	}
+	return x.db.Close()
+}
+
+// write syncs, since Pebble would otherwise keep the batch within the process. It
+// turns Pebble's panic on a failed log into an error: a holder must outlive its disk.
+func (x *index) write(fill func(*pebble.Batch) error) (err error) {
+	if x.stuck.Load() {
+		return errors.New("its index has failed; restart the holder once the disk is sound")
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			x.stuck.Store(true)
+			err = fmt.Errorf("its index has failed: %v", cause)
+		}
+	}()
+	batch := x.db.NewBatch()
+	if err = fill(batch); err == nil {
+		err = batch.Commit(pebble.Sync)
+	}
+	return errors.Join(err, batch.Close())
+}
+
+func (x *index) get(file, version uint64) ([]byte, error) {
+	value, closer, err := x.db.Get(indexKey(file, version))
+	if errors.Is(err, pebble.ErrNotFound) {
+		return nil, errGone
+	}
+	if err != nil {
+		return nil, err
+	}
+	return slices.Clone(value), closer.Close()
+}
+
+// identity gives zeros for a new index.
+func (x *index) identity() (cluster, id uint64, err error) {
+	value, err := x.get(0, 0)
+	if errors.Is(err, errGone) {
+		return 0, 0, nil
+	}
+	r := codec.NewReader(value)
+	cluster, id = r.Uint(), r.Uint()
+	return cluster, id, errors.Join(err, r.Err())
+}
+
+func (x *index) reset(cluster uint64) (id uint64, err error) {
+	id = rand.Uint64() | 1
+	return id, x.write(func(b *pebble.Batch) error {
+		return errors.Join(b.DeleteRange(indexKey(1, 0), indexKey(^uint64(0), 0), nil), b.Set(indexKey(0, 0), codec.AppendUints(nil, cluster, id), nil))
+	})
+}
+
+func (x *index) find(file, version uint64) (entry, error) {
+	value, err := x.get(file, version)
+	if err != nil {
+		return entry{}, err
+	}
+	return decodeEntry(value)
+}
+
+func (x *index) add(file uint64, values []Value, entries []entry) error {
+	return x.write(func(b *pebble.Batch) (err error) {
+		var encoded []byte
+		for i := 0; i < len(values) && err == nil; i++ {
+			encoded = entries[i].append(encoded[:0])
+			err = b.Set(indexKey(file, values[i].Version), encoded, nil)
+		}
+		return err
+	})
+}
+
+func (x *index) remove(records []Record) error {
+	return x.write(func(b *pebble.Batch) (err error) {
+		for _, r := range records {
+			if r.File != 0 {
+				err = errors.Join(err, b.Delete(indexKey(r.File, r.Version), nil))
+			}
+		}
+		return err
+	})
+}
+
+func (x *index) removeFile(file uint64) error {
+	return x.write(func(b *pebble.Batch) error { return b.DeleteRange(indexKey(file, 0), indexKey(file+1, 0), nil) })
+}
+
+func (x *index) records(after Record, n int) (records []Record, err error) {
+	it, err := x.db.NewIter(&pebble.IterOptions{LowerBound: indexKey(after.File, after.Version+1)})
+	if err != nil {
+		return nil, err
+	}
+	for it.First(); it.Valid() && len(records) < n; it.Next() {
+		if e, err := decodeEntry(it.Value()); err == nil && len(it.Key()) == keySize {
+			records = append(records, Record{binary.BigEndian.Uint64(it.Key()), binary.BigEndian.Uint64(it.Key()[8:]), slices.Clone(e.key)})
+		}
+	}
+	return records, it.Close()
+}

@@ -1,0 +1,134 @@
+package disk
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"slices"
+
+	"github.com/mooncake/mooncake/internal/pb"
+)
+
+const (
+	// Block is the part of a value that one checksum covers, so that a ranged read need not load it all.
+	Block      = 64 << 10
+	bufferSize = 8 << 20
+)
+
+var (
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+	errPiece   = errors.New("the piece is not whole blocks of the value")
+	errDamaged = errors.New("the bytes do not match their checksum")
+)
+
+// Value is one to append.
+type Value struct {
+	Key     []byte
+	Version uint64
+	Size    int64
+}
+
+// Part asks for the bytes of value Index from Offset on.
+type Part struct {
+	Index  int
+	Offset int64
+	Into   []byte
+}
+
+// Append writes values, whose bytes it gets from fill, and returns their file.
+func (d *Disk) Append(values []Value, fill func([]Part) error) (number uint64, err error) {
+	if d.spare() <= 0 {
+		return 0, errors.New("its file system is nearly full")
+	}
+	if d.current == nil || d.current.end >= min(maxFileSize, d.limit/filesPerLimit) {
+		if err := d.startFile(); err != nil {
+			return 0, err
+		}
+	}
+	f, start, entries := d.current, d.current.end, make([]entry, len(values))
+	defer f.measure()
+	if err = d.write(values, entries, fill); err == nil {
+		err = d.index.add(f.number, values, entries)
+	}
+	if err != nil {
+		_ = f.Truncate(start)
+		if d.current = nil; start == 0 {
+			_ = d.removeFile(f)
+		}
+	}
+	return f.number, err
+}
+
+// write cuts values only between blocks. What a buffer has beyond its last whole
+// sector is carried over to the next, so that each value is contiguous in the file.
+func (d *Disk) write(values []Value, entries []entry, fill func([]Part) error) error {
+	var parts []Part
+	f, used := d.current, int64(0)
+	flush := func(length int64) error {
+		if err := fill(parts); err != nil {
+			return err
+		}
+		for _, p := range parts {
+			for block := range slices.Chunk(p.Into, Block) {
+				entries[p.Index].sums = binary.LittleEndian.AppendUint32(entries[p.Index].sums, crc32.Checksum(block, castagnoli))
+			}
+		}
+		clear(d.buffer[used:max(used, length)])
+		_, err := f.WriteAt(d.buffer[:length], f.end)
+		f.end, parts, used = f.end+length, parts[:0], int64(copy(d.buffer, d.buffer[min(used, length):used]))
+		return err
+	}
+	for i, v := range values {
+		entries[i] = entry{offset: f.end + used, size: v.Size, key: v.Key}
+		for done := int64(0); done < v.Size; {
+			n := min(v.Size-done, (bufferSize-used)/Block*Block)
+			if n > 0 {
+				parts, used, done = append(parts, Part{i, done, d.buffer[used:][:n]}), used+n, done+n
+			} else if err := flush(used / sector * sector); err != nil {
+				return err
+			}
+		}
+	}
+	return flush(roundUp(used))
+}
+
+// room is the most memory that reading a piece of that length takes.
+func room(length uint64) int64 { return roundUp(int64(length)) + sector }
+
+// read loads and checks a piece in memory that is aligned and has its room, and returns where it starts there.
+func (d *Disk) read(cluster uint64, piece *pb.Piece, into []byte) (at int64, err error) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	f := d.file(piece.File)
+	if f == nil || cluster != d.cluster {
+		return 0, errGone
+	}
+	e, err := d.index.find(piece.File, piece.Version)
+	if err != nil {
+		return 0, err
+	}
+	size := uint64(e.size)
+	if piece.Offset%Block != 0 || piece.Offset > size || piece.Length > size-piece.Offset ||
+		piece.Length%Block != 0 && piece.Offset+piece.Length != size {
+		return 0, errPiece
+	}
+	start := e.offset + int64(piece.Offset)
+	at = start % sector
+	end := at + int64(piece.Length)
+	if n, err := f.ReadAt(into[:roundUp(end)], start-at); int64(n) < end {
+		return 0, fmt.Errorf("read %s: %w", f.Name(), err)
+	}
+	sums := e.sums[piece.Offset/Block*sumSize:]
+	for block := range slices.Chunk(into[at:end], Block) {
+		if crc32.Checksum(block, castagnoli) != binary.LittleEndian.Uint32(sums) {
+			if _, err := d.index.find(piece.File, piece.Version); err != nil {
+				return 0, err // It was dropped during the read.
+			}
+			return 0, errDamaged
+		}
+		sums = sums[sumSize:]
+	}
+	return at, nil
+}
