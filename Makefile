@@ -26,7 +26,7 @@ GO_BUILD := $(GO) build -buildvcs=false -ldflags='-s -w' -tags '$(NO_VERBS)'
 
 export CGO_ENABLED := 1
 
-.PHONY: run build commands multicall library test test-go test-python test-rdma test-gpu soak test-unsafe wheel-in-venv lint lint-go lint-python proto bench-peer clean
+.PHONY: run build commands multicall library test test-go test-python test-tensors test-rdma test-gpu soak test-unsafe wheel-in-venv lint lint-go lint-python proto bench-peer clean
 .DEFAULT_GOAL := build
 
 # Starts a master and holders, and measures puts and gets between them.
@@ -57,6 +57,17 @@ test-go:
 # The tests run against the installed wheel, as users do.
 test-python: wheel-in-venv
 	$(VENV)/bin/python -m pytest $(ARGS)
+
+# PyPI's torch brings gigabytes of CUDA libraries, so these have a venv and a target of their own.
+TENSORS := $(BUILD)/tensors
+test-tensors: $(TENSORS)/.ready
+	$(TENSORS)/bin/python $(PIP) install --force-reinstall --no-build-isolation .
+	$(TENSORS)/bin/python -m pytest python/tests/tensors $(ARGS)
+
+$(TENSORS)/.ready: python/requirements-dev.txt python/requirements-tensors.txt
+	$(PYTHON) -m venv --clear $(TENSORS)
+	$(TENSORS)/bin/python $(PIP) install --no-compile $(addprefix -r ,$^)
+	touch $@
 
 wheel-in-venv: $(VENV)/.ready
 	$(VENV)/bin/python $(PIP) install --force-reinstall --no-build-isolation .

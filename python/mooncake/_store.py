@@ -117,7 +117,8 @@ class Store(Handle):
         config = ReplicateConfig(replicas, with_hard_pin=pin == "hard")
         config.with_soft_pin = pin == "soft"
         options = put_options(config, _native.REPLACE if replace else 0)
-        _found(self._batch(lib.py_put, keys, _tensor.slices(values), options, 0))
+        for code in self._batch(lib.py_put, keys, _tensor.slices(values), options, 0):
+            _checked(code)
 
     # Reads. A miss gives None or raises MissingKeyError; an outage always raises UnavailableError.
 
@@ -187,7 +188,7 @@ class Store(Handle):
         """Within the block, RDMA moves bytes straight to and from any part of the buffer."""
         with self._calling():
             memory = _tensor.target(buffer)
-            _found([lib.register(self._handle, memory.address, memory.size)])
+            _checked(lib.register(self._handle, memory.address, memory.size))
         try:
             yield buffer
         finally:
@@ -208,14 +209,14 @@ class Store(Handle):
     def count_leading(self, keys: Iterable[Key]) -> int:
         """Returns how many keys can be read before the first that cannot: the cached prefix of a prompt."""
         with self._calling():
-            return _count(lib.count_leading(self._handle, _convert.strings(_convert.listed(keys))))
+            return _checked(lib.count_leading(self._handle, _convert.strings(_convert.listed(keys))))
 
     def keys(self, prefix: Key = "") -> list[Key]:
         """Returns the keys that start with the prefix, sorted. A key that is not UTF-8 comes as bytes."""
         with self._calling():
             prefix, found = encode(prefix), ctypes.POINTER(_native.StringsResult)()
             try:
-                _count(lib.keys(self._handle, prefix, len(prefix), found))
+                _checked(lib.keys(self._handle, prefix, len(prefix), found))
                 lengths = struct.unpack(f"{found[0].count}N", found[0].lengths[: found[0].count * _convert.WORD])
                 joined = found[0].bytes[: sum(lengths)]
             finally:
@@ -236,7 +237,7 @@ class Store(Handle):
     def clear(self, *, force: bool = False) -> int:
         """Removes the tenant's keys, those looked up lately only if forced. Returns how many went."""
         with self._calling():
-            return _count(lib.remove_all(self._handle, bool(force)))
+            return _checked(lib.remove_all(self._handle, bool(force)))
 
     def _calling(self) -> "_refusing":
         if not self._handle:
@@ -263,7 +264,7 @@ def _found(results: list[int]) -> list[int | None]:
     return [None if code < 0 else code for code in results]
 
 
-def _count(result: int) -> int:
+def _checked(result: int) -> int:
     if result < 0:
         raise failure(result)
     return result

@@ -6,6 +6,9 @@ import pytest
 
 from support import Master, complaints, connect, python_command, run
 
+# These need torch, which takes minutes to install. `make test-tensors` runs them.
+collect_ignore = ["tensors"]
+
 
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch):

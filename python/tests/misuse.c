@@ -55,6 +55,26 @@ int main(int argc, char **argv) {
     get.allocate = no_memory;
     REFUSED(mooncake_get(store, &key, NULL, &get, &result));
 
+    mooncake_task_id task;
+    mooncake_tensor tensor = {MOONCAKE_UINT8, 1, {8}, 2, 2, 0, 0};
+    char header[MOONCAKE_TENSOR_HEADER_SIZE];
+    REFUSED(mooncake_get_ranges(store, &key, NULL, &result));
+    REFUSED(mooncake_upload_start(store, &key, NULL, NULL, &result));
+    REFUSED(mooncake_upload_write(store, &key, &slice, NULL, &result));
+    REFUSED(mooncake_replicas(store, &key, NULL, &result));
+    REFUSED(mooncake_count_leading(store, NULL));
+    REFUSED(mooncake_keys(store, "", 0, NULL));
+    REFUSED(mooncake_remove_matching(store, NULL, 1, 1));
+    REFUSED(mooncake_copy(store, "key", 3, NULL, &task));
+    REFUSED(mooncake_move(store, "key", 3, NULL, NULL, &task));
+    REFUSED(mooncake_query_task(store, task, NULL));
+    REFUSED(mooncake_mount(store, 1 << 20, NULL, 0, NULL));
+    REFUSED(mooncake_unmount(store, 1, -1));
+    REFUSED(mooncake_tensor_decode(store, NULL, sizeof header, &tensor));
+    REFUSED(mooncake_tensor_encode(store, NULL, header));
+    REFUSED(mooncake_tensor_encode(store, &tensor, header));
+    assert(strstr(mooncake_last_error(), "shard 2 of 2"));
+
     char name[4];
     REFUSED(mooncake_name(store, NULL, 4));
     assert(mooncake_name(store, name, sizeof name) == mooncake_name(store, NULL, 0) && strcmp(name, "127") == 0);

@@ -34,6 +34,12 @@ def reserve_port():
     return reserved
 
 
+def fetch(port, path):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://127.0.0.1:{port}{path}", timeout=PATIENCE) as reply:
+        return reply.read().decode()
+
+
 class Master:
     def __init__(self, folder, commands=BIN):
         self.ports = reserve_port(), reserve_port()
@@ -80,17 +86,12 @@ class Master:
         self.process.send_signal(signal.SIGCONT)
 
     def segments(self):
-        return self._fetch("/get_all_segments").split()
-
-    def _fetch(self, path):
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://127.0.0.1:{self.http_port}{path}", timeout=PATIENCE) as reply:
-            return reply.read().decode()
+        return fetch(self.http_port, "/get_all_segments").split()
 
     def _serves(self):
         assert self.process.poll() is None, self.log.read_text()
         try:
-            return bool(self._fetch("/ready"))
+            return bool(fetch(self.http_port, "/ready"))
         except OSError:
             return False
 

@@ -207,6 +207,9 @@ class Tensors(Reads, Writes):
                 outcomes.append(encoder())
             except RejectedError as error:
                 outcomes.append(self._reject("put", error))
+        refusals = [outcome for outcome in outcomes if isinstance(outcome, int)]
+        if len(refusals) == len(keys):
+            return refusals
         # A refused tensor goes along as an empty value, so that the keys stay in step with their group ids.
         values = [[] if isinstance(outcome, int) else outcome for outcome in outcomes]
         codes = self._put(keys, lambda: _tensor.slices(values), config, flags, mode | SKIP_EMPTY)
