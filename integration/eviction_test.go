@@ -1,7 +1,13 @@
 package integration
 
 import (
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
 	"slices"
+	"strconv"
+	"sync"
 	"testing"
 
 	"github.com/mooncake/mooncake/client"
@@ -30,4 +36,84 @@ func TestPutIntoAFullPoolEvicts(t *testing.T) {
 		}
 		checkAll(t, reader, slices.Concat(pinned, kept), size)
 	})
+}
+
+func TestTheWatermarkFlagsEvictAhead(t *testing.T) {
+	t.Parallel()
+	const size, fit = 64 * kib, 40
+	m := proctest.StartMaster(t, "--eviction_policy=lru", "--eviction_high_watermark_ratio=0.75", "--eviction_ratio=0.25")
+	proctest.StartHolder(t, m.Addr, fit*size)
+	c, keys := connect(t, m, engine.PathTCP), numberedKeys("key", fit-2)
+	putAll(t, c, keys, size, client.PutOptions{})
+	proctest.Eventually(t, "the pool to be half empty", func() error {
+		if left := len(listed(t, c)); left != fit/2 {
+			return fmt.Errorf("%d values are left", left)
+		}
+		return nil
+	})
+	checkAll(t, c, keys[len(keys)-fit/2:], size)
+}
+
+// listed returns all keys, and leases none.
+func listed(t testing.TB, c *client.Client) (keys []string) {
+	for key, err := range c.Keys(t.Context(), "") {
+		if err != nil {
+			t.Fatal(err)
+		}
+		keys = append(keys, key)
+	}
+	return keys
+}
+
+// BenchmarkFillUnderChurn reports the share of a pool that holds values while
+// four clients put and read. An op writes a quarter of the pool.
+func BenchmarkFillUnderChurn(b *testing.B) {
+	const holders, pool, largest = 4, 1 << 30, 16 << 20
+	value := make([]byte, largest)
+	for name, sizeOf := range map[string]func(key uint64) int{
+		"1MiB":       func(uint64) int { return 1 << 20 },
+		"256B-16MiB": func(key uint64) int { return int(256 * math.Exp2(16*float64(key)/math.MaxUint64)) },
+	} {
+		b.Run(name, func(b *testing.B) {
+			m, clients := proctest.StartMaster(b, "--default_kv_lease_ttl=10ms"), make([]*client.Client, holders)
+			for i := range clients {
+				c, err := openClient(b.Context(), m.Addr, engine.PathSharedMemory, pool/holders)
+				if clients[i] = c; err != nil {
+					b.Fatal(err)
+				}
+				defer c.Close()
+			}
+			churn := func(bytes int) {
+				var running sync.WaitGroup
+				for _, c := range clients {
+					running.Go(func() {
+						var keys []string
+						for left := bytes / holders; left > 0 && !b.Failed(); {
+							key := rand.Uint64()
+							keys, left = append(keys, strconv.FormatUint(key, 10)), left-sizeOf(key)
+							putErr := c.Put(b.Context(), keys[len(keys)-1], value[:sizeOf(key)])
+							if _, err := c.Exists(b.Context(), keys[rand.IntN(len(keys))]); err != nil || putErr != nil {
+								b.Error(errors.Join(putErr, err))
+							}
+						}
+					})
+				}
+				running.Wait()
+			}
+			churn(2 * pool)
+			var fills []float64
+			for b.Loop() {
+				churn(pool / 4)
+				held := 0
+				for _, key := range listed(b, clients[0]) {
+					number, _ := strconv.ParseUint(key, 10, 64)
+					held += sizeOf(number)
+				}
+				fills = append(fills, 100*float64(held)/pool)
+			}
+			slices.Sort(fills)
+			b.ReportMetric(fills[len(fills)/2], "median-%")
+			b.ReportMetric(fills[0], "least-%")
+		})
+	}
 }

@@ -43,6 +43,7 @@ func TestRandomHistoriesKeepTheInvariants(t *testing.T) {
 	proptest.Check(t, func(t *rapid.T) {
 		m := &model{rig: newRig(t), held: map[*member][][]object.Replica{}, copies: map[*member][]*pb.Copy{},
 			written: map[*member]*pb.Records{}}
+		m.leader.config.EvictionHighWatermark = rapid.SampledFrom([]float64{0, 0, 0.5}).Draw(t, "watermark")
 		m.join(t)
 		m.join(t)
 		t.Repeat(map[string]func(*rapid.T){

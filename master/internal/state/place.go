@@ -10,11 +10,15 @@ import (
 )
 
 const (
-	// maxExtents is how many pieces a replica may have, plus one per segment crossed.
-	maxExtents = 16
-	// A replica that crosses segments is lost with any of them, so it is placed
-	// only once this share of the pool (1%) lies free and unusable otherwise.
-	slackShare = 100
+	// fewExtents is how many pieces a replica may have as a rule.
+	fewExtents = 16
+	// A replica that crosses segments is lost with any of them, and one in many
+	// pieces is slower to move. So those are placed only once this share of the
+	// pool (0.5%) lies free and unusable otherwise, or nothing more can be evicted.
+	slackShare = 200
+	// manyExtents is how many pieces a value's replicas may then have together, plus
+	// one per segment crossed. It keeps the answer to a full lookup within a frame.
+	manyExtents = 512
 )
 
 // placer finds the extents for one request's values.
@@ -140,10 +144,10 @@ func (pl *placer) fitLoosened(size uint64) bool {
 
 // fit places a replica within seg, in one extent if it can.
 func (pl *placer) fit(seg *segment, size uint64) bool {
-	if seg.space.Available() < size || seg.space.Largest()*maxExtents < size || !pl.eligible(seg) {
+	if seg.space.Available() < size || seg.space.Largest()*fewExtents < size || !pl.eligible(seg) {
 		return false
 	}
-	return pl.gather(size, []*segment{seg})
+	return pl.gather(size, fewExtents, []*segment{seg})
 }
 
 func (pl *placer) shouldSpan(size uint64) bool {
@@ -151,18 +155,19 @@ func (pl *placer) shouldSpan(size uint64) bool {
 	return pl.free-heldBack >= size+pl.capacity/slackShare || size > pl.widest
 }
 
-// span places a replica across segments.
+// span places a replica in many pieces, across segments if need be.
 func (pl *placer) span(size uint64) bool {
 	if pl.free < size {
 		return false
 	}
-	return pl.gather(size, slices.DeleteFunc(slices.Clone(pl.ring), func(seg *segment) bool { return !pl.eligible(seg) }))
+	from := slices.DeleteFunc(slices.Clone(pl.ring), func(seg *segment) bool { return !pl.eligible(seg) })
+	return pl.gather(size, manyExtents/pl.wanted, from)
 }
 
 // gather takes the largest blocks of the segments until they add up to size, or
 // takes nothing.
-func (pl *placer) gather(size uint64, from []*segment) bool {
-	first, mark, allowed := len(pl.extents), pl.journal.Mark(), maxExtents
+func (pl *placer) gather(size uint64, allowed int, from []*segment) bool {
+	first, mark := len(pl.extents), pl.journal.Mark()
 	for size > 0 && len(from) > 0 && len(pl.extents)-first < allowed {
 		seg := from[0]
 		for _, other := range from[1:] {
@@ -183,6 +188,7 @@ func (pl *placer) gather(size uint64, from []*segment) bool {
 		size -= length
 	}
 	if size > 0 {
+		pl.effort -= (len(pl.extents) - first) / fewExtents
 		pl.extents = pl.extents[:first]
 		pl.journal.Rewind(mark)
 	}

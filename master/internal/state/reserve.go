@@ -112,9 +112,13 @@ func (pl *placer) placeReplica(size uint64) pb.Status {
 	}
 	entry, journal, changing, free := len(pl.entry), pl.journal.Mark(), len(pl.changing), pl.free
 	defer pl.putBack(&pl.passedOver)
-	for {
-		if pl.shouldSpan(size) && pl.span(size) {
-			return pb.Status_STATUS_OK
+	for retryAt := uint64(0); ; {
+		if pl.free >= max(size, retryAt) && pl.shouldSpan(size) {
+			if pl.span(size) {
+				return pb.Status_STATUS_OK
+			}
+			// A try costs more than an eviction, so a number of those come first.
+			retryAt = pl.free + size/fewExtents
 		}
 		id, status := pl.nextVictim()
 		if id == index.None {
