@@ -35,6 +35,7 @@ func newApp() *cli.App {
 		Name:  "mooncake_bench",
 		Usage: "measure put and get, and check every byte",
 		UsageText: "mooncake_bench [--size=64KiB,1MiB] [--batch=32] [--path=tcp] [--json] ...\nmooncake_bench failover [--rounds=5] [--json]\n" +
+			"mooncake_bench trace FILE [--pool=2000,8GiB] [--live] [--svg=FILE] ...\n" +
 			"mooncake_bench engine [--size=64KiB] [--batch=128] [--threads=4] ...",
 		Description: "With no arguments it starts its own master and holder, and measures five kinds of call\n" +
 			"on each data path. Any of --size, --slices and --batch replaces those five with every\n" +
@@ -55,7 +56,7 @@ func newApp() *cli.App {
 			jsonFlag(),
 		},
 		Action:   o.run,
-		Commands: []*cli.Command{failoverCommand(), engineCommand()},
+		Commands: []*cli.Command{failoverCommand(), engineCommand(), traceCommand()},
 	}
 }
 
