@@ -81,6 +81,15 @@ func keysOf(keys []string, batch []int) *pb.Keys {
 // Exists reports for each key whether a get would find it, and leases those
 // that it finds. A key that cannot be stored is absent.
 func (c *Client) Exists(ctx context.Context, keys ...string) ([]bool, error) {
+	return c.exists(ctx, keys, pb.Lookup_PURPOSE_EXISTS)
+}
+
+// Peek is Exists without the lease. Nor does eviction count it as a use.
+func (c *Client) Peek(ctx context.Context, keys ...string) ([]bool, error) {
+	return c.exists(ctx, keys, pb.Lookup_PURPOSE_PEEK)
+}
+
+func (c *Client) exists(ctx context.Context, keys []string, purpose pb.Lookup_Purpose) ([]bool, error) {
 	present := make([]bool, len(keys))
 	var failure error
 	fail := func(_ int, err error) {
@@ -90,7 +99,7 @@ func (c *Client) Exists(ctx context.Context, keys ...string) ([]bool, error) {
 	}
 	c.inBatches(ctx, len(keys), func(i int) error { return checkReadKey(keys[i]) }, fail,
 		func(s *session, batch []int) ([]int, error) {
-			found, err := s.ask(ctx, &pb.Lookup{Keys: keysOf(keys, batch), Purpose: pb.Lookup_PURPOSE_EXISTS}, nil)
+			found, err := s.ask(ctx, &pb.Lookup{Keys: keysOf(keys, batch), Purpose: purpose}, nil)
 			if err != nil {
 				return batch, err
 			}

@@ -285,6 +285,9 @@ int mooncake_tensor_decode(mooncake_store store, const void *value, size_t size,
 /* A result is 1 if the key has a value, and 0 if not. */
 int mooncake_exists(mooncake_store store, const mooncake_strings *keys, int64_t *results);
 
+/* The same without a lease. Nor does eviction count it as a use. */
+int mooncake_peek(mooncake_store store, const mooncake_strings *keys, int64_t *results);
+
 /* Returns how many keys have a value before the first that has none, or a code. */
 int64_t mooncake_count_leading(mooncake_store store, const mooncake_strings *keys);
 
@@ -296,7 +299,7 @@ int mooncake_sizes(mooncake_store store, const mooncake_strings *keys, int64_t *
 
 typedef struct {
     int64_t size;
-    int64_t offset;      /* where it starts in the segment */
+    int64_t offset;      /* where it starts in the segment, or -1 if it is on that holder's disk */
     const char *segment; /* the first, if it crosses several */
 } mooncake_replica;
 

@@ -139,6 +139,10 @@ int mooncake_exists(mooncake_store store, const mooncake_strings *keys, int64_t 
     return forked ? refuse_forked(keys, results) : mooncakeGoExists(store, (void *)keys, results);
 }
 
+int mooncake_peek(mooncake_store store, const mooncake_strings *keys, int64_t *results) {
+    return forked ? refuse_forked(keys, results) : mooncakeGoPeek(store, (void *)keys, results);
+}
+
 int mooncake_sizes(mooncake_store store, const mooncake_strings *keys, int64_t *results) {
     return forked ? refuse_forked(keys, results) : mooncakeGoSizes(store, (void *)keys, results);
 }

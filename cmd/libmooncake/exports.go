@@ -161,6 +161,11 @@ func mooncakeGoExists(handle C.mooncake_store, keys *C.mooncake_strings, results
 	return runBatch(handle, "lookup", keys, results, (*compat.Call).Exists)
 }
 
+//export mooncakeGoPeek
+func mooncakeGoPeek(handle C.mooncake_store, keys *C.mooncake_strings, results *C.int64_t) C.int {
+	return runBatch(handle, "lookup", keys, results, (*compat.Call).Peek)
+}
+
 //export mooncakeGoSizes
 func mooncakeGoSizes(handle C.mooncake_store, keys *C.mooncake_strings, results *C.int64_t) C.int {
 	return runBatch(handle, "lookup", keys, results, (*compat.Call).Sizes)

@@ -24,10 +24,11 @@ var dialect = cliflag.Dialect{
 	File:        "config",
 	WithoutFile: fromEnvironment,
 	Defines:     true,
-	Keys:        map[string]string{"master_server_addr": "master_server_address", "rdma_devices": "device_name"},
+	Keys: map[string]string{"master_server_addr": "master_server_address", "rdma_devices": "device_name",
+		"enable_offload": "enable_ssd_offload"},
 	// The file is often an engine's own, so its keys are here too.
-	Ignored:         []string{"metadata_server", "local_buffer_size", "ssd_offload_path", "client_server_address", "master_metrics_port", "mode"},
-	IgnoredSwitches: []string{"enable_ssd_offload", "enable_offload", "check_server", "standalone_storage"},
+	Ignored:         []string{"metadata_server", "local_buffer_size", "client_server_address", "master_metrics_port", "mode"},
+	IgnoredSwitches: []string{"check_server", "standalone_storage"},
 }
 
 // variables maps each key to the variable that sets it.
@@ -64,7 +65,8 @@ func fromEnvironment() (entries []setting.Entry, err error) {
 func main() {
 	o, host, port := holder.Defaults(3200<<20), "0.0.0.0", 8080
 	o.Wait = time.Minute
-	names := holder.Names{Host: "local_hostname", Devices: "device_name", HTTP: "enable_client_http_server", HTTPPort: "client_http_port"}
+	names := holder.Names{Host: "local_hostname", Devices: "device_name", HTTP: "enable_client_http_server", HTTPPort: "client_http_port",
+		Offload: "enable_ssd_offload"}
 	dialect.Main(&cli.App{
 		Name:  "mc_store_rest_server",
 		Usage: "add this host's memory to a KV-cache store, and serve the store over HTTP",

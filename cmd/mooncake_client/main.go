@@ -18,7 +18,7 @@ import (
 
 var dialect = cliflag.Dialect{
 	Ignored:         []string{"metadata_server", "local_buffer_size", "threads"},
-	IgnoredSwitches: []string{"enable_offload", "start_offload_rpc_server"},
+	IgnoredSwitches: []string{"start_offload_rpc_server"},
 }
 
 func main() {
@@ -28,7 +28,8 @@ func main() {
 		Name:        "mooncake_client",
 		Usage:       "add this host's memory to a KV-cache store",
 		Description: "It also takes --flagfile, and accepts the other flags of Mooncake's client with a warning.",
-		Flags: append(o.Flags(holder.Names{Host: "host", Devices: "device_names", HTTP: "enable_http_server", HTTPPort: "http_port"}),
+		Flags: append(o.Flags(holder.Names{Host: "host", Devices: "device_names", HTTP: "enable_http_server", HTTPPort: "http_port",
+			Offload: "enable_offload"}),
 			cliflag.Port("port", "port of --host at which setup_dummy finds this holder", &port)),
 	}, func(c *cli.Context, log *slog.Logger) error {
 		o.Logger = log

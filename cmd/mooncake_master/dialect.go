@@ -26,7 +26,7 @@ var dialect = cliflag.Dialect{
 		snapshot_payload_store_type snapshot_retention_count
 
 		root_fs_dir global_file_segment_size quota_bytes offload_cap_ratio offloading_queue_limit
-		promotion_admission_threshold promotion_max_per_heartbeat promotion_queue_limit
+		promotion_max_per_heartbeat promotion_queue_limit
 
 		nof_eviction_high_watermark_ratio nof_eviction_ratio nof_heartbeat_failures_threshold
 		nof_heartbeat_interval_sec nof_heartbeat_probe_timeout_ms cxl_path cxl_size
@@ -44,7 +44,7 @@ var dialect = cliflag.Dialect{
 	IgnoredSwitches: strings.Fields(`
 		rpc_enable_tcp_no_delay enable_metric_reporting enable_metadata_cleanup_on_timeout
 		enable_ha enable_oplog enable_snapshot enable_snapshot_restore
-		enable_offload enable_disk_eviction offload_force_evict offload_on_evict promotion_on_hit
+		enable_disk_eviction offload_force_evict
 		enable_cxl enable_multi_tenants enable_kv_events kv_events_emit_legacy_compat kv_events_emit_object_key`),
 }
 

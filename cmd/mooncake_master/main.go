@@ -24,13 +24,13 @@ type options struct {
 	master.Config
 	host, iface, metricsHost, metadataHost   string
 	port, oldPort, metricsPort, metadataPort int
-	serveMetadata                            bool
+	serveMetadata, promote                   bool
 	sync                                     string
 }
 
 func main() {
 	o := options{Config: master.DefaultConfig(), host: "0.0.0.0", oldPort: defaultPort,
-		metricsHost: "0.0.0.0", metricsPort: 9003, metadataHost: "0.0.0.0", metadataPort: 8080, sync: "auto"}
+		metricsHost: "0.0.0.0", metricsPort: 9003, metadataHost: "0.0.0.0", metadataPort: 8080, sync: "auto", promote: true}
 	glogflag.Main(dialect, &cli.App{
 		Name:        "mooncake_master",
 		Usage:       "track the segments and values of a KV-cache store",
@@ -74,6 +74,14 @@ func (o *options) flags() []cli.Flag {
 		cliflag.Duration("client_ttl", "silence after which a client's segment is dropped; a bare number is seconds",
 			time.Second, &config.ClientTTL),
 		cliflag.Size("repair_rate", "bytes a second that each holder copies to restore lost replicas", &config.RepairRate),
+
+		cliflag.Switch("enable_offload", "let holders keep evicted values on their disks", &config.Offload),
+		cliflag.Switch("offload_on_evict", "write a value to disk only when it is evicted, not soon after its put", &config.OffloadOnEvict),
+		cliflag.Duration("offload_wait", "how long a put waits for a slow disk; a bare number is seconds", time.Second, &config.OffloadWait),
+		cliflag.Duration("offload_ttl", "how long to remember what an absent holder's disk has; a bare number is seconds",
+			time.Second, &config.OffloadTTL),
+		cliflag.Switch("promotion_on_hit", "bring values back to memory that are read from disk", &o.promote),
+		cliflag.Int("promotion_admission_threshold", "how many reads that takes", &config.PromoteAfter),
 	}
 }
 
@@ -86,6 +94,9 @@ func (o *options) run(c *cli.Context, log *slog.Logger) (err error) {
 		if o.host, err = interfaceAddress(o.iface); err != nil {
 			return fmt.Errorf("--rpc_interface: %s: %w; name one that `ip address` lists, or use --rpc_address", o.iface, err)
 		}
+	}
+	if !o.promote {
+		o.PromoteAfter = 0
 	}
 	o.Logger = log
 	o.Address = setting.Address(o.host, cmp.Or(o.port, o.oldPort, defaultPort))

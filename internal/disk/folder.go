@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mooncake/mooncake/internal/setting"
 )
 
 const (
@@ -17,6 +20,19 @@ const (
 	formatFile = "format"
 	maxFolders = 1024
 )
+
+// Folder is the root that Mooncake's two settings and its variable ask for, or "" for no disk tier.
+func Folder(enabled bool, path string, env setting.Env) (string, error) {
+	const variable = "MOONCAKE_OFFLOAD_FILE_STORAGE_PATH"
+	if !enabled {
+		return "", nil
+	}
+	fallback, _ := env(variable)
+	if path = cmp.Or(path, strings.TrimSpace(fallback)); path == "" {
+		return "", errors.New("the disk tier is enabled and has no folder; set ssd_offload_path or " + variable)
+	}
+	return path, nil
+}
 
 // claimFolder returns a folder, and the file whose lock keeps others out of it.
 func claimFolder(root string) (dir string, lock *os.File, err error) {

@@ -14,6 +14,7 @@ import (
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/internal/clienthttp"
 	"github.com/mooncake/mooncake/internal/cliflag"
+	"github.com/mooncake/mooncake/internal/disk"
 	"github.com/mooncake/mooncake/internal/setting"
 )
 
@@ -27,6 +28,8 @@ type Options struct {
 	// HTTP serves the client's routes on HTTPPort of every address.
 	HTTP     bool
 	HTTPPort int
+	// Offload turns the disk tier on.
+	Offload bool
 }
 
 // Defaults returns the settings of a holder of size bytes.
@@ -37,7 +40,7 @@ func Defaults(size int64) *Options {
 }
 
 // Names are the flags that Mooncake's two holding commands spell differently.
-type Names struct{ Host, Devices, HTTP, HTTPPort string }
+type Names struct{ Host, Devices, HTTP, HTTPPort, Offload string }
 
 // Flags returns the flags that set o.
 func (o *Options) Flags(names Names) []cli.Flag {
@@ -50,6 +53,9 @@ func (o *Options) Flags(names Names) []cli.Flag {
 		cliflag.List(names.Devices, "RDMA devices; none means all", &o.Engine.Devices),
 		cliflag.Text("tenant_id", "key space of this client", &o.Tenant),
 		cliflag.Duration("drain_timeout", "time after SIGTERM in which values may move to other holders; 0 for none", time.Second, &o.Grace),
+		cliflag.Switch(names.Offload, "keep evicted values on disk", &o.Offload),
+		cliflag.Text("ssd_offload_path", "folder for those values", &o.DiskPath),
+		cliflag.Size("ssd_offload_limit", "most bytes to keep there; 0 for 32 times the memory, and at most half the free space", &o.DiskLimit),
 		cliflag.Switch(names.HTTP, "serve this client's /health and /metrics", &o.HTTP),
 		cliflag.Port(names.HTTPPort, "port of those two routes", &o.HTTPPort),
 	}
@@ -62,6 +68,10 @@ func (o *Options) Run(c *cli.Context, serve func(*client.Client) (stop func())) 
 		return fmt.Errorf("%q is not a flag; quote a value that has spaces, and write booleans as --name=value", c.Args().First())
 	}
 	if err := o.ReadEnv(os.LookupEnv); err != nil {
+		return err
+	}
+	var err error
+	if o.DiskPath, err = disk.Folder(o.Offload && o.SegmentSize > 0, o.DiskPath, os.LookupEnv); err != nil {
 		return err
 	}
 	holder, err := o.open(c.Context)

@@ -180,6 +180,8 @@ const (
 	// Asks, after a slow read, whether its replica still stands. Lists every
 	// replica that is mounted, reachable or not.
 	Lookup_PURPOSE_VERIFY Lookup_Purpose = 3
+	// EXISTS, without a lease and without counting as a use.
+	Lookup_PURPOSE_PEEK Lookup_Purpose = 4
 )
 
 // Enum value maps for Lookup_Purpose.
@@ -189,12 +191,14 @@ var (
 		1: "PURPOSE_EXISTS",
 		2: "PURPOSE_DESCRIBE",
 		3: "PURPOSE_VERIFY",
+		4: "PURPOSE_PEEK",
 	}
 	Lookup_Purpose_value = map[string]int32{
 		"PURPOSE_READ":     0,
 		"PURPOSE_EXISTS":   1,
 		"PURPOSE_DESCRIBE": 2,
 		"PURPOSE_VERIFY":   3,
+		"PURPOSE_PEEK":     4,
 	}
 )
 
@@ -801,7 +805,7 @@ func (x *Listing) GetCursor() *Cursor {
 type Found struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Statuses []byte                 `protobuf:"bytes,1,opt,name=statuses,proto3" json:"statuses,omitempty"`
-	// An encoded object for each OK, unless the purpose was EXISTS.
+	// An encoded object for each OK, unless the purpose was EXISTS or PEEK.
 	Objects []byte `protobuf:"bytes,2,opt,name=objects,proto3" json:"objects,omitempty"`
 	// These extents are not reused for this long after the request was sent.
 	WindowNs      int64 `protobuf:"varint,3,opt,name=window_ns,json=windowNs,proto3" json:"window_ns,omitempty"`
@@ -1955,17 +1959,18 @@ const file_lane_proto_rawDesc = "" +
 	"\x05voter\x18\x03 \x01(\bR\x05voter\"4\n" +
 	"\x04Keys\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x18\n" +
-	"\alengths\x18\x02 \x03(\rR\alengths\"\xeb\x01\n" +
+	"\alengths\x18\x02 \x03(\rR\alengths\"\xfd\x01\n" +
 	"\x06Lookup\x12\"\n" +
 	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x122\n" +
 	"\apurpose\x18\x02 \x01(\x0e2\x18.mooncake.Lookup.PurposeR\apurpose\x12\x14\n" +
 	"\x05avoid\x18\x03 \x03(\rR\x05avoid\x12\x18\n" +
-	"\aleading\x18\x04 \x01(\bR\aleading\"Y\n" +
+	"\aleading\x18\x04 \x01(\bR\aleading\"k\n" +
 	"\aPurpose\x12\x10\n" +
 	"\fPURPOSE_READ\x10\x00\x12\x12\n" +
 	"\x0ePURPOSE_EXISTS\x10\x01\x12\x14\n" +
 	"\x10PURPOSE_DESCRIBE\x10\x02\x12\x12\n" +
-	"\x0ePURPOSE_VERIFY\x10\x03\"H\n" +
+	"\x0ePURPOSE_VERIFY\x10\x03\x12\x10\n" +
+	"\fPURPOSE_PEEK\x10\x04\"H\n" +
 	"\x04List\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12(\n" +
 	"\x06cursor\x18\x02 \x01(\v2\x10.mooncake.CursorR\x06cursor\"W\n" +

@@ -128,6 +128,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "session_start": (c_int, _STORE, _KEYS, _RESULTS),
     "session_end": (c_int, _STORE, _KEYS, _RESULTS),
     "exists": (c_int, _STORE, _KEYS, _RESULTS),
+    "peek": (c_int, _STORE, _KEYS, _RESULTS),
     "sizes": (c_int, _STORE, _KEYS, _RESULTS),
     "remove": (c_int, _STORE, _KEYS, c_int, _RESULTS),
     "remove_all": (c_int64, _STORE, c_int),

@@ -70,22 +70,25 @@ class DiskDescriptor:
 
 @dataclass(frozen=True)
 class ReplicaDescriptor:
-    """One replica of a value. Every replica is in memory."""
+    """One replica of a value: in memory or, without a descriptor, on its holder's own disk."""
 
-    _memory: MemoryDescriptor
+    _memory: MemoryDescriptor | None
     status: ReplicaStatus = ReplicaStatus.COMPLETE
 
     def is_memory_replica(self) -> bool:
-        return True
+        return self._memory is not None
 
     def is_disk_replica(self) -> bool:
+        """Mooncake means a shared file system by this, which is not offered."""
         return False
 
     def is_local_disk_replica(self) -> bool:
-        return False
+        return self._memory is None
 
     def get_memory_descriptor(self) -> MemoryDescriptor:
+        if self._memory is None:
+            raise RuntimeError("the replica is on a holder's disk; check is_memory_replica() first")
         return self._memory
 
     def get_disk_descriptor(self) -> NoReturn:
-        raise RuntimeError("the replica is in memory; check is_disk_replica() first")
+        raise RuntimeError("the replica is not on a shared file system; check is_disk_replica() first")

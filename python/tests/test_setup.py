@@ -35,9 +35,9 @@ def test_a_dict_takes_aliases_and_sizes_with_units(master, logged):
 
 def test_settings_without_effect_draw_one_warning(settings, logged):
     store = MooncakeDistributedStore()
-    assert store.setup(config={**settings, "protocl": "tcp", "enable_ssd_offload": True}) == 0
+    assert store.setup(config={**settings, "protocl": "tcp"}) == 0
     [line] = logged()
-    assert "protocl (did you mean protocol?)" in line and "enable_ssd_offload" in line
+    assert "protocl (did you mean protocol?)" in line
     assert store.close() == 0
 
 

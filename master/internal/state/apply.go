@@ -258,11 +258,13 @@ func (a *applier) store() error {
 		a.setRanked(id, hash, rankable(&next))
 		return nil
 	}
+	var readAt clock.Time // A lease is the key's, and outlasts a replacement.
 	if id != index.None {
+		readAt = a.objects.Extra(id).readAt
 		a.forget(id)
 	}
 	id = a.objects.Insert(key, hash, value)
-	*a.objects.Extra(id) = slot{reign: a.reign, snapshotEpoch: a.snapshotEpoch}
+	*a.objects.Extra(id) = slot{readAt: readAt, reign: a.reign, snapshotEpoch: a.snapshotEpoch}
 	a.setRanked(id, hash, rankable(&next))
 	a.spillAhead(id, &next)
 	a.joinGroup(id, next.Group)

@@ -64,6 +64,9 @@ func (s *State) lookUp(id index.ID, lookup *pb.Lookup, found *pb.Found, now cloc
 		if len(o.Replicas) == 0 && !o.Spilled() {
 			return pb.Status_STATUS_UNREACHABLE
 		}
+		if lookup.Purpose == pb.Lookup_PURPOSE_PEEK {
+			return pb.Status_STATUS_OK
+		}
 		if len(o.Replicas) == 0 && lookup.Purpose == pb.Lookup_PURPOSE_READ {
 			s.noteDiskRead(id, &o)
 		}

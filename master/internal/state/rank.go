@@ -25,7 +25,7 @@ func (s *State) rankAdded() {
 // rankLooked hands s.looked to the policy.
 func (s *State) rankLooked(purpose pb.Lookup_Purpose) {
 	switch purpose {
-	case pb.Lookup_PURPOSE_VERIFY:
+	case pb.Lookup_PURPOSE_VERIFY, pb.Lookup_PURPOSE_PEEK:
 	case pb.Lookup_PURPOSE_READ:
 		s.policy.Use(s.looked, eviction.Read)
 	default:

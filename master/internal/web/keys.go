@@ -70,7 +70,8 @@ func (h routes) lookUp(tenant string, keys []string, lease bool) (lookups []look
 			return nil, err
 		}
 		names := map[uint32]string{}
-		for _, seg := range h.Stats().Segments {
+		stats := h.Stats()
+		for _, seg := range slices.Concat(stats.Segments, stats.Disks) {
 			names[seg.ID] = seg.Name
 		}
 		for _, d := range descriptions {
@@ -81,6 +82,9 @@ func (h routes) lookUp(tenant string, keys []string, lease bool) (lookups []look
 					l.replicas = append(l.replicas,
 						fields{"size_": replica.Size(), "buffer_address_": first.Offset, "transport_endpoint_": names[first.Segment]})
 				}
+			}
+			if name := names[d.OnDisk.Disk]; name != "" {
+				l.replicas = append(l.replicas, fields{"size_": d.Size(), "on_disk": true, "transport_endpoint_": name})
 			}
 			if d.Status == pb.Status_STATUS_NOT_READY {
 				l.failure = &failure{http.StatusConflict, -703, "REPLICA_IS_NOT_READY", "the value is being written; ask again"}

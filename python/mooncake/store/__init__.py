@@ -119,6 +119,10 @@ class MooncakeDistributedStore(Tensors, Management):
     def batch_is_exist(self, keys: Sequence[Key]) -> list[int]:
         return self._batch(lib.exists, keys)
 
+    def batch_probe_key(self, keys: Sequence[Key]) -> list[int]:
+        """`batch_is_exist` without a lease."""
+        return self._batch(lib.peek, keys)
+
     def get_size(self, key: Key, /) -> int:
         return self._batch(lib.sizes, (key,))[0]
 

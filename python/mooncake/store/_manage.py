@@ -131,6 +131,8 @@ class Management(Handle):
 
 
 def _descriptor(replica: _native.Replica) -> ReplicaDescriptor:
+    if replica.offset < 0:
+        return ReplicaDescriptor(None)
     return ReplicaDescriptor(MemoryDescriptor(Descriptor(replica.size, replica.offset, replica.segment.decode())))
 
 

@@ -22,7 +22,15 @@ func (c *Call) Ping() error { return c.client.Ping(context.Background()) }
 
 // Exists stores 1 for each key that has a value.
 func (c *Call) Exists(keys []string) error {
-	found, err := c.client.Exists(context.Background(), keys...)
+	return c.present(c.client.Exists(context.Background(), keys...))
+}
+
+// Peek is Exists without a lease.
+func (c *Call) Peek(keys []string) error {
+	return c.present(c.client.Peek(context.Background(), keys...))
+}
+
+func (c *Call) present(found []bool, err error) error {
 	for i, ok := range found {
 		if ok {
 			c.results[i] = 1
@@ -48,7 +56,7 @@ func (c *Call) Sizes(keys []string) error {
 }
 
 // Replica mirrors mooncake_replica. Mooncake knows of one extent per replica,
-// so it names where the first one lies.
+// so it names where the first one lies. A copy on disk has the offset -1.
 type Replica struct {
 	Size, Offset int64
 	Segment      string
@@ -63,6 +71,10 @@ func (c *Call) Replicas(keys []string) (replicas []Replica) {
 		for _, replica := range info.Replicas {
 			first := replica.Extents[0]
 			replicas = append(replicas, Replica{info.Size, first.Offset, first.Segment})
+		}
+		if info.Disk != "" {
+			replicas = append(replicas, Replica{info.Size, -1, info.Disk})
+			c.results[i]++
 		}
 	}
 	return replicas

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/internal/clienthttp"
+	"github.com/mooncake/mooncake/internal/disk"
 	"github.com/mooncake/mooncake/internal/setting"
 )
 
@@ -94,10 +95,10 @@ func parseSettings(way Way, pairs []string, host Host) (s settings, err error) {
 	switch way {
 	case Joining:
 		s.readPool(r, host)
-		s.readOwn(r)
+		s.readOwn(r, host)
 	case Embedding:
 		s.client.Engine.Host = "127.0.0.1:0"
-		s.readOwn(r)
+		s.readOwn(r, host)
 	case Beside:
 		if s.beside = r.text("client_server_address"); s.beside == "" {
 			r.refuse(errors.New("client_server_address is empty; give the host:port of a mooncake_client"))
@@ -148,14 +149,14 @@ func (s *settings) readPool(r *reader, host Host) {
 }
 
 // readOwn reads what the store itself holds and serves.
-func (s *settings) readOwn(r *reader) {
+func (s *settings) readOwn(r *reader, host Host) {
 	s.client.Tenant = r.text("tenant_id")
 	s.client.SegmentSize = r.size("global_segment_size")
 
-	r.text("ssd_offload_path")
-	if read(r, "enable_ssd_offload", "false", setting.ParseBool) {
-		s.ignored = append(s.ignored, "enable_ssd_offload")
-	}
+	var err error
+	s.client.DiskPath, err = disk.Folder(read(r, "enable_ssd_offload", "false", setting.ParseBool) && s.client.SegmentSize > 0,
+		r.text("ssd_offload_path"), host.Env)
+	r.refuse(err)
 
 	port := read(r, "client_http_port", strconv.Itoa(clienthttp.DefaultPort), setting.ParseInt)
 	if read(r, "enable_client_http_server", "false", setting.ParseBool) {
