@@ -439,8 +439,10 @@ type HeartbeatRequest struct {
 	Topology uint64 `protobuf:"varint,2,opt,name=topology,proto3" json:"topology,omitempty"`
 	// The holder has cut off every session that this version of the roster
 	// revokes, except still_writing.
-	Roster        uint64   `protobuf:"varint,3,opt,name=roster,proto3" json:"roster,omitempty"`
-	StillWriting  []uint64 `protobuf:"varint,4,rep,packed,name=still_writing,json=stillWriting,proto3" json:"still_writing,omitempty"`
+	Roster       uint64   `protobuf:"varint,3,opt,name=roster,proto3" json:"roster,omitempty"`
+	StillWriting []uint64 `protobuf:"varint,4,rep,packed,name=still_writing,json=stillWriting,proto3" json:"still_writing,omitempty"`
+	// Left out if the client has done nothing since its last.
+	Report        *Report `protobuf:"bytes,5,opt,name=report,proto3" json:"report,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -499,6 +501,13 @@ func (x *HeartbeatRequest) GetRoster() uint64 {
 func (x *HeartbeatRequest) GetStillWriting() []uint64 {
 	if x != nil {
 		return x.StillWriting
+	}
+	return nil
+}
+
+func (x *HeartbeatRequest) GetReport() *Report {
+	if x != nil {
+		return x.Report
 	}
 	return nil
 }
@@ -1114,11 +1123,258 @@ func (x *RemoveMemberRequest) GetAddress() string {
 	return ""
 }
 
+type StatusRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StatusRequest) Reset() {
+	*x = StatusRequest{}
+	mi := &file_control_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StatusRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StatusRequest) ProtoMessage() {}
+
+func (x *StatusRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
+func (*StatusRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{17}
+}
+
+type PoolStatus struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Keys     uint64                 `protobuf:"varint,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	Sessions uint64                 `protobuf:"varint,2,opt,name=sessions,proto3" json:"sessions,omitempty"`
+	// In bytes, of memory. Used includes set_aside, which waits for lost writers to be cut off.
+	Capacity uint64 `protobuf:"varint,3,opt,name=capacity,proto3" json:"capacity,omitempty"`
+	Used     uint64 `protobuf:"varint,4,opt,name=used,proto3" json:"used,omitempty"`
+	SetAside uint64 `protobuf:"varint,5,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	// Keys, counted since this master started, while it led.
+	Hits          uint64           `protobuf:"varint,6,opt,name=hits,proto3" json:"hits,omitempty"`
+	Misses        uint64           `protobuf:"varint,7,opt,name=misses,proto3" json:"misses,omitempty"`
+	GetErrors     uint64           `protobuf:"varint,8,opt,name=get_errors,json=getErrors,proto3" json:"get_errors,omitempty"`
+	Evictions     uint64           `protobuf:"varint,9,opt,name=evictions,proto3" json:"evictions,omitempty"`
+	Segments      []*SegmentStatus `protobuf:"bytes,10,rep,name=segments,proto3" json:"segments,omitempty"`
+	Disks         []*SegmentStatus `protobuf:"bytes,11,rep,name=disks,proto3" json:"disks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PoolStatus) Reset() {
+	*x = PoolStatus{}
+	mi := &file_control_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PoolStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PoolStatus) ProtoMessage() {}
+
+func (x *PoolStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
+func (*PoolStatus) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *PoolStatus) GetKeys() uint64 {
+	if x != nil {
+		return x.Keys
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetSessions() uint64 {
+	if x != nil {
+		return x.Sessions
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetCapacity() uint64 {
+	if x != nil {
+		return x.Capacity
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetUsed() uint64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetSetAside() uint64 {
+	if x != nil {
+		return x.SetAside
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetHits() uint64 {
+	if x != nil {
+		return x.Hits
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetMisses() uint64 {
+	if x != nil {
+		return x.Misses
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetGetErrors() uint64 {
+	if x != nil {
+		return x.GetErrors
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetEvictions() uint64 {
+	if x != nil {
+		return x.Evictions
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetSegments() []*SegmentStatus {
+	if x != nil {
+		return x.Segments
+	}
+	return nil
+}
+
+func (x *PoolStatus) GetDisks() []*SegmentStatus {
+	if x != nil {
+		return x.Disks
+	}
+	return nil
+}
+
+type SegmentStatus struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Host     string                 `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
+	Capacity uint64                 `protobuf:"varint,3,opt,name=capacity,proto3" json:"capacity,omitempty"`
+	Used     uint64                 `protobuf:"varint,4,opt,name=used,proto3" json:"used,omitempty"`
+	Draining bool                   `protobuf:"varint,5,opt,name=draining,proto3" json:"draining,omitempty"`
+	// Its holder has missed heartbeats, and is left out of reads and writes.
+	Silent        bool `protobuf:"varint,6,opt,name=silent,proto3" json:"silent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SegmentStatus) Reset() {
+	*x = SegmentStatus{}
+	mi := &file_control_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SegmentStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SegmentStatus) ProtoMessage() {}
+
+func (x *SegmentStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SegmentStatus.ProtoReflect.Descriptor instead.
+func (*SegmentStatus) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *SegmentStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SegmentStatus) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *SegmentStatus) GetCapacity() uint64 {
+	if x != nil {
+		return x.Capacity
+	}
+	return 0
+}
+
+func (x *SegmentStatus) GetUsed() uint64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *SegmentStatus) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
+}
+
+func (x *SegmentStatus) GetSilent() bool {
+	if x != nil {
+		return x.Silent
+	}
+	return false
+}
+
 var File_control_proto protoreflect.FileDescriptor
 
 const file_control_proto_rawDesc = "" +
 	"\n" +
-	"\rcontrol.proto\x12\bmooncake\"\x06\n" +
+	"\rcontrol.proto\x12\bmooncake\x1a\freport.proto\"\x06\n" +
 	"\x04Done\"3\n" +
 	"\aSession\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\x06R\acluster\x12\x0e\n" +
@@ -1140,12 +1396,13 @@ const file_control_proto_rawDesc = "" +
 	"\x0eUnmountRequest\x12+\n" +
 	"\asession\x18\x01 \x01(\v2\x11.mooncake.SessionR\asession\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\x06R\x06region\x12\x14\n" +
-	"\x05drain\x18\x03 \x01(\bR\x05drain\"\x98\x01\n" +
+	"\x05drain\x18\x03 \x01(\bR\x05drain\"\xc2\x01\n" +
 	"\x10HeartbeatRequest\x12+\n" +
 	"\asession\x18\x01 \x01(\v2\x11.mooncake.SessionR\asession\x12\x1a\n" +
 	"\btopology\x18\x02 \x01(\x04R\btopology\x12\x16\n" +
 	"\x06roster\x18\x03 \x01(\x04R\x06roster\x12#\n" +
-	"\rstill_writing\x18\x04 \x03(\x04R\fstillWriting\"\xbd\x01\n" +
+	"\rstill_writing\x18\x04 \x03(\x04R\fstillWriting\x12(\n" +
+	"\x06report\x18\x05 \x01(\v2\x10.mooncake.ReportR\x06report\"\xbd\x01\n" +
 	"\x0eHeartbeatReply\x12\x1f\n" +
 	"\vinterval_ns\x18\x01 \x01(\x03R\n" +
 	"intervalNs\x12.\n" +
@@ -1192,7 +1449,30 @@ const file_control_proto_rawDesc = "" +
 	"\x06member\x18\x01 \x01(\tR\x06member\x12\x14\n" +
 	"\x05peers\x18\x02 \x03(\tR\x05peers\"/\n" +
 	"\x13RemoveMemberRequest\x12\x18\n" +
-	"\aaddress\x18\x01 \x01(\tR\aaddress2\xf2\x04\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\"\x0f\n" +
+	"\rStatusRequest\"\xd6\x02\n" +
+	"\n" +
+	"PoolStatus\x12\x12\n" +
+	"\x04keys\x18\x01 \x01(\x04R\x04keys\x12\x1a\n" +
+	"\bsessions\x18\x02 \x01(\x04R\bsessions\x12\x1a\n" +
+	"\bcapacity\x18\x03 \x01(\x04R\bcapacity\x12\x12\n" +
+	"\x04used\x18\x04 \x01(\x04R\x04used\x12\x1b\n" +
+	"\tset_aside\x18\x05 \x01(\x04R\bsetAside\x12\x12\n" +
+	"\x04hits\x18\x06 \x01(\x04R\x04hits\x12\x16\n" +
+	"\x06misses\x18\a \x01(\x04R\x06misses\x12\x1d\n" +
+	"\n" +
+	"get_errors\x18\b \x01(\x04R\tgetErrors\x12\x1c\n" +
+	"\tevictions\x18\t \x01(\x04R\tevictions\x123\n" +
+	"\bsegments\x18\n" +
+	" \x03(\v2\x17.mooncake.SegmentStatusR\bsegments\x12-\n" +
+	"\x05disks\x18\v \x03(\v2\x17.mooncake.SegmentStatusR\x05disks\"\x9b\x01\n" +
+	"\rSegmentStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04host\x18\x02 \x01(\tR\x04host\x12\x1a\n" +
+	"\bcapacity\x18\x03 \x01(\x04R\bcapacity\x12\x12\n" +
+	"\x04used\x18\x04 \x01(\x04R\x04used\x12\x1a\n" +
+	"\bdraining\x18\x05 \x01(\bR\bdraining\x12\x16\n" +
+	"\x06silent\x18\x06 \x01(\bR\x06silent2\xab\x05\n" +
 	"\aControl\x12>\n" +
 	"\vOpenSession\x12\x1c.mooncake.OpenSessionRequest\x1a\x11.mooncake.Session\x121\n" +
 	"\fCloseSession\x12\x11.mooncake.Session\x1a\x0e.mooncake.Done\x12A\n" +
@@ -1205,7 +1485,8 @@ const file_control_proto_rawDesc = "" +
 	"\tStartTask\x12\x1a.mooncake.StartTaskRequest\x1a\x13.mooncake.TaskReply\x128\n" +
 	"\aGetTask\x12\x18.mooncake.GetTaskRequest\x1a\x13.mooncake.TaskReply\x12-\n" +
 	"\x04Join\x12\x15.mooncake.JoinRequest\x1a\x0e.mooncake.Done\x12=\n" +
-	"\fRemoveMember\x12\x1d.mooncake.RemoveMemberRequest\x1a\x0e.mooncake.DoneB/Z-github.com/mooncake/mooncake/internal/pbb\x06proto3"
+	"\fRemoveMember\x12\x1d.mooncake.RemoveMemberRequest\x1a\x0e.mooncake.Done\x127\n" +
+	"\x06Status\x12\x17.mooncake.StatusRequest\x1a\x14.mooncake.PoolStatusB/Z-github.com/mooncake/mooncake/internal/pbb\x06proto3"
 
 var (
 	file_control_proto_rawDescOnce sync.Once
@@ -1220,7 +1501,7 @@ func file_control_proto_rawDescGZIP() []byte {
 }
 
 var file_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_control_proto_goTypes = []any{
 	(Task_Phase)(0),             // 0: mooncake.Task.Phase
 	(*Done)(nil),                // 1: mooncake.Done
@@ -1240,47 +1521,56 @@ var file_control_proto_goTypes = []any{
 	(*Task)(nil),                // 15: mooncake.Task
 	(*JoinRequest)(nil),         // 16: mooncake.JoinRequest
 	(*RemoveMemberRequest)(nil), // 17: mooncake.RemoveMemberRequest
+	(*StatusRequest)(nil),       // 18: mooncake.StatusRequest
+	(*PoolStatus)(nil),          // 19: mooncake.PoolStatus
+	(*SegmentStatus)(nil),       // 20: mooncake.SegmentStatus
+	(*Report)(nil),              // 21: mooncake.Report
 }
 var file_control_proto_depIdxs = []int32{
 	2,  // 0: mooncake.MountRequest.session:type_name -> mooncake.Session
 	4,  // 1: mooncake.MountRequest.segment:type_name -> mooncake.Segment
 	2,  // 2: mooncake.UnmountRequest.session:type_name -> mooncake.Session
 	2,  // 3: mooncake.HeartbeatRequest.session:type_name -> mooncake.Session
-	9,  // 4: mooncake.HeartbeatReply.topology:type_name -> mooncake.Topology
-	10, // 5: mooncake.HeartbeatReply.roster:type_name -> mooncake.Roster
-	4,  // 6: mooncake.Topology.segments:type_name -> mooncake.Segment
-	4,  // 7: mooncake.Topology.disks:type_name -> mooncake.Segment
-	2,  // 8: mooncake.StartTaskRequest.session:type_name -> mooncake.Session
-	2,  // 9: mooncake.GetTaskRequest.session:type_name -> mooncake.Session
-	15, // 10: mooncake.TaskReply.task:type_name -> mooncake.Task
-	0,  // 11: mooncake.Task.phase:type_name -> mooncake.Task.Phase
-	3,  // 12: mooncake.Control.OpenSession:input_type -> mooncake.OpenSessionRequest
-	2,  // 13: mooncake.Control.CloseSession:input_type -> mooncake.Session
-	7,  // 14: mooncake.Control.Heartbeat:input_type -> mooncake.HeartbeatRequest
-	5,  // 15: mooncake.Control.Mount:input_type -> mooncake.MountRequest
-	5,  // 16: mooncake.Control.AttachDisk:input_type -> mooncake.MountRequest
-	6,  // 17: mooncake.Control.Unmount:input_type -> mooncake.UnmountRequest
-	11, // 18: mooncake.Control.Drain:input_type -> mooncake.DrainRequest
-	12, // 19: mooncake.Control.StartTask:input_type -> mooncake.StartTaskRequest
-	13, // 20: mooncake.Control.GetTask:input_type -> mooncake.GetTaskRequest
-	16, // 21: mooncake.Control.Join:input_type -> mooncake.JoinRequest
-	17, // 22: mooncake.Control.RemoveMember:input_type -> mooncake.RemoveMemberRequest
-	2,  // 23: mooncake.Control.OpenSession:output_type -> mooncake.Session
-	1,  // 24: mooncake.Control.CloseSession:output_type -> mooncake.Done
-	8,  // 25: mooncake.Control.Heartbeat:output_type -> mooncake.HeartbeatReply
-	1,  // 26: mooncake.Control.Mount:output_type -> mooncake.Done
-	1,  // 27: mooncake.Control.AttachDisk:output_type -> mooncake.Done
-	1,  // 28: mooncake.Control.Unmount:output_type -> mooncake.Done
-	1,  // 29: mooncake.Control.Drain:output_type -> mooncake.Done
-	14, // 30: mooncake.Control.StartTask:output_type -> mooncake.TaskReply
-	14, // 31: mooncake.Control.GetTask:output_type -> mooncake.TaskReply
-	1,  // 32: mooncake.Control.Join:output_type -> mooncake.Done
-	1,  // 33: mooncake.Control.RemoveMember:output_type -> mooncake.Done
-	23, // [23:34] is the sub-list for method output_type
-	12, // [12:23] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	21, // 4: mooncake.HeartbeatRequest.report:type_name -> mooncake.Report
+	9,  // 5: mooncake.HeartbeatReply.topology:type_name -> mooncake.Topology
+	10, // 6: mooncake.HeartbeatReply.roster:type_name -> mooncake.Roster
+	4,  // 7: mooncake.Topology.segments:type_name -> mooncake.Segment
+	4,  // 8: mooncake.Topology.disks:type_name -> mooncake.Segment
+	2,  // 9: mooncake.StartTaskRequest.session:type_name -> mooncake.Session
+	2,  // 10: mooncake.GetTaskRequest.session:type_name -> mooncake.Session
+	15, // 11: mooncake.TaskReply.task:type_name -> mooncake.Task
+	0,  // 12: mooncake.Task.phase:type_name -> mooncake.Task.Phase
+	20, // 13: mooncake.PoolStatus.segments:type_name -> mooncake.SegmentStatus
+	20, // 14: mooncake.PoolStatus.disks:type_name -> mooncake.SegmentStatus
+	3,  // 15: mooncake.Control.OpenSession:input_type -> mooncake.OpenSessionRequest
+	2,  // 16: mooncake.Control.CloseSession:input_type -> mooncake.Session
+	7,  // 17: mooncake.Control.Heartbeat:input_type -> mooncake.HeartbeatRequest
+	5,  // 18: mooncake.Control.Mount:input_type -> mooncake.MountRequest
+	5,  // 19: mooncake.Control.AttachDisk:input_type -> mooncake.MountRequest
+	6,  // 20: mooncake.Control.Unmount:input_type -> mooncake.UnmountRequest
+	11, // 21: mooncake.Control.Drain:input_type -> mooncake.DrainRequest
+	12, // 22: mooncake.Control.StartTask:input_type -> mooncake.StartTaskRequest
+	13, // 23: mooncake.Control.GetTask:input_type -> mooncake.GetTaskRequest
+	16, // 24: mooncake.Control.Join:input_type -> mooncake.JoinRequest
+	17, // 25: mooncake.Control.RemoveMember:input_type -> mooncake.RemoveMemberRequest
+	18, // 26: mooncake.Control.Status:input_type -> mooncake.StatusRequest
+	2,  // 27: mooncake.Control.OpenSession:output_type -> mooncake.Session
+	1,  // 28: mooncake.Control.CloseSession:output_type -> mooncake.Done
+	8,  // 29: mooncake.Control.Heartbeat:output_type -> mooncake.HeartbeatReply
+	1,  // 30: mooncake.Control.Mount:output_type -> mooncake.Done
+	1,  // 31: mooncake.Control.AttachDisk:output_type -> mooncake.Done
+	1,  // 32: mooncake.Control.Unmount:output_type -> mooncake.Done
+	1,  // 33: mooncake.Control.Drain:output_type -> mooncake.Done
+	14, // 34: mooncake.Control.StartTask:output_type -> mooncake.TaskReply
+	14, // 35: mooncake.Control.GetTask:output_type -> mooncake.TaskReply
+	1,  // 36: mooncake.Control.Join:output_type -> mooncake.Done
+	1,  // 37: mooncake.Control.RemoveMember:output_type -> mooncake.Done
+	19, // 38: mooncake.Control.Status:output_type -> mooncake.PoolStatus
+	27, // [27:39] is the sub-list for method output_type
+	15, // [15:27] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_control_proto_init() }
@@ -1288,13 +1578,14 @@ func file_control_proto_init() {
 	if File_control_proto != nil {
 		return
 	}
+	file_report_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_control_proto_rawDesc), len(file_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -35,6 +35,7 @@ const (
 	Control_GetTask_FullMethodName      = "/mooncake.Control/GetTask"
 	Control_Join_FullMethodName         = "/mooncake.Control/Join"
 	Control_RemoveMember_FullMethodName = "/mooncake.Control/RemoveMember"
+	Control_Status_FullMethodName       = "/mooncake.Control/Status"
 )
 
 // ControlClient is the client API for Control service.
@@ -56,6 +57,8 @@ type ControlClient interface {
 	GetTask(ctx context.Context, in *GetTaskRequest, opts ...grpc.CallOption) (*TaskReply, error)
 	Join(ctx context.Context, in *JoinRequest, opts ...grpc.CallOption) (*Done, error)
 	RemoveMember(ctx context.Context, in *RemoveMemberRequest, opts ...grpc.CallOption) (*Done, error)
+	// Needs no session.
+	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*PoolStatus, error)
 }
 
 type controlClient struct {
@@ -176,6 +179,16 @@ func (c *controlClient) RemoveMember(ctx context.Context, in *RemoveMemberReques
 	return out, nil
 }
 
+func (c *controlClient) Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*PoolStatus, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PoolStatus)
+	err := c.cc.Invoke(ctx, Control_Status_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ControlServer is the server API for Control service.
 // All implementations must embed UnimplementedControlServer
 // for forward compatibility.
@@ -195,6 +208,8 @@ type ControlServer interface {
 	GetTask(context.Context, *GetTaskRequest) (*TaskReply, error)
 	Join(context.Context, *JoinRequest) (*Done, error)
 	RemoveMember(context.Context, *RemoveMemberRequest) (*Done, error)
+	// Needs no session.
+	Status(context.Context, *StatusRequest) (*PoolStatus, error)
 	mustEmbedUnimplementedControlServer()
 }
 
@@ -237,6 +252,9 @@ func (UnimplementedControlServer) Join(context.Context, *JoinRequest) (*Done, er
 }
 func (UnimplementedControlServer) RemoveMember(context.Context, *RemoveMemberRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveMember not implemented")
+}
+func (UnimplementedControlServer) Status(context.Context, *StatusRequest) (*PoolStatus, error) {
+	return nil, status.Error(codes.Unimplemented, "method Status not implemented")
 }
 func (UnimplementedControlServer) mustEmbedUnimplementedControlServer() {}
 func (UnimplementedControlServer) testEmbeddedByValue()                 {}
@@ -457,6 +475,24 @@ func _Control_RemoveMember_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Control_Status_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StatusRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).Status(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_Status_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).Status(ctx, req.(*StatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Control_ServiceDesc is the grpc.ServiceDesc for Control service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -507,6 +543,10 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RemoveMember",
 			Handler:    _Control_RemoveMember_Handler,
+		},
+		{
+			MethodName: "Status",
+			Handler:    _Control_Status_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},
