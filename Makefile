@@ -130,6 +130,8 @@ bench-peer:
 	$(BUILD)/bench-peer/bin/python $(PIP) install $(PEER)
 	$(PYTHON) benchmarks/peer/compare.py $(BUILD)/bench-ours $(BUILD)/bench-peer $(ARGS)
 
+include python/tests/peers.mk
+
 clean:
 	rm -rf build
 
