@@ -75,6 +75,7 @@ func TestCommandsRefuseByName(t *testing.T) {
 		"mooncake_master --metrics_port=70000":                                 `--metrics_port: "70000" is not a port`,
 		"mooncake_master --log_dir=/dev/null/logs":                             "--log_dir",
 		"mooncake_client --global_segment_size 4 GB":                           `"GB" is not a flag`,
+		"mooncake_client --host=127.0.0.1:1 --port=1":                          "change one",
 		"mooncake_client --master_server_addr=a:1":                             "did you mean --master_server_address?",
 		"mc_store_rest_server":                                                 "MOONCAKE_MASTER",
 		"mc_store_rest_server -Dglobal_segment_size=50%":                       `global_segment_size: "50%" is not a size`,

@@ -38,9 +38,12 @@ func main() {
 }
 
 func run(c *cli.Context, o *holder.Options, port int) error {
-	host, _, err := net.SplitHostPort(o.Engine.Host)
+	host, dataPort, err := net.SplitHostPort(o.Engine.Host)
 	if err != nil {
 		host = o.Engine.Host
+	}
+	if port != 0 && dataPort == fmt.Sprint(port) {
+		return fmt.Errorf("--host names port %d for data, and --port names it for setup_dummy; change one", port)
 	}
 	listener, err := net.Listen("tcp", setting.Address(host, port))
 	if err != nil && c.IsSet("port") {

@@ -13,7 +13,7 @@ import (
 const maxDepth = 16
 
 // helpFlags are gflags' other ways to ask for help.
-var helpFlags = []string{"helpfull", "helpshort", "helppackage", "helpxml"}
+var helpFlags = []string{"helpfull", "helpshort", "helppackage", "helpxml"} //nolint:misspell // gflags' own spelling
 
 // directive returns the handler of a flag that supplies other settings, or nil.
 func (r *reader) directive(name string) func(value string) error {

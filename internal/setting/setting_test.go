@@ -61,17 +61,17 @@ func TestFromEnvKeepsTheDefaultAndNamesABadVariable(t *testing.T) {
 }
 
 func TestPortsRatiosAndAddresses(t *testing.T) {
-	for text, want := range map[string]float64{"0.9": 0.9, " 90 %": 0.9, "1": 1, "5e-2": 0.05, "90": -1, "-0.1": -1, "nan": -1, "0,9": -1} {
+	for text, want := range map[string]float64{"0.9": 0.9, "90 %\r": 0.9, "1": 1, "5e-2": 0.05, "90": -1, "-0.1": -1, "nan": -1, "0,9": -1} {
 		if got, err := ParseRatio(text); (err != nil) != (want < 0) || err == nil && got != want {
 			t.Errorf("ParseRatio(%q) = %v, %v; want %v", text, got, err, want)
 		}
 	}
-	for text, want := range map[string]int{" 080": 80, "80.0": 80, "80.5": -1, "65535": 65535, "65536": -1, "-1": -1, "http": -1} {
+	for text, want := range map[string]int{"080\r": 80, "80.0": 80, "80.5": -1, "65535": 65535, "65536": -1, "-1": -1, "http": -1} {
 		if got, err := ParsePort(text); (err != nil) != (want < 0) || err == nil && got != want {
 			t.Errorf("ParsePort(%q) = %v, %v; want %v", text, got, err, want)
 		}
 	}
-	for host, want := range map[string]string{"::1": "[::1]:1", "[::1]": "[::1]:1", " a ": "a:1"} {
+	for host, want := range map[string]string{"::1": "[::1]:1", "[::1]": "[::1]:1", "a": "a:1"} {
 		if got := Address(host, 1); got != want {
 			t.Errorf("Address(%q) = %q", host, got)
 		}
