@@ -58,7 +58,7 @@ func Open(ctx context.Context, config Config) (*Client, error) {
 	if err := config.complete(); err != nil {
 		return nil, err
 	}
-	c := &Client{config: config, link: masterlink.New(config.Masters, config.Timeout)}
+	c := &Client{config: config, link: masterlink.New(config.Masters, config.Timeout, config.Engine.Security)}
 	c.life, c.end = context.WithCancel(context.Background())
 	if c.mounts.wanted = map[MountID]MountOptions{}; config.SegmentSize > 0 {
 		c.mounts.add(MountID(transport.NewID()), MountOptions{Size: config.SegmentSize})
@@ -72,7 +72,9 @@ func Open(ctx context.Context, config Config) (*Client, error) {
 
 func (c *Client) open(ctx context.Context) error {
 	localHost, err := c.link.Connect(ctx)
-	if err != nil {
+	if errors.Is(err, ErrDenied) {
+		return invalid(err)
+	} else if err != nil {
 		return err
 	}
 	if c.engine = c.config.SharedEngine; c.engine == nil {

@@ -28,6 +28,7 @@ type Config struct {
 	Masters []string
 	// Engine says where this client listens and which paths it uses. A Host of
 	// 0.0.0.0 listens everywhere, and advertises the address that reaches the master.
+	// Its Security also covers the connections to masters, with a SharedEngine too.
 	Engine engine.Config
 	// SharedEngine, if set, is used in place of an engine of the client's own, and
 	// gives the client its name. The caller closes it after the client.

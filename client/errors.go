@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/pb"
 )
@@ -45,6 +46,9 @@ var (
 	// ErrUnavailable reports that no master answered within Config.Timeout. A put
 	// or a removal may have taken effect all the same.
 	ErrUnavailable = masterlink.ErrUnavailable
+	// ErrDenied reports that the two ends of a connection do not accept each other's
+	// token or certificate. From Open it also matches ErrInvalid.
+	ErrDenied = engine.ErrDenied
 	// ErrClosed reports a call on a closed client.
 	ErrClosed = masterlink.ErrClosed
 )

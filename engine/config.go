@@ -10,6 +10,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/setting"
 	"github.com/mooncake/mooncake/rdma"
+	"github.com/mooncake/mooncake/security"
 )
 
 const (
@@ -42,6 +43,8 @@ type Config struct {
 	// StallTimeout fails a transfer that has made no progress for this long.
 	// The default is one second.
 	StallTimeout time.Duration
+	// Security holds the token and the TLS settings, for both directions.
+	Security security.Config
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 
@@ -50,7 +53,7 @@ type Config struct {
 
 // ReadEnv applies MC_FORCE_TCP, MC_FORCE_RDMA, MC_STALL_TIMEOUT_MS,
 // MC_STORE_CLIENT_MIN_PORT, MC_STORE_CLIENT_MAX_PORT and the variables of
-// rdma.Settings. The lookup function is like os.LookupEnv.
+// rdma.Settings and security.Config. The lookup function is like os.LookupEnv.
 func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 	var forceTCP, forceRDMA bool
 	err := errors.Join(
@@ -60,6 +63,7 @@ func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 		setting.FromEnv(lookup, "MC_STORE_CLIENT_MAX_PORT", setting.ParseInt, &c.MaxPort),
 		setting.FromEnv(lookup, "MC_STALL_TIMEOUT_MS", setting.ParseMilliseconds, &c.StallTimeout),
 		c.RDMA.ReadEnv(lookup),
+		c.Security.ReadEnv(lookup),
 	)
 	switch {
 	case err != nil:

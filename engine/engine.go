@@ -27,6 +27,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/internal/guard"
 	"github.com/mooncake/mooncake/internal/sock"
 	"github.com/mooncake/mooncake/rdma"
 	"github.com/mooncake/mooncake/segment"
@@ -59,6 +60,8 @@ var (
 	ErrOutside = errors.New("outside the peer's registered buffers; check the address and length, and that the peer has registered it")
 	// ErrDevice reports that a copy to or from the caller's GPU failed.
 	ErrDevice = gpu.ErrCopy
+	// ErrDenied reports that this engine and a peer do not accept each other's token or certificate.
+	ErrDenied = guard.ErrDenied
 	// ErrStalled reports that a peer made no progress for Config.StallTimeout.
 	ErrStalled = sock.ErrStalled
 )
@@ -105,7 +108,7 @@ func New(cfg Config) (*Engine, error) {
 	if err := e.openRDMA(); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
-	if e.shm, err = shm.Serve(e.self, e.table, cfg.Logger); err != nil {
+	if e.shm, err = shm.Serve(e.self, e.table, cfg.Security.Token, cfg.Logger); err != nil {
 		cfg.Logger.Warn("cannot open a Unix socket, so peers on this host will use TCP", "error", err)
 		e.self.Socket = 0
 	}
@@ -117,7 +120,7 @@ func New(cfg Config) (*Engine, error) {
 	if e.fabric != nil {
 		handlers[door.RDMA] = func(conn net.Conn) { e.fabric.Serve(conn, e.table) }
 	}
-	e.doors = door.Serve(listener, handlers, cfg.Logger)
+	e.doors = door.Serve(listener, handlers, cfg.Security, cfg.Logger)
 	return e, nil
 }
 
@@ -176,7 +179,10 @@ func (e *Engine) Unregister(base uintptr) error {
 // Expose lets peers read and write s, as the region s.ID(). With RDMA it waits
 // until all of s is populated and registered.
 func (e *Engine) Expose(s *segment.Segment) error {
-	err := e.table.Expose(s)
+	err := guard.CheckListener(e.cfg.Security)
+	if err == nil {
+		err = e.table.Expose(s)
+	}
 	if err != nil && !errors.Is(err, ErrClosed) {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}

@@ -2,7 +2,9 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +15,8 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/mooncake/mooncake/internal/guard"
+	"github.com/mooncake/mooncake/security"
 	"github.com/mooncake/mooncake/transport/link"
 )
 
@@ -37,11 +41,12 @@ func recordOf(e *Engine) record { return record{e.addr, e.self.Engine} }
 
 // nameService is a client of the HTTP metadata service.
 type nameService struct {
-	url    url.URL
-	client http.Client
+	url      url.URL
+	client   http.Client
+	security security.Config
 }
 
-func newNameService(address string) (*nameService, error) {
+func newNameService(address string, sec security.Config) (*nameService, error) {
 	u, err := url.Parse(address)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
 		return nil, fmt.Errorf("%w: %q is not an HTTP metadata service, and etcd and Redis are not offered; "+
@@ -50,12 +55,22 @@ func newNameService(address string) (*nameService, error) {
 	if u.Path == "" || u.Path == "/" {
 		u.Path = "/metadata"
 	}
+	// The service takes both on one port, so an engine's settings need not change with TLS.
+	if sec.TLS != nil && u.Scheme == "http" {
+		u.Scheme, u.Host = "https", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "80"))
+	}
 	// Requests are rare, and stay within the cluster: no connection is kept, and no proxy is asked.
-	return &nameService{*u, http.Client{Timeout: nameTimeout, Transport: &http.Transport{DisableKeepAlives: true}}}, nil
+	direct := &http.Transport{DisableKeepAlives: true, TLSClientConfig: guard.CallerTLS(sec, u.Hostname())}
+	return &nameService{*u, http.Client{Timeout: nameTimeout, Transport: direct}, sec}, nil
 }
 
 func (n *nameService) unreachable(err error) error {
 	return fmt.Errorf("reach the metadata service: %w; check that it runs at %s", err, n.url.Redacted())
+}
+
+func (n *nameService) denied(err error) error {
+	return fmt.Errorf("%w by the metadata service at %s: %w; give both the same MC_AUTH_TOKEN and MC_TLS_CA_FILE",
+		ErrDenied, n.url.Redacted(), err)
 }
 
 // localAddress returns the address from which this host reaches the service.
@@ -80,12 +95,21 @@ func (n *nameService) request(ctx context.Context, method, name string, body []b
 	if err != nil {
 		return false, nil, err
 	}
+	if token := n.security.Token; token != "" && u.User == nil {
+		request.Header.Set("Authorization", "Bearer "+guard.MetadataToken(token))
+	}
 	response, err := n.client.Do(request)
-	if err != nil {
+	if untrusted := new(tls.CertificateVerificationError); errors.As(err, &untrusted) || errors.Is(err, http.ErrSchemeMismatch) {
+		return false, nil, n.denied(err)
+	} else if err != nil {
 		return false, nil, n.unreachable(err)
 	}
 	defer response.Body.Close()
-	if status := response.StatusCode; status != http.StatusOK && status != tolerated {
+	switch status := response.StatusCode; status {
+	case http.StatusOK, tolerated:
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return false, nil, n.denied(fmt.Errorf("%s gave status %d", method, status))
+	default:
 		return false, nil, n.unreachable(fmt.Errorf("%s gave status %d", method, status))
 	}
 	reply, err = io.ReadAll(io.LimitReader(response.Body, maxRecord))
@@ -118,7 +142,7 @@ func (n *nameService) claim(ctx context.Context, name string, self record) error
 		if err != nil && (again || !errors.Is(err, errNoName)) {
 			return err
 		}
-		if again || err == nil && owner.answers(ctx) {
+		if again || err == nil && owner.answers(ctx, n.security) {
 			return fmt.Errorf("%w: the engine at %s has the name %q; choose another", ErrInvalid, owner.Address, name)
 		}
 		if err := n.release(ctx, name, owner); err != nil {
@@ -127,8 +151,8 @@ func (n *nameService) claim(ctx context.Context, name string, self record) error
 	}
 }
 
-func (r record) answers(ctx context.Context) bool {
-	found, err := (&link.Dialer{Addr: r.Address, Stall: nameTimeout}).Identify(ctx)
+func (r record) answers(ctx context.Context, sec security.Config) bool {
+	found, err := (&link.Dialer{Addr: r.Address, Stall: nameTimeout, Security: sec}).Identify(ctx)
 	return err == nil && found.Engine == r.Engine
 }
 

@@ -41,7 +41,7 @@ type Peer struct {
 // A handle that meets a segment over a file takes the network from then on, so
 // such a segment is best given a handle of its own.
 func (e *Engine) Peer(addr string, as transport.Writer) *Peer {
-	return e.newPeer(&link.Dialer{Addr: addr, Writer: as, Stall: e.cfg.StallTimeout}, &e.registry)
+	return e.newPeer(&link.Dialer{Addr: addr, Writer: as, Stall: e.cfg.StallTimeout, Security: e.cfg.Security}, &e.registry)
 }
 
 func (e *Engine) newPeer(dialer *link.Dialer, buffers *registry) *Peer {
@@ -202,7 +202,7 @@ func (p *Peer) explain(ctx context.Context, doing string, err error) error {
 		err = ErrClosed
 	case ctx.Err() != nil:
 		err = ctx.Err()
-	case !transport.IsRefusal(err) && !errors.Is(err, ErrStalled) && !errors.Is(err, rdma.ErrUnavailable):
+	case !transport.IsRefusal(err) && !errors.Is(err, ErrStalled) && !errors.Is(err, ErrDenied) && !errors.Is(err, rdma.ErrUnavailable):
 		err = fmt.Errorf("%w; check that the holder runs and that this host can reach its address", err)
 	}
 	return fmt.Errorf("%s %s: %w", doing, p.dialer.Addr, err)

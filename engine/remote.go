@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -121,9 +122,11 @@ func (t *Transfers) learn(ctx context.Context, r *remote) (*listing, error) {
 	if err != nil {
 		return nil, err
 	}
-	dialer := &link.Dialer{Addr: owner.Address, Writer: link.Direct, Stall: t.timeout}
+	dialer := &link.Dialer{Addr: owner.Address, Writer: link.Direct, Stall: t.timeout, Security: t.engine.cfg.Security}
 	found, buffers, err := dialer.List(ctx)
-	if err != nil {
+	if errors.Is(err, ErrDenied) {
+		return nil, fmt.Errorf("reach %s: %w", r.name, err)
+	} else if err != nil {
 		return nil, fmt.Errorf("reach %s: %w; check that the peer runs and that this host can reach its address", r.name, err)
 	}
 	if owner.Engine != 0 && owner.Engine != found.Engine {

@@ -73,7 +73,7 @@ func (p *Peer) choose(r *route, shmFailure error) (err error) {
 	case shmFailure != nil:
 		e.cfg.Logger.Warn("cannot map a segment on this host, so the network is used", "holder", p.dialer.Addr, "error", shmFailure)
 	default:
-		r.shm, shmFailure = shm.Dial(p.life, holder, p.dialer.Writer, e.cfg.StallTimeout, e.cfg.Logger)
+		r.shm, shmFailure = shm.Dial(p.life, holder, p.dialer.Writer, e.cfg.Security.Token, e.cfg.StallTimeout, e.cfg.Logger)
 		if shmFailure == nil {
 			r.path, r.mover, r.why = PathSharedMemory, r.shm, "the holder is on this host"
 			return nil

@@ -79,7 +79,7 @@ func (c *TransferConfig) complete(ctx context.Context) (*nameService, error) {
 	case c.Name == "":
 		return nil, fmt.Errorf("%w: the name is empty; give one that peers are to use", ErrInvalid)
 	}
-	names, err := newNameService(c.Metadata)
+	names, err := newNameService(c.Metadata, c.Engine.Security)
 	if err != nil || c.Engine.Host != "" {
 		return names, err
 	}

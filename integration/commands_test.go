@@ -14,6 +14,7 @@ import (
 	"github.com/mooncake/mooncake/internal/proctest"
 	"github.com/mooncake/mooncake/internal/standalone"
 	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/security"
 )
 
 func settingsFile(t *testing.T, name, text string) string {
@@ -93,7 +94,7 @@ func TestAProcessJoinsBesideAHolder(t *testing.T) {
 	m, pages := proctest.StartMaster(t), proctest.Port(t)
 	h := proctest.StartHolder(t, m.Addr, 4*mib, "--tenant_id=blue", "--threads", "4", "--enable_http_server", "true",
 		fmt.Sprint("--http_port=", pages))
-	config, segment, err := standalone.Ask(t.Context(), h.Standalone)
+	config, segment, err := standalone.Ask(t.Context(), h.Standalone, security.Config{})
 	must(t, err)
 	if segment != h.Name || config.Tenant != "blue" {
 		t.Fatalf("the holder %s gave the segment %s and %+v", h.Name, segment, config)
@@ -106,7 +107,7 @@ func TestAProcessJoinsBesideAHolder(t *testing.T) {
 
 	for address, want := range map[string]error{m.Addr: client.ErrInvalid, "127.0.0.1": client.ErrInvalid,
 		fmt.Sprint("127.0.0.1:", proctest.Port(t)): client.ErrUnavailable} {
-		if _, _, err := standalone.Ask(t.Context(), address); !errors.Is(err, want) {
+		if _, _, err := standalone.Ask(t.Context(), address, security.Config{}); !errors.Is(err, want) {
 			t.Errorf("asking %s gave %v, want %v", address, err, want)
 		}
 	}

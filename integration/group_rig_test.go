@@ -20,6 +20,7 @@ import (
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/internal/proctest"
 	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/security"
 )
 
 // groupMember is a master that clients and peers reach through a proxy.
@@ -62,7 +63,7 @@ func (m *groupMember) folder() string { return m.Dir + "/data" }
 func (m *groupMember) role(t *testing.T) (role *pb.Role) {
 	t.Helper()
 	m.Await("gives its role", func() (err error) {
-		role, _, err = masterlink.AskRole(t.Context(), m.Addr)
+		role, _, err = masterlink.AskRole(t.Context(), m.Addr, security.Config{})
 		return err
 	})
 	return role

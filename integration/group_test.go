@@ -13,6 +13,7 @@ import (
 	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/security"
 )
 
 func TestGroupFormsInAnyOrder(t *testing.T) {
@@ -123,7 +124,7 @@ func TestGroupsDeposedLeaderGivesNoStaleAnswer(t *testing.T) {
 	g := startGroup(t)
 	proctest.StartHolder(t, g.addresses(), mib)
 	c := g.connect(t)
-	link := masterlink.New([]string{g[0].Addr}, proctest.Patience)
+	link := masterlink.New([]string{g[0].Addr}, proctest.Patience, security.Config{})
 	defer link.Close()
 	var session *pb.Session
 	must(t, link.Control(t.Context(), func(ctx context.Context, master pb.ControlClient) (err error) {
@@ -175,7 +176,7 @@ func TestGroupsDeposedLeaderGivesNoStaleAnswer(t *testing.T) {
 
 func openLane(t *testing.T, address string) *pb.Framer {
 	t.Helper()
-	conn, err := door.Dial(t.Context(), address, door.Lane)
+	conn, err := door.Dial(t.Context(), address, door.Lane, security.Config{})
 	must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	must(t, conn.SetDeadline(time.Now().Add(proctest.Patience)))

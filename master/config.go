@@ -13,7 +13,9 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/eviction"
+	"github.com/mooncake/mooncake/internal/guard"
 	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/security"
 )
 
 // Config configures a master. Start from DefaultConfig.
@@ -70,6 +72,9 @@ type Config struct {
 	// PromoteAfter is how many reads from disk bring a value back to memory: 1 to 255, or 0 for never.
 	PromoteAfter int
 
+	// Security holds the token and the TLS settings, for every port and for calls to
+	// other masters. Its ReadEnv applies the variables that mooncake_master reads.
+	Security security.Config
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }
@@ -98,6 +103,9 @@ func (c *Config) check() error {
 		if host, port, err := net.SplitHostPort(peer); err != nil || host == "" || port == "" || net.ParseIP(host).IsUnspecified() {
 			return fmt.Errorf("%q in --peers is not an address that other masters can dial; write host:port", peer)
 		}
+	}
+	if err := guard.CheckListener(c.Security); err != nil {
+		return err
 	}
 	if _, err := eviction.New(c.EvictionPolicy); err != nil {
 		return fmt.Errorf("--eviction_policy: %w", err)

@@ -19,6 +19,7 @@ import (
 	"github.com/mooncake/mooncake/internal/proctest"
 	"github.com/mooncake/mooncake/internal/storetest"
 	"github.com/mooncake/mooncake/master"
+	"github.com/mooncake/mooncake/security"
 )
 
 // The golden folder stands for those that users have. If it no longer reads the
@@ -59,7 +60,7 @@ type session struct {
 
 // openSession finds the session again if the master has one for that nonce.
 func openSession(t *testing.T, m *master.Master, nonce int, tenant string) *session {
-	s := &session{t: t, link: masterlink.New([]string{m.Addr()}, proctest.Patience)}
+	s := &session{t: t, link: masterlink.New([]string{m.Addr()}, proctest.Patience, security.Config{})}
 	t.Cleanup(s.link.Close)
 	must(t, s.link.Control(t.Context(), func(ctx context.Context, master pb.ControlClient) (err error) {
 		s.ref, err = master.OpenSession(ctx, &pb.OpenSessionRequest{Nonce: uint64(nonce), Tenant: tenant, Name: "golden"})

@@ -15,8 +15,10 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/mooncake/mooncake/internal/door"
+	"github.com/mooncake/mooncake/internal/httpserve"
 	"github.com/mooncake/mooncake/internal/metadata"
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/master/internal/node"
@@ -26,7 +28,10 @@ import (
 )
 
 const (
-	httpTimeout = 30 * time.Second
+	// These bound a client's control calls: their size, their number at a time, and gRPC's own greeting.
+	maxControlMessage = 4 << 20
+	maxControlCalls   = 128
+	controlGreeting   = 10 * time.Second
 	// stuckAfter is how long Start and Close wait for a master that has failed. A log
 	// store that has lost its disk never returns.
 	stuckAfter = 2 * time.Second
@@ -91,21 +96,24 @@ func (m *Master) start(config Config, fail func(error)) (err error) {
 			EvictionPolicy: config.EvictionPolicy, EvictionHighWatermark: config.EvictionHighWatermark, EvictionRatio: config.EvictionRatio,
 			Offload: state.Offload{Refused: !config.Offload, OnEvict: config.OffloadOnEvict, Wait: config.OffloadWait,
 				TTL: config.OffloadTTL, PromoteAfter: uint8(config.PromoteAfter)}},
-		Node:          node.Config{Dir: config.DataDir, SyncAlways: config.SyncAlways, Fail: fail, Logger: config.Logger},
+		Node: node.Config{Dir: config.DataDir, SyncAlways: config.SyncAlways, Fail: fail,
+			Security: config.Security, Logger: config.Logger},
 		Peers:         slices.Compact(slices.Sorted(slices.Values(config.Peers))),
 		SnapshotAfter: config.SnapshotAfter,
 	})
 	if err != nil {
 		return err
 	}
-	m.grpc = grpc.NewServer(grpc.WaitForHandlers(true))
+	m.grpc = grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxControlMessage),
+		grpc.MaxConcurrentStreams(maxControlCalls), grpc.ConnectionTimeout(controlGreeting),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: door.IdleTimeout}))
 	pb.RegisterControlServer(m.grpc, m.service.Control())
 	go func() { _ = m.grpc.Serve(control) }()
 	m.doors = door.Serve(m.main, door.Handlers{
 		door.Control: control.Handle, door.Raft: m.service.ServeRaft, door.Lane: m.service.ServeLane,
-	}, config.Logger)
-	m.serveHTTP(m.pages, web.Handler(m.service))
-	m.serveHTTP(m.metadata, metadata.Handler())
+	}, config.Security, config.Logger)
+	m.serveHTTP(config, m.pages, web.Handler(m.service))
+	m.serveHTTP(config, m.metadata, metadata.Handler())
 	config.Logger.Info("master started", "address", m.Addr(), "http", m.HTTPAddr(), "data_dir", config.DataDir)
 	return nil
 }
@@ -121,11 +129,9 @@ func listen(address, flag string) (net.Listener, error) {
 	return listener, nil
 }
 
-func (m *Master) serveHTTP(listener net.Listener, handler http.Handler) {
+func (m *Master) serveHTTP(config Config, listener net.Listener, handler http.Handler) {
 	if listener != nil {
-		server := &http.Server{Handler: handler, ReadTimeout: httpTimeout, WriteTimeout: httpTimeout}
-		m.http = append(m.http, server)
-		go func() { _ = server.Serve(listener) }()
+		m.http = append(m.http, httpserve.Start(listener, handler, config.Security, config.Logger))
 	}
 }
 

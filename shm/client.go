@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/sock"
 	"github.com/mooncake/mooncake/segment"
@@ -30,6 +31,7 @@ var ErrUnavailable = errors.New("shared memory is unavailable")
 type Client struct {
 	holder link.Identity
 	writer transport.Writer
+	token  string
 	stall  time.Duration
 	log    *slog.Logger
 
@@ -42,11 +44,13 @@ type Client struct {
 }
 
 // Dial returns a client of holder, once it has found that very engine on this host.
-func Dial(ctx context.Context, holder link.Identity, as transport.Writer, stall time.Duration, log *slog.Logger) (*Client, error) {
+func Dial(ctx context.Context, holder link.Identity, as transport.Writer, token string, stall time.Duration,
+	log *slog.Logger,
+) (*Client, error) {
 	if holder.Socket == 0 {
 		return nil, fmt.Errorf("%w: the holder could not open its Unix socket", ErrUnavailable)
 	}
-	c := &Client{holder: holder, writer: as, stall: stall, log: log, views: map[transport.RegionID]*view{}}
+	c := &Client{holder: holder, writer: as, token: token, stall: stall, log: log, views: map[transport.RegionID]*view{}}
 	// No region has the id zero, so the right holder refuses it.
 	g, err := c.request(ctx, 0)
 	if err == nil {
@@ -182,6 +186,9 @@ func (c *Client) handshake(ctx context.Context, id transport.RegionID, g *grant)
 		}
 	}()
 	if g.holder, err = sameUser(g.conn, os.Geteuid()); err != nil {
+		return err
+	}
+	if err := door.EnterLocal(g.conn, c.token); err != nil {
 		return err
 	}
 	if _, err := g.conn.Write(link.Words(c.writer.Cluster, c.writer.Session, uint64(id))); err != nil {

@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mooncake/mooncake/internal/door"
+	"github.com/mooncake/mooncake/internal/guard"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
@@ -26,6 +28,7 @@ const (
 type Server struct {
 	self     link.Identity
 	uid      int
+	token    string
 	table    *link.Table
 	log      *slog.Logger
 	listener *net.UnixListener
@@ -35,16 +38,16 @@ type Server struct {
 }
 
 // Serve listens on the socket that self names.
-func Serve(self link.Identity, table *link.Table, log *slog.Logger) (*Server, error) {
-	return serve(self, os.Geteuid(), table, log)
+func Serve(self link.Identity, table *link.Table, token string, log *slog.Logger) (*Server, error) {
+	return serve(self, os.Geteuid(), table, token, log)
 }
 
-func serve(self link.Identity, uid int, table *link.Table, log *slog.Logger) (*Server, error) {
+func serve(self link.Identity, uid int, table *link.Table, token string, log *slog.Logger) (*Server, error) {
 	listener, err := net.ListenUnix("unix", socketAddr(self.Socket))
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{self: self, uid: uid, table: table, log: log, listener: listener}
+	s := &Server{self: self, uid: uid, token: token, table: table, log: log, listener: listener}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.running.Go(s.accept)
 	return s, nil
@@ -83,6 +86,12 @@ func (s *Server) handle(conn *net.UnixConn) {
 	peer.onExit(func() { hangUp(conn) })
 
 	_ = conn.SetReadDeadline(time.Now().Add(helloTimeout))
+	if err := door.ReceiveLocal(conn, s.token); err != nil {
+		if errors.Is(err, guard.ErrDenied) {
+			s.log.Warn("refused a process on this host", "error", err)
+		}
+		return
+	}
 	hello, err := link.ReadWords(conn, helloWords)
 	if err != nil {
 		return

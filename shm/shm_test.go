@@ -30,10 +30,12 @@ func must(t testing.TB, err error) {
 	}
 }
 
+const token = "the token"
+
 var writer = transport.Writer{Cluster: 1, Session: 1}
 
 func startServer(t *testing.T, uid int) *Server {
-	s, err := serve(link.Identity{Engine: transport.NewID(), Socket: transport.NewID()}, uid, link.NewTable(), slog.Default())
+	s, err := serve(link.Identity{Engine: transport.NewID(), Socket: transport.NewID()}, uid, link.NewTable(), token, slog.Default())
 	must(t, err)
 	t.Cleanup(s.Close)
 	t.Cleanup(s.table.Close)
@@ -48,7 +50,7 @@ func TestOnlyTheRightEngineAndUserWillDo(t *testing.T) {
 		"could not open": {Engine: ours.self.Engine},
 		"unavailable":    foreign.self,
 	} {
-		if _, err := Dial(t.Context(), holder, writer, time.Minute, slog.Default()); !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), want) {
+		if _, err := Dial(t.Context(), holder, writer, token, time.Minute, slog.Default()); !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v; want %q", err, want)
 		}
 	}
@@ -59,7 +61,7 @@ func TestHolderHangsUpOnABadRequest(t *testing.T) {
 	s, err := segment.New(2*maxPopulate*segment.Chunk, segment.Options{})
 	must(t, err)
 	must(t, errors.Join(server.table.Expose(s), s.Close()))
-	c, err := Dial(t.Context(), server.self, writer, time.Minute, slog.Default())
+	c, err := Dial(t.Context(), server.self, writer, token, time.Minute, slog.Default())
 	must(t, err)
 	defer c.Close()
 	for _, request := range [][]uint64{{1, 2}, {2 * maxPopulate, 1}, {1<<64 - 1, 2}, {0, maxPopulate + 1}} {
@@ -157,7 +159,7 @@ func TestACopyInFlightRemainsUntilItEnds(t *testing.T) {
 			var mover transport.Mover = Own{server.table, writer}
 			write := []transport.Range{{Region: s.ID(), Local: []byte("a")}}
 			if name == "peer" {
-				c, err := Dial(t.Context(), server.self, writer, time.Minute, slog.Default())
+				c, err := Dial(t.Context(), server.self, writer, token, time.Minute, slog.Default())
 				must(t, err)
 				defer c.Close()
 				must(t, c.Move(t.Context(), transport.Write, write))

@@ -2,8 +2,8 @@
 // holder on the same host, or the process's own.
 //
 // A peer gets a segment's memfd over a Unix socket, from a process of the same
-// user only. One connection stands for one mapping, and is a link. Its messages
-// are words, as link.Words encodes them:
+// user only, and behind door.Memory. One connection stands for one mapping, and is
+// a link. Its messages are words, as link.Words encodes them:
 //
 //	hello:    cluster | session | region
 //	answer:   engine id | status | size | may write | populated      (with the memfd)

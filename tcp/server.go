@@ -8,6 +8,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/fault"
 	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/sock"
@@ -26,10 +27,10 @@ const (
 
 var errMalformed = errors.New("malformed frame")
 
-// Serve is the handler of door.TCP. It returns when the connection ends or its
-// link is stopped. It has no timeout: a frozen caller may wake and continue,
-// and it is for the fence to decide that it may not. It returns an error only
-// if this process's own memory failed.
+// Serve is the handler of door.TCP. It returns when the connection ends, falls
+// idle, or its link is stopped. It has no shorter timeout: a frozen caller may wake
+// and continue, and it is for the fence to decide that it may not. It returns an
+// error only if this process's own memory failed.
 func Serve(raw net.Conn, table *link.Table) (failure error) {
 	conn, l, err := table.Accept(raw)
 	if err != nil {
@@ -37,6 +38,7 @@ func Serve(raw net.Conn, table *link.Table) (failure error) {
 	}
 	defer l.Leave()
 	defer conn.Close()
+	conn.SetStallTimeout(door.IdleTimeout)
 	h := handler{ctx: l.Context(), conn: conn, link: l, inbox: make([]byte, inboxSize)}
 	defer h.closeStaging()
 	// A published buffer may be read-only, or freed behind our back. No peer may crash its owner.
@@ -176,7 +178,7 @@ func (h *handler) send() error {
 	h.bufs = append(h.bufs[:0], h.status[:])
 	for rest := h.pieces; len(rest) > 0; {
 		p := rest[0]
-		if p.region.Device == nil && (len(p.bytes) < minSendFile || p.region.Segment == nil || !p.region.Segment.CanSendFile()) {
+		if p.region.Device == nil && !h.worthSendFile(p) {
 			h.bufs, rest = append(h.bufs, p.bytes), rest[1:]
 			continue
 		}
@@ -193,6 +195,10 @@ func (h *handler) send() error {
 		}
 	}
 	return h.conn.WriteAll(h.ctx, h.bufs...)
+}
+
+func (h *handler) worthSendFile(p piece) bool {
+	return len(p.bytes) >= minSendFile && p.region.Segment != nil && p.region.Segment.CanSendFile() && h.conn.CanSendFile()
 }
 
 // discard skips the bytes of a refused write, so that the caller gets to read the reason.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/security"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
@@ -62,7 +63,8 @@ func TestHolderChecksEveryFrame(t *testing.T) {
 	must(t, table.Expose(s))
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	defer door.Serve(listener, door.Handlers{door.TCP: func(conn net.Conn) { _ = Serve(conn, table) }}, slog.Default()).Close()
+	defer door.Serve(listener, door.Handlers{door.TCP: func(conn net.Conn) { _ = Serve(conn, table) }},
+		security.Config{}, slog.Default()).Close()
 	defer table.Close()
 	dialer := link.Dialer{Addr: listener.Addr().String(), Writer: transport.Writer{Session: 1}, Stall: time.Minute}
 

@@ -96,7 +96,7 @@ func run(c *cli.Context, o *holder.Options, address string) (err error) {
 	}
 	defer listener.Close()
 	return o.Run(c, func(store *client.Client) func() {
-		server := httpserve.Start(listener, rest.Handler(store))
+		server := httpserve.Start(listener, rest.Handler(store), o.Engine.Security, o.Logger)
 		o.Logger.Info("serving /api", "address", listener.Addr().String())
 		return func() { _ = server.Close() }
 	})

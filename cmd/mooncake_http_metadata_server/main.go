@@ -10,10 +10,12 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mooncake/mooncake/internal/cliflag"
+	"github.com/mooncake/mooncake/internal/guard"
 	"github.com/mooncake/mooncake/internal/httpserve"
 	"github.com/mooncake/mooncake/internal/logging"
 	"github.com/mooncake/mooncake/internal/metadata"
 	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/security"
 )
 
 func main() {
@@ -41,11 +43,18 @@ func run(c *cli.Context, address string, log *slog.Logger) error {
 	if c.Args().Present() {
 		return fmt.Errorf("%q is not a flag; write --host=HOST or --port=PORT", c.Args().First())
 	}
+	var sec security.Config
+	if err := sec.ReadEnv(os.LookupEnv); err != nil {
+		return err
+	}
+	if err := guard.CheckListener(sec); err != nil {
+		return err
+	}
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return fmt.Errorf("%w; stop what uses that address, or choose another (--host, --port)", err)
 	}
-	server := httpserve.Start(listener, metadata.Handler())
+	server := httpserve.Start(listener, metadata.Handler(), sec, log)
 	log.Info("serving /metadata", "address", listener.Addr().String())
 	<-c.Done()
 	return server.Close()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -97,6 +98,9 @@ func (o *options) run(c *cli.Context, log *slog.Logger) (err error) {
 	}
 	if !o.promote {
 		o.PromoteAfter = 0
+	}
+	if err := o.Security.ReadEnv(os.LookupEnv); err != nil {
+		return err
 	}
 	o.Logger = log
 	o.Address = setting.Address(o.host, cmp.Or(o.port, o.oldPort, defaultPort))

@@ -14,6 +14,7 @@ import (
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/internal/proctest"
 	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/security"
 )
 
 const (
@@ -100,7 +101,7 @@ func (c *cluster) startMasters() (peers []string) {
 func (m *master) role() (*pb.Role, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	role, _, err := masterlink.AskRole(ctx, m.Addr)
+	role, _, err := masterlink.AskRole(ctx, m.Addr, security.Config{})
 	return role, err
 }
 

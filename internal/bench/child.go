@@ -174,6 +174,9 @@ func serveMaster(spec childSpec, logger *slog.Logger, hold func(addr string)) er
 	cfg := master.DefaultConfig()
 	cfg.Address, cfg.HTTPAddress, cfg.Peers = spec.Address, spec.HTTPAddress, spec.Peers
 	cfg.DataDir, cfg.Logger = spec.DataDir, logger
+	if err := cfg.Security.ReadEnv(os.LookupEnv); err != nil {
+		return err
+	}
 	m, err := master.Start(cfg)
 	if err != nil {
 		return err

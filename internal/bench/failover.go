@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -14,6 +15,7 @@ import (
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/version"
+	"github.com/mooncake/mooncake/security"
 )
 
 const (
@@ -145,7 +147,11 @@ func (c *cluster) loseLeader(ctx context.Context, signal syscall.Signal, load *l
 
 func (c *cluster) leader(ctx context.Context) (*member, error) {
 	peers := c.members[0].spec.Peers
-	link := masterlink.New(peers, childPatience)
+	var sec security.Config
+	if err := sec.ReadEnv(os.LookupEnv); err != nil {
+		return nil, err
+	}
+	link := masterlink.New(peers, childPatience, sec)
 	defer link.Close()
 	address, _, err := link.Leader(ctx)
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/internal/httpserve"
+	"github.com/mooncake/mooncake/security"
 )
 
 // DefaultPort is the port of the routes.
@@ -25,7 +26,7 @@ const DefaultPort = 9300
 const pingTimeout = 2 * time.Second
 
 // Serve listens on address, and serves c's routes until the result is closed.
-func Serve(address string, c *client.Client) (io.Closer, error) {
+func Serve(address string, c *client.Client, sec security.Config) (io.Closer, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("the client's HTTP server: %w; give each client on a host a port of its own", err)
@@ -39,7 +40,7 @@ func Serve(address string, c *client.Client) (io.Closer, error) {
 		}
 	})
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics(c), promhttp.HandlerOpts{}))
-	return httpserve.Start(listener, mux), nil
+	return httpserve.StartOpen(listener, mux, sec), nil
 }
 
 // health carries the code that Python's health_check returns.

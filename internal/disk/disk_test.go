@@ -14,6 +14,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/security"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/staging"
@@ -45,7 +46,7 @@ func open(t *testing.T, root string) *rig {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	server := NewServer(d, window.Bytes(), 1)
-	doors := door.Serve(listener, door.Handlers{door.Disk: server.Serve}, log)
+	doors := door.Serve(listener, door.Handlers{door.Disk: server.Serve}, security.Config{}, log)
 	r := &rig{Disk: d, remote: &Remote{Address: listener.Addr().String(), Cluster: cluster, Stall: time.Minute,
 		Copy: func(_ context.Context, ranges []transport.Range) error {
 			return staging.CopyHost(transport.Read, window.Bytes(), ranges)

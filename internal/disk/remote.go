@@ -10,6 +10,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/security"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -31,8 +32,9 @@ type Want struct {
 
 // Remote reads a holder's disk. It is safe for concurrent use.
 type Remote struct {
-	Address string
-	Cluster uint64
+	Address  string
+	Security security.Config
+	Cluster  uint64
 	// Stall is how long the holder may say nothing.
 	Stall time.Duration
 	// Copy reads ranges of the holder's memory.
@@ -161,7 +163,7 @@ func (r *Remote) first(ctx context.Context, b *batch) (*connection, *pb.Loaded, 
 	}
 	dialling, cancel := context.WithTimeout(ctx, r.Stall)
 	defer cancel()
-	dialled, err := door.Dial(dialling, r.Address, door.Disk)
+	dialled, err := door.Dial(dialling, r.Address, door.Disk, r.Security)
 	if err != nil {
 		return nil, nil, err
 	}

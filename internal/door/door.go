@@ -1,11 +1,11 @@
 // Package door opens every TCP connection between the project's processes.
 //
 // One port carries several protocols. The caller's first bytes name the one it
-// wants and its wire version; the listener agrees or refuses. What follows
-// belongs to that protocol.
+// wants, its wire version and its locks; the listener agrees or refuses. The
+// locks are then opened, as locks.go says. What follows belongs to that protocol.
 //
-//	greeting: "MNCK" | version u16 | door u8
-//	answer:   "MNCK" | version u16 | 1 if the door is open, else 0
+//	greeting: "MNCK" | version u16 | locks + door u8
+//	answer:   "MNCK" | version u16 | locks + verdict u8
 package door
 
 import (
@@ -16,6 +16,8 @@ import (
 	"io"
 	"net"
 	"time"
+
+	"github.com/mooncake/mooncake/security"
 )
 
 // Door names a protocol.
@@ -31,6 +33,17 @@ const (
 	RDMA       Door = 6 // set-up of queue pairs
 	Standalone Door = 7 // a mooncake_client tells a local process how to join beside it
 	Disk       Door = 8 // loads from a holder's disk
+	Memory     Door = 9 // a segment's memfd, over a Unix socket
+)
+
+// verdict is the listener's answer. Its numbers are part of the wire protocol too.
+type verdict byte
+
+const (
+	shut          verdict = 0
+	open          verdict = 1
+	full          verdict = 2
+	noCertificate verdict = 3
 )
 
 // Version is the wire version of everything behind every door.
@@ -45,57 +58,74 @@ const (
 // trying it again is pointless.
 var ErrIncompatible = errors.New("incompatible peer")
 
+var errFull = errors.New("the listener is at its limit of connections; raise its ulimit -n, or find the client that leaks them")
+
 // Dial connects to addr and opens door d. The context bounds both steps.
-func Dial(ctx context.Context, addr string, d Door) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+func Dial(ctx context.Context, addr string, d Door, sec security.Config) (net.Conn, error) {
+	raw, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, err
 	}
-	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Unix(1, 0)) })
-	err = greet(conn, d)
+	stop := context.AfterFunc(ctx, func() { _ = raw.SetDeadline(time.Unix(1, 0)) })
+	host, _, _ := net.SplitHostPort(addr)
+	conn, err := enter(raw, host, d, sec)
 	if !stop() {
 		err = ctx.Err()
 	}
 	if err != nil {
-		_ = conn.Close()
+		_ = raw.Close()
 		return nil, fmt.Errorf("greet %s: %w", addr, err)
 	}
 	return conn, nil
 }
 
-func greet(conn io.ReadWriter, d Door) error {
-	if err := writeFrame(conn, byte(d)); err != nil {
+func greet(conn io.ReadWriter, d Door, ours locks) error {
+	if err := writeFrame(conn, ours, byte(d)); err != nil {
 		return err
 	}
-	version, open, err := readFrame(conn)
+	version, theirs, said, err := readFrame(conn)
 	switch {
 	case err != nil:
 		return err
 	case version != Version:
 		return versionError(version)
-	case open != 1:
-		return fmt.Errorf("%w: it does not serve protocol %d; check that a master's address "+
-			"was not given for a holder's, or the reverse", ErrIncompatible, d)
+	case theirs != ours:
+		return ours.mismatch(theirs)
 	}
-	return nil
+	return verdict(said).err(d)
 }
 
 // answer reads a greeting and replies to it.
-func answer(conn io.ReadWriter, isOpen func(Door) bool) (Door, error) {
-	version, wanted, err := readFrame(conn)
+func answer(conn io.ReadWriter, ours locks, judge func(Door) verdict) (Door, error) {
+	version, theirs, wanted, err := readFrame(conn)
 	if err != nil {
 		return 0, err
 	}
-	d := Door(wanted)
+	d, v := Door(wanted), shut
 	switch {
 	case version != Version:
 		err = versionError(version)
-	case !isOpen(d):
-		err = fmt.Errorf("%w: it asks for protocol %d, which this port does not serve", ErrIncompatible, d)
+	case theirs != ours:
+		err = ours.mismatch(theirs)
 	default:
-		return d, writeFrame(conn, 1)
+		v = judge(d)
+		err = v.err(d)
 	}
-	return 0, errors.Join(err, writeFrame(conn, 0))
+	return d, errors.Join(err, writeFrame(conn, ours, byte(v)))
+}
+
+func (v verdict) err(d Door) error {
+	switch v {
+	case open:
+		return nil
+	case full:
+		return errFull
+	case noCertificate:
+		return errNoCertificate
+	default:
+		return fmt.Errorf("%w: the port does not serve protocol %d; check that a master's address "+
+			"was not given for a holder's, or the reverse", ErrIncompatible, d)
+	}
 }
 
 func versionError(theirs uint16) error {
@@ -103,19 +133,20 @@ func versionError(theirs uint16) error {
 		ErrIncompatible, theirs, Version)
 }
 
-func writeFrame(w io.Writer, last byte) error {
-	_, err := w.Write(append(binary.LittleEndian.AppendUint16([]byte(magic), Version), last))
+func writeFrame(w io.Writer, l locks, last byte) error {
+	_, err := w.Write(append(binary.LittleEndian.AppendUint16([]byte(magic), Version), byte(l)|last))
 	return err
 }
 
-func readFrame(r io.Reader) (version uint16, last byte, err error) {
+func readFrame(r io.Reader) (version uint16, l locks, last byte, err error) {
 	var frame [frameSize]byte
 	if _, err := io.ReadFull(r, frame[:]); err != nil {
-		return 0, 0, err
+		return 0, 0, 0, err
 	}
 	if string(frame[:len(magic)]) != magic {
-		return 0, 0, fmt.Errorf("%w: it is another program; masters and clients must all be "+
+		return 0, 0, 0, fmt.Errorf("%w: it is another program; masters and clients must all be "+
 			"mooncake-go, whose wire protocol is its own", ErrIncompatible)
 	}
-	return binary.LittleEndian.Uint16(frame[len(magic):]), frame[frameSize-1], nil
+	l = locks(frame[frameSize-1]) & (withToken | withTLS)
+	return binary.LittleEndian.Uint16(frame[len(magic):]), l, frame[frameSize-1] &^ byte(l), nil
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/mooncake/mooncake/security"
 )
 
 func listen(t *testing.T) net.Listener {
@@ -28,9 +30,9 @@ func TestEachDoorLeadsToItsHandler(t *testing.T) {
 		}
 	}
 	listener := listen(t)
-	defer Serve(listener, Handlers{Lane: say("lane"), Raft: say("raft")}, slog.New(slog.DiscardHandler)).Close()
+	defer Serve(listener, Handlers{Lane: say("lane"), Raft: say("raft")}, security.Config{}, slog.New(slog.DiscardHandler)).Close()
 	for d, want := range map[Door]string{Lane: "lane", Raft: "raft"} {
-		conn, err := Dial(t.Context(), listener.Addr().String(), d)
+		conn, err := Dial(t.Context(), listener.Addr().String(), d, security.Config{})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -39,7 +41,7 @@ func TestEachDoorLeadsToItsHandler(t *testing.T) {
 		}
 		_ = conn.Close()
 	}
-	if _, err := Dial(t.Context(), listener.Addr().String(), TCP); !errors.Is(err, ErrIncompatible) {
+	if _, err := Dial(t.Context(), listener.Addr().String(), TCP, security.Config{}); !errors.Is(err, ErrIncompatible) {
 		t.Errorf("a shut door gave %v", err)
 	}
 }
@@ -54,8 +56,8 @@ func TestStrangersAreRefusedWithTheReason(t *testing.T) {
 		"MNCK\x09\x00\x01": "wire version 9 and this build speaks 1",
 		"HTTP/1.1 400":     "another program",
 	} {
-		_, served := answer(exchange{strings.NewReader(frame), io.Discard}, func(Door) bool { return true })
-		for _, err := range []error{served, greet(exchange{strings.NewReader(frame), io.Discard}, Lane)} {
+		_, served := answer(exchange{strings.NewReader(frame), io.Discard}, 0, func(Door) verdict { return open })
+		for _, err := range []error{served, greet(exchange{strings.NewReader(frame), io.Discard}, Lane, 0)} {
 			if !errors.Is(err, ErrIncompatible) || !strings.Contains(err.Error(), want) {
 				t.Errorf("%q gave %v", frame, err)
 			}
@@ -66,7 +68,7 @@ func TestStrangersAreRefusedWithTheReason(t *testing.T) {
 func TestDialGivesUpOnASilentListener(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if _, err := Dial(ctx, listen(t).Addr().String(), Lane); !errors.Is(err, context.DeadlineExceeded) {
+	if _, err := Dial(ctx, listen(t).Addr().String(), Lane, security.Config{}); !errors.Is(err, context.DeadlineExceeded) {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -79,7 +79,7 @@ func (o *Options) Run(c *cli.Context, serve func(*client.Client) (stop func())) 
 		return err
 	}
 	if o.HTTP {
-		pages, err := clienthttp.Serve(setting.Address("", o.HTTPPort), holder)
+		pages, err := clienthttp.Serve(setting.Address("", o.HTTPPort), holder, o.Engine.Security)
 		if err != nil {
 			return errors.Join(err, holder.Close())
 		}

@@ -1,22 +1,42 @@
-// Package httpserve holds what the project's HTTP servers share: their time
-// limits, and replies that no browser takes for a page.
+// Package httpserve holds what the project's HTTP servers share: who may use
+// them, their limits, and replies that no browser takes for a page.
 package httpserve
 
 import (
 	"encoding/json"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"time"
+
+	"github.com/mooncake/mooncake/internal/guard"
+	"github.com/mooncake/mooncake/security"
 )
 
-// Timeout bounds the reading of a request, and again the writing of its reply.
-const Timeout = 30 * time.Second
+const (
+	// Timeout bounds the reading of a request, the writing of its reply, and the wait for the next.
+	Timeout = 30 * time.Second
+	// headTimeout bounds the part of a request that comes before its sender is known.
+	headTimeout = 10 * time.Second
+)
 
 // Start takes over listener and serves it in the background, until the server is closed.
-func Start(listener net.Listener, handler http.Handler) *http.Server {
-	server := &http.Server{Handler: handler, ReadTimeout: Timeout, WriteTimeout: Timeout}
-	go func() { _ = server.Serve(listener) }()
+// All but the open routes are for those whom sec admits.
+func Start(listener net.Listener, handler http.Handler, sec security.Config, log *slog.Logger) *http.Server {
+	guard.WarnIfOpen(sec, listener.Addr(), log)
+	return start(listener, guarded(handler, sec, log), sec)
+}
+
+// StartOpen is Start for a handler that has open routes only.
+func StartOpen(listener net.Listener, handler http.Handler, sec security.Config) *http.Server {
+	return start(listener, guarded(handler, sec, slog.New(slog.DiscardHandler)), sec)
+}
+
+func start(listener net.Listener, handler http.Handler, sec security.Config) *http.Server {
+	server := &http.Server{Handler: handler, ConnContext: withConn,
+		ReadHeaderTimeout: headTimeout, ReadTimeout: Timeout, WriteTimeout: Timeout}
+	go func() { _ = server.Serve(newListener(listener, sec)) }()
 	return server
 }
 

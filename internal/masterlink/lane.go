@@ -185,7 +185,7 @@ func (ln *lane) connect(ctx context.Context, ld *leader) error {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	defer context.AfterFunc(ld.reign, cancel)()
-	dialled, err := door.Dial(ctx, ld.address, door.Lane)
+	dialled, err := door.Dial(ctx, ld.address, door.Lane, ld.security)
 	if err != nil {
 		return err
 	}

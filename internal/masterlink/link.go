@@ -16,7 +16,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/mooncake/mooncake/internal/guard"
 	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/security"
 )
 
 const (
@@ -39,10 +41,11 @@ var (
 
 // Link is safe for concurrent use.
 type Link struct {
-	seeds   []string
-	timeout time.Duration
-	life    context.Context
-	end     context.CancelFunc
+	seeds    []string
+	timeout  time.Duration
+	security security.Config
+	life     context.Context
+	end      context.CancelFunc
 	// places has an item for each lane in use.
 	places chan struct{}
 
@@ -54,9 +57,10 @@ type Link struct {
 }
 
 // New returns a link to the group that has a member at any of the addresses. It
-// does no I/O. A call fails once it has looked for a leader for timeout.
-func New(addresses []string, timeout time.Duration) *Link {
-	l := &Link{seeds: addresses, timeout: timeout, places: make(chan struct{}, pb.MaxLanes)}
+// does no I/O. A call fails once it has looked for a leader for timeout, or with
+// guard.ErrDenied as soon as most of the masters have refused its first contact.
+func New(addresses []string, timeout time.Duration, sec security.Config) *Link {
+	l := &Link{seeds: addresses, timeout: timeout, security: sec, places: make(chan struct{}, pb.MaxLanes)}
 	l.life, l.end = context.WithCancel(context.Background())
 	for number := range uint32(pb.MaxLanes) {
 		l.idle = append(l.idle, &lane{number: number})
@@ -104,6 +108,9 @@ func (l *Link) do(ctx context.Context, attempt func(*leader) error) error {
 }
 
 func (l *Link) unavailable(cause error) error {
+	if errors.Is(cause, guard.ErrDenied) {
+		return fmt.Errorf("%w at %v: %w", ErrUnavailable, l.seeds, cause)
+	}
 	return fmt.Errorf("%w at %v: %w; start mooncake_master there, or check the address and the network",
 		ErrUnavailable, l.seeds, cause)
 }
@@ -149,7 +156,7 @@ func (l *Link) Heartbeat(ctx context.Context, request *pb.HeartbeatRequest) (rep
 func (l *Link) Leader(ctx context.Context) (address string, role *pb.Role, err error) {
 	err = l.do(ctx, func(ld *leader) (err error) {
 		address = ld.address
-		if role, _, err = AskRole(ctx, address); err == nil && !role.Serving {
+		if role, _, err = AskRole(ctx, address, l.security); err == nil && !role.Serving {
 			err = errors.New("the leader has stepped down")
 		}
 		return err

@@ -13,7 +13,9 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/mooncake/mooncake/internal/door"
+	"github.com/mooncake/mooncake/internal/guard"
 	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/security"
 )
 
 // A search asks each member again and again: quickly while an election may be
@@ -21,12 +23,14 @@ import (
 const (
 	fastPoll   = 25 * time.Millisecond
 	slowPoll   = 250 * time.Millisecond
+	deniedPoll = time.Second // The master logs each.
 	fastPeriod = 3 * time.Second
 )
 
 // leader is a member that said it serves.
 type leader struct {
 	address   string
+	security  security.Config
 	term      uint64
 	localHost string
 	// reign ends when another leader is found, and closes the connections to this one.
@@ -39,9 +43,16 @@ type leader struct {
 
 // search is shared by all the calls that wait for a leader.
 type search struct {
-	began   time.Time
-	found   chan struct{}
-	failure atomic.Pointer[error] // the latest
+	began    time.Time
+	security security.Config
+	found    chan struct{}
+	failure  atomic.Pointer[error] // the latest
+
+	// A link that never had a leader gives up once most of those asked have denied it.
+	// Later a denial is an outage like any other, as while the token is changed.
+	asked, denials atomic.Int32
+	denied         context.Context
+	deny           context.CancelCauseFunc
 }
 
 // awaitLeader returns a leader that is not in doubt. Once a search has outlasted
@@ -59,6 +70,8 @@ func (l *Link) awaitLeader(ctx context.Context) (*leader, error) {
 		}
 		select {
 		case <-s.found:
+		case <-s.denied.Done():
+			return nil, context.Cause(s.denied)
 		case <-l.life.Done():
 		case <-ctx.Done():
 			return nil, ctx.Err()
@@ -82,24 +95,30 @@ func (l *Link) startSearch() {
 	if l.search != nil {
 		return
 	}
-	s, silence := &search{began: time.Now(), found: make(chan struct{})}, errors.New("no reply")
+	s, silence := &search{began: time.Now(), security: l.security, found: make(chan struct{})}, errors.New("no reply")
 	s.failure.Store(&silence)
+	if s.denied, s.deny = context.WithCancelCause(context.Background()); l.leader != nil {
+		s.denied = context.Background()
+	}
 	l.search = s
 	ctx, cancel := context.WithCancel(l.life)
 	asked := map[string]bool{}
 	var ask func(addresses []string) // with l.mu held
 	ask = func(addresses []string) {
+		var fresh []string
 		for _, address := range addresses {
-			if asked[address] {
-				continue
+			if !asked[address] {
+				asked[address], fresh = true, append(fresh, address)
 			}
-			asked[address] = true
+		}
+		s.asked.Add(int32(len(fresh)))
+		for _, address := range fresh {
 			go s.poll(ctx, address, func(role *pb.Role, localHost string) {
 				l.mu.Lock()
 				defer l.mu.Unlock()
 				ask(pb.Addresses(role.Members))
 				if role.Serving && l.search == s {
-					l.follow(&leader{address: address, term: role.Term, localHost: localHost})
+					l.follow(&leader{address: address, security: l.security, term: role.Term, localHost: localHost})
 					l.members, l.search = pb.Addresses(role.Members), nil
 					close(s.found)
 					cancel()
@@ -112,8 +131,8 @@ func (l *Link) startSearch() {
 
 // poll asks one address for its role until ctx ends. Each connection resolves the name anew.
 func (s *search) poll(ctx context.Context, address string, heard func(role *pb.Role, localHost string)) {
-	for ctx.Err() == nil {
-		role, localHost, err := AskRole(ctx, address)
+	for counted := false; ctx.Err() == nil; {
+		role, localHost, err := AskRole(ctx, address, s.security)
 		if err == nil {
 			heard(role, localHost)
 			err = fmt.Errorf("%s is starting, or its group has no majority", address)
@@ -122,6 +141,12 @@ func (s *search) poll(ctx context.Context, address string, heard func(role *pb.R
 		pause := fastPoll
 		if time.Since(s.began) > fastPeriod {
 			pause = slowPoll
+		}
+		if errors.Is(err, guard.ErrDenied) {
+			if !counted && 2*s.denials.Add(1) > s.asked.Load() {
+				s.deny(err)
+			}
+			counted, pause = true, deniedPoll
 		}
 		select {
 		case <-ctx.Done():
@@ -132,10 +157,10 @@ func (s *search) poll(ctx context.Context, address string, heard func(role *pb.R
 
 // AskRole asks the master at an address for its role, on a connection of its own.
 // It also returns the address of this host that reached it.
-func AskRole(ctx context.Context, address string) (role *pb.Role, localHost string, err error) {
+func AskRole(ctx context.Context, address string, sec security.Config) (role *pb.Role, localHost string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	conn, err := door.Dial(ctx, address, door.Lane)
+	conn, err := door.Dial(ctx, address, door.Lane, sec)
 	if err != nil {
 		return nil, "", err
 	}
@@ -170,7 +195,7 @@ func (l *Link) follow(ld *leader) {
 	// This fails only on options that are wrong, and these are constant.
 	ld.control, _ = grpc.NewClient("passthrough:///master", grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			return door.Dial(ctx, ld.address, door.Control)
+			return door.Dial(ctx, ld.address, door.Control, ld.security)
 		}))
 	ld.keepControl = context.AfterFunc(ld.reign, func() { _ = ld.control.Close() })
 	l.leader = ld

@@ -11,6 +11,7 @@ package sock
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -38,6 +39,7 @@ type Conn struct {
 	local, remote net.Addr
 	stall         time.Duration
 	in, out       side
+	session       *session // nil without TLS
 
 	closing   atomic.Bool
 	closeOnce sync.Once
@@ -69,6 +71,10 @@ func Wrap(conn net.Conn) (*Conn, error) {
 // WrapAccepted is Wrap for the serving end, which never spins: it cannot know
 // when the next request will come, and its caller may need the core.
 func WrapAccepted(conn net.Conn) (*Conn, error) {
+	secured, _ := conn.(*TLS)
+	if secured != nil {
+		conn = secured.carrier.Conn
+	}
 	defer func() { _ = conn.Close() }()
 	if _, err := sharedLot(); err != nil {
 		return nil, err
@@ -81,6 +87,9 @@ func WrapAccepted(conn net.Conn) (*Conn, error) {
 	unpace(fd, c.local, c.remote)
 	c.in.event, c.in.wake = unix.POLLIN, make(chan struct{}, 1)
 	c.out.event, c.out.wake = unix.POLLOUT, make(chan struct{}, 1)
+	if secured != nil {
+		c.adopt(secured)
+	}
 	return c, nil
 }
 
@@ -138,9 +147,15 @@ func (c *Conn) WriteAhead(ctx context.Context, bufs ...[]byte) error {
 	return err
 }
 
+// CanSendFile reports whether SendFile may be used, which TLS rules out.
+func (c *Conn) CanSendFile() bool { return c.session == nil }
+
 // SendFile writes length bytes of a file without copying them. The kernel reads
 // the file's pages after the call has returned.
 func (c *Conn) SendFile(ctx context.Context, file int, offset int64, length int) error {
+	if !c.CanSendFile() {
+		return errors.ErrUnsupported
+	}
 	_, err := c.run(ctx, &c.out, length, func(done int) (int, error) {
 		return unix.Sendfile(c.fd, file, &offset, min(length-done, maxCall))
 	})
@@ -156,6 +171,13 @@ func size(bufs [][]byte) int {
 }
 
 func (c *Conn) transfer(ctx context.Context, s *side, bufs [][]byte, least int, flags uintptr) (int, error) {
+	if c.session != nil {
+		return c.session.move(ctx, s, bufs, least)
+	}
+	return c.transferPlain(ctx, s, bufs, least, flags)
+}
+
+func (c *Conn) transferPlain(ctx context.Context, s *side, bufs [][]byte, least int, flags uintptr) (int, error) {
 	trap := uintptr(unix.SYS_RECVMSG)
 	if s == &c.out {
 		trap, flags = unix.SYS_SENDMSG, flags|unix.MSG_NOSIGNAL
@@ -257,6 +279,12 @@ func (c *Conn) Close() (err error) {
 		_ = unix.Shutdown(c.fd, unix.SHUT_RDWR)
 		c.in.nudge()
 		c.out.nudge()
+		if s := c.session; s != nil {
+			s.reading.mu.Lock()
+			defer s.reading.mu.Unlock()
+			s.writing.mu.Lock()
+			defer s.writing.mu.Unlock()
+		}
 		c.in.mu.Lock()
 		defer c.in.mu.Unlock()
 		c.out.mu.Lock()

@@ -20,6 +20,7 @@ import (
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/door"
+	"github.com/mooncake/mooncake/security"
 )
 
 // DefaultPort is where mooncake_client answers.
@@ -46,34 +47,36 @@ func Serve(listener net.Listener, config client.Config, segment string, log *slo
 		defer conn.Close()
 		_ = conn.SetDeadline(time.Now().Add(timeout))
 		_ = json.NewEncoder(conn).Encode(r) // The asker reports a failure.
-	}}, log)
+	}}, config.Engine.Security, log)
 }
 
 // Ask returns the settings with which to join beside the holder at address, and
 // the segment that puts should prefer. Its error matches client.ErrUnavailable
 // if a later try may succeed, and client.ErrInvalid if none will.
-func Ask(ctx context.Context, address string) (config client.Config, segment string, err error) {
+func Ask(ctx context.Context, address string, sec security.Config) (config client.Config, segment string, err error) {
 	address = strings.TrimSpace(address)
 	if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
 		return config, "", fmt.Errorf("%w: %q is not a mooncake_client's address; write host:port, as in 127.0.0.1:%d",
 			client.ErrInvalid, address, DefaultPort)
 	}
-	r, err := ask(ctx, address)
+	r, err := ask(ctx, address, sec)
 	switch {
+	case errors.Is(err, client.ErrDenied):
+		return config, "", fmt.Errorf("%w: %w", client.ErrInvalid, err)
 	case errors.Is(err, door.ErrIncompatible):
 		return config, "", fmt.Errorf("%w: %w; give the --port of a mooncake_client", client.ErrInvalid, err)
 	case err != nil:
 		return config, "", silentError{address, err}
 	}
 	// Nobody dials a client that has no segment.
-	paths := engine.Config{Host: "127.0.0.1:0", Protocol: r.Protocol, Devices: r.Devices}
+	paths := engine.Config{Host: "127.0.0.1:0", Protocol: r.Protocol, Devices: r.Devices, Security: sec}
 	return client.Config{Masters: r.Masters, Tenant: r.Tenant, Engine: paths}, r.Segment, nil
 }
 
-func ask(ctx context.Context, address string) (r reply, err error) {
+func ask(ctx context.Context, address string, sec security.Config) (r reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	conn, err := door.Dial(ctx, address, door.Standalone)
+	conn, err := door.Dial(ctx, address, door.Standalone, sec)
 	if err != nil {
 		return r, err
 	}

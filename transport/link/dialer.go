@@ -11,6 +11,7 @@ import (
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/security"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -25,9 +26,10 @@ const (
 // Dialer is the caller's end of all links to one holder. It is safe for
 // concurrent use once its fields are set.
 type Dialer struct {
-	Addr   string
-	Writer transport.Writer
-	Stall  time.Duration
+	Addr     string
+	Writer   transport.Writer
+	Stall    time.Duration
+	Security security.Config
 
 	mu        sync.Mutex
 	unsettled []uint64 // links through which a write that failed may still land
@@ -105,7 +107,7 @@ func (d *Dialer) ask(ctx context.Context, cut []uint64, list bool) (Identity, []
 // exchange connects, sends a message, and reads an answer of n words.
 func (d *Dialer) exchange(ctx context.Context, through door.Door, message []byte, n int) (conn *sock.Conn, answer []uint64, err error) {
 	err = sock.Patiently(ctx, d.Stall, func(ctx context.Context) error {
-		raw, err := door.Dial(ctx, d.Addr, through)
+		raw, err := door.Dial(ctx, d.Addr, through, d.Security)
 		if err == nil {
 			conn, err = sock.Wrap(raw)
 		}

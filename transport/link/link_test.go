@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/internal/door"
+	"github.com/mooncake/mooncake/security"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 )
@@ -101,7 +102,7 @@ func TestAbandonedLinksAreBoundedAndNeverForgotten(t *testing.T) {
 			return
 		}
 		table.Answer(conn, Identity{})
-	}}, slog.Default()).Close()
+	}}, security.Config{}, slog.Default()).Close()
 
 	d := &Dialer{Addr: listener.Addr().String(), Stall: time.Minute}
 	for id := range uint64(maxUnsettled) {

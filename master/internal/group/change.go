@@ -13,7 +13,7 @@ import (
 func (g *Group) Join(ctx context.Context, request *pb.JoinRequest) error {
 	g.changing.Lock()
 	defer g.changing.Unlock()
-	roles, members := ask(ctx, request.Peers), g.Node.Members()
+	roles, members := g.ask(ctx, request.Peers), g.Node.Members()
 	joiner := &pb.Member{Id: request.Member, Address: addressOf(request.Member, request.Peers, roles)}
 	if joiner.Address == "" {
 		return fmt.Errorf("the leader cannot reach the joining master at any of %v", request.Peers)

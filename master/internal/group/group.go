@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mooncake/mooncake/internal/guard"
 	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/master/internal/node"
@@ -83,13 +84,19 @@ func (g *Group) Run(ctx context.Context) {
 }
 
 // ask returns the role of the master at each address, or nil where none answers.
-func ask(ctx context.Context, addresses []string) []*pb.Role {
+func (g *Group) ask(ctx context.Context, addresses []string) []*pb.Role {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	roles := make([]*pb.Role, len(addresses))
 	var asking sync.WaitGroup
 	for i, address := range addresses {
-		asking.Go(func() { roles[i], _, _ = masterlink.AskRole(ctx, address) })
+		asking.Go(func() {
+			var err error
+			if roles[i], _, err = masterlink.AskRole(ctx, address, g.Node.Security()); errors.Is(err, guard.ErrDenied) {
+				g.Logger.Warn("this master and another do not accept each other", "error", err)
+				<-ctx.Done() // It counts as silent, and so is asked less often.
+			}
+		})
 	}
 	asking.Wait()
 	return roles
@@ -106,7 +113,7 @@ func addressOf(id string, addresses []string, roles []*pb.Role) string {
 func isNew(role *pb.Role) bool { return role.GetLastIndex() == 0 }
 
 func (g *Group) takePlace(ctx context.Context) error {
-	roles, self := ask(ctx, g.Peers), g.Role()
+	roles, self := g.ask(ctx, g.Peers), g.Role()
 	if addressOf(self.Member, g.Peers, roles) == "" {
 		return fmt.Errorf("none of %v leads to this master; put its own address in --peers too", g.Peers)
 	}
@@ -125,7 +132,7 @@ func (g *Group) takePlace(ctx context.Context) error {
 		}
 		g.vouched.Store(true)
 	}
-	link := masterlink.New(g.guides(self, roles), joinTimeout)
+	link := masterlink.New(g.guides(self, roles), joinTimeout, g.Node.Security())
 	defer link.Close()
 	err := link.Control(ctx, func(ctx context.Context, leader pb.ControlClient) error {
 		_, err := leader.Join(ctx, &pb.JoinRequest{Member: self.Member, Peers: g.Peers})

@@ -56,7 +56,7 @@ func (g *Group) survey(ctx context.Context) (v view) {
 				addresses, asked = append(addresses, m.Address), append(asked, i)
 			}
 		}
-		for j, role := range ask(ctx, addresses) {
+		for j, role := range g.ask(ctx, addresses) {
 			roles[asked[j]] = role
 		}
 		// The first look at the leader sets the mark, so that the others can reach it.

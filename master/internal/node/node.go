@@ -16,6 +16,7 @@ import (
 
 	"github.com/mooncake/mooncake/master/internal/datadir"
 	"github.com/mooncake/mooncake/master/internal/logstore"
+	"github.com/mooncake/mooncake/security"
 )
 
 const (
@@ -32,8 +33,9 @@ type Config struct {
 	Dir        string
 	SyncAlways bool
 	// Alone makes a new folder a group of one. Otherwise it waits for Found, or for a leader.
-	Alone bool
-	FSM   raft.FSM
+	Alone    bool
+	FSM      raft.FSM
+	Security security.Config
 	// Fail is told when the member must stop.
 	Fail   func(error)
 	Logger *slog.Logger
@@ -56,6 +58,9 @@ type Node struct {
 	syncing  sync.Mutex
 	unsynced bool
 }
+
+// Security is what this member shows the others.
+func (n *Node) Security() security.Config { return n.config.Security }
 
 // Start opens the data folder and starts Raft.
 func Start(config Config) (_ *Node, err error) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/security"
 )
 
 // leaderStub plays the leader to a member that has never been in a group.
@@ -36,8 +37,8 @@ func newLeaderStub(t *testing.T) *leaderStub {
 	must(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	doors := door.Serve(listener, door.Handlers{door.Raft: n.ServeRaft}, log)
-	own := raft.NewNetworkTransportWithLogger(streams{door.NewListener(ownAddress("leader@")), "leader"}, 1,
+	doors := door.Serve(listener, door.Handlers{door.Raft: n.ServeRaft}, security.Config{}, log)
+	own := raft.NewNetworkTransportWithLogger(streams{door.NewListener(ownAddress("leader@")), "leader", security.Config{}}, 1,
 		proctest.Patience, hclog.NewNullLogger())
 	t.Cleanup(func() {
 		must(t, errors.Join(own.Close(), n.Close()))

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/mooncake/mooncake/internal/door"
+	"github.com/mooncake/mooncake/security"
 )
 
 // Behind door.Raft the caller names itself and the member that it wants, each in
@@ -37,7 +38,8 @@ func raftAddress(member, address string) raft.ServerAddress {
 // streams carries Raft through its door on the master's one port.
 type streams struct {
 	*door.Listener
-	member string
+	member   string
+	security security.Config
 }
 
 // ownAddress is what Raft calls this member in its messages. It tells the
@@ -51,7 +53,7 @@ func (s streams) Dial(target raft.ServerAddress, timeout time.Duration) (net.Con
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	member, address, _ := strings.Cut(string(target), "@")
-	conn, err := door.Dial(ctx, address, door.Raft)
+	conn, err := door.Dial(ctx, address, door.Raft, s.security)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +91,7 @@ type transport struct {
 }
 
 func (n *Node) newTransport(logger hclog.Logger) transport {
-	n.streams = streams{door.NewListener(ownAddress(raftAddress(n.Member(), ""))), n.Member()}
+	n.streams = streams{door.NewListener(ownAddress(raftAddress(n.Member(), ""))), n.Member(), n.config.Security}
 	return transport{raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: n.streams, MaxPool: connectionsPerMember, Timeout: transportTimeout, Logger: logger,
 		// Only one entry is ever in flight, and Raft's pipeline can deadlock when a follower rejects one.

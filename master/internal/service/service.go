@@ -17,6 +17,7 @@ import (
 	"github.com/mooncake/mooncake/master/internal/group"
 	"github.com/mooncake/mooncake/master/internal/node"
 	"github.com/mooncake/mooncake/master/internal/state"
+	"github.com/mooncake/mooncake/security"
 )
 
 // ErrNotLeader reports a request that only the leader can answer.
@@ -96,6 +97,9 @@ func (s *Service) Close() error {
 
 // ServeRaft is the handler of door.Raft.
 func (s *Service) ServeRaft(conn net.Conn) { s.node.ServeRaft(conn) }
+
+// Security is what this member shows the others.
+func (s *Service) Security() security.Config { return s.node.Security() }
 
 // Role describes this member, as far as it knows.
 func (s *Service) Role() *pb.Role {

@@ -66,7 +66,7 @@ func (h routes) findLeader(ctx context.Context) (address string, term uint64) {
 		go func() {
 			role := own
 			if m.Id != own.Member {
-				role, _, _ = masterlink.AskRole(ctx, m.Address)
+				role, _, _ = masterlink.AskRole(ctx, m.Address, h.Security())
 			}
 			answers <- answer{role, m.Address}
 		}()

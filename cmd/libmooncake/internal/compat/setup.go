@@ -12,6 +12,7 @@ import (
 	"github.com/mooncake/mooncake/internal/clienthttp"
 	"github.com/mooncake/mooncake/internal/standalone"
 	"github.com/mooncake/mooncake/master"
+	"github.com/mooncake/mooncake/security"
 )
 
 // tryTimeout is how long each of several tries at setup waits for a master.
@@ -48,8 +49,12 @@ func (s *Store) Setup(way Way, pairs []string) (code int) {
 		s.log.Warn("ignoring settings that are unknown or not offered; check their spelling, or leave them out",
 			"settings", settings.ignored)
 	}
+	sec := &settings.client.Engine.Security
+	if err == nil {
+		err = sec.ReadEnv(s.host.Env)
+	}
 	if err == nil && way == Embedding {
-		settings.client.Masters, err = s.embedMaster()
+		settings.client.Masters, err = s.embedMaster(*sec)
 	}
 	if err != nil {
 		return s.report("setup", Invalid("%v", err))
@@ -62,7 +67,7 @@ func (s *Store) Setup(way Way, pairs []string) (code int) {
 	s.owned = append(s.owned, c)
 	if settings.httpAddress != "" {
 		// The ranks on a host get the same settings, and only one can have the port.
-		if server, err := clienthttp.Serve(settings.httpAddress, c); err != nil {
+		if server, err := clienthttp.Serve(settings.httpAddress, c, *sec); err != nil {
 			s.log.Warn("going on without the client's HTTP server", "error", err)
 		} else {
 			s.owned = append(s.owned, server)
@@ -120,7 +125,7 @@ func (s *Store) tryOpen(settings settings) (_ *client.Client, err error) {
 		defer cancel()
 	}
 	if settings.beside != "" {
-		if config, s.holder, err = standalone.Ask(ctx, settings.beside); err != nil {
+		if config, s.holder, err = standalone.Ask(ctx, settings.beside, config.Engine.Security); err != nil {
 			return nil, err
 		}
 	}
@@ -132,7 +137,7 @@ func (s *Store) tryOpen(settings settings) (_ *client.Client, err error) {
 }
 
 // embedMaster starts a master on loopback, and returns its address.
-func (s *Store) embedMaster() ([]string, error) {
+func (s *Store) embedMaster(sec security.Config) ([]string, error) {
 	parent, _ := s.host.Env("TMPDIR")
 	folder, err := os.MkdirTemp(parent, "mooncake-")
 	if err != nil {
@@ -141,6 +146,7 @@ func (s *Store) embedMaster() ([]string, error) {
 	s.owned = append(s.owned, temporary(folder))
 	config := master.DefaultConfig()
 	config.Address, config.HTTPAddress, config.DataDir, config.Logger = "127.0.0.1:0", "", folder, s.log
+	config.Security = sec
 	m, err := master.Start(config)
 	if err != nil {
 		s.closeOwned()
