@@ -7,7 +7,7 @@ const (
 	allowance = 0.005
 	// The lead is measured in pools of hits. It is capped so that old gains cannot
 	// hide new losses, and a deficit below the margin is put down to chance.
-	maxLead, margin = 0.25, 0.02
+	maxLead, margin = 0.25, 0.01
 )
 
 // rival is the pool as LRU would keep it. It keeps score, so that the learned

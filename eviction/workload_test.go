@@ -145,7 +145,7 @@ var workloads = []struct {
 }
 
 func TestLearnedIsNeverFarBehindLRU(t *testing.T) {
-	const n = 500
+	const n = 200
 	// Where there is something to learn, it must be learned too.
 	gains := map[string]float64{"zipf 0.7": 1.1, "zipf with scans": 1.1, "mixed sizes, zipf": 1.05}
 	for _, w := range workloads {

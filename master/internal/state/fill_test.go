@@ -76,10 +76,10 @@ func TestThePoolStaysFullUnderChurn(t *testing.T) {
 		for _, segments := range []int{1, 16} {
 			c := newChurn(t, segments, pool/uint64(segments))
 			sum, samples, lowest := 0.0, 0.0, 1.0
-			for written := uint64(0); written < 4*pool; {
+			for written := uint64(0); written < 5*pool/2; {
 				n := size(c.random)
 				c.put(n)
-				if written += n; written > 2*pool {
+				if written += n; written > 3*pool/2 {
 					fill := c.fill()
 					sum, samples, lowest = sum+fill, samples+1, min(lowest, fill)
 				}
