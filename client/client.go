@@ -42,6 +42,7 @@ type Client struct {
 	session atomic.Pointer[session]
 	tier    *tier // nil without a disk
 	mounts  mounts
+	meter   meter
 	// registered has the base of each buffer, which a shared engine would keep after Close.
 	registered sync.Map
 

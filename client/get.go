@@ -62,7 +62,7 @@ func (c *Client) GetInto(ctx context.Context, key string, buf []byte) (int64, er
 
 // GetBatch does the reads, and returns a result for each. It leases the values.
 func (c *Client) GetBatch(ctx context.Context, reads []Read) []Result {
-	g := getter{reads: reads, results: make([]Result, len(reads))}
+	g, began := getter{reads: reads, results: make([]Result, len(reads))}, time.Now()
 	c.inBatches(ctx, len(reads), func(i int) error { return reads[i].check() }, g.fail,
 		func(s *session, batch []int) (_ []int, err error) {
 			g.session, g.failures, g.corrupt = s, failures{}, nil
@@ -74,6 +74,7 @@ func (c *Client) GetBatch(ctx context.Context, reads []Read) []Result {
 			}
 			return batch, err
 		})
+	c.meter.countGets(began, g.results, g.fromDisk)
 	return g.results
 }
 
@@ -95,6 +96,7 @@ type getter struct {
 	allocated map[int][]byte
 	failures  failures
 	corrupt   map[int][]uint64 // by read: the replicas that have failed their checksums, and 0 for the disk
+	fromDisk  uint64
 }
 
 // attempt is a read from one copy.
@@ -147,6 +149,7 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 	}
 
 	err = t.run(ctx, g.session, (*engine.Peer).Read)
+	g.client.meter.countTransfer(&t, false)
 	g.failures.note(&t)
 	copied := attempts[:0]
 	for _, a := range attempts {
@@ -167,6 +170,8 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 	for _, a := range copied {
 		if a.HasChecksum && g.isCorrupt(ctx, a, t.topology) {
 			again = append(again, a.index)
+		} else if a.onDisk() {
+			g.fromDisk++
 		}
 	}
 	return again, err

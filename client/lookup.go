@@ -208,6 +208,7 @@ func (c *Client) Stat(ctx context.Context, keys ...string) []Info {
 			}
 			return nil, nil
 		})
+	c.meter.countStats(ctx, infos)
 	return infos
 }
 

@@ -46,6 +46,7 @@ func (c *Client) Put(ctx context.Context, key string, value []byte) error {
 // each. Nil means that the key has a value: unless options say Replace, the first one stored stays.
 func (c *Client) PutBatch(ctx context.Context, items []Item, options PutOptions) []error {
 	errs, optionsErr := make([]error, len(items)), options.check()
+	defer c.meter.countPuts(time.Now(), errs)
 	check := func(i int) error { return cmp.Or(optionsErr, items[i].check(totalLength(items[i].Slices))) }
 	c.inBatches(ctx, len(items), check, func(i int, err error) { errs[i] = err },
 		func(s *session, batch []int) ([]int, error) {

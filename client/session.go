@@ -110,7 +110,8 @@ func (s *session) beat(ctx context.Context) error {
 }
 
 func (s *session) heartbeat(ctx context.Context) error {
-	request := &pb.HeartbeatRequest{Session: s.ref, Topology: s.topology.Load().version, Roster: s.roster.Version}
+	request := &pb.HeartbeatRequest{Session: s.ref, Topology: s.topology.Load().version, Roster: s.roster.Version,
+		Report: s.client.meter.report(s.client.engine.Stats())}
 	if s.roster.Version > 0 {
 		request.StillWriting = s.client.engine.Fence(s.roster)
 	}
@@ -118,6 +119,7 @@ func (s *session) heartbeat(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.client.meter.delivered(request.Report)
 	s.interval.Store(reply.IntervalNs)
 	if reply.Topology != nil {
 		s.setTopology(reply.Topology)
@@ -191,6 +193,7 @@ func (s *session) farewell() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), farewellTimeout)
 	defer cancel()
+	s.lastReports(ctx)
 	// Space that is given back now need not wait for the holders to cut us off.
 	if s.stash.expire(time.Now().Add(time.Hour)) {
 		_ = s.sendReleases(ctx)

@@ -177,6 +177,7 @@ func (s *session) writeRanges(ctx context.Context, writes []UploadWrite, some []
 		}
 	}
 	err = t.run(ctx, s, (*engine.Peer).Write)
+	s.client.meter.countTransfer(&t, true)
 	for _, i := range some {
 		writes[i].Upload.note(&writes[i], &t, skipped)
 	}
@@ -252,6 +253,7 @@ func (u *Upload) gaps() UploadWrite {
 // nothing was written. It returns an error or nil for each, as PutBatch does.
 func (c *Client) CommitUploads(ctx context.Context, uploads []*Upload) []error {
 	errs, items, fills := make([]error, len(uploads)), make([]Item, len(uploads)), make([]UploadWrite, len(uploads))
+	defer c.meter.countPuts(time.Now(), errs)
 	end := func(i int) error {
 		if !uploads[i].end() {
 			return errUploadOver

@@ -223,6 +223,7 @@ func (w *writer) write(ctx context.Context) (err error) {
 	}
 
 	err = t.run(ctx, w.session, (*engine.Peer).Write)
+	w.client.meter.countTransfer(&t, true)
 	w.failures.note(&t)
 	var tainted []uint64
 	for _, p := range writes {

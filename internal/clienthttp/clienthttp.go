@@ -10,12 +10,9 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/internal/httpserve"
+	"github.com/mooncake/mooncake/internal/metrics"
 	"github.com/mooncake/mooncake/security"
 )
 
@@ -39,7 +36,9 @@ func Serve(address string, c *client.Client, sec security.Config) (io.Closer, er
 			httpserve.JSON(w, http.StatusServiceUnavailable, h)
 		}
 	})
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics(c), promhttp.HandlerOpts{}))
+	mux.Handle("GET /metrics", metrics.Handler(c.Collector(), metrics.Collector(func(s metrics.Sink) {
+		s.Flag("mooncake_client_healthy", "1 if the master answers this client, else 0.", check(context.Background(), c) == healthy)
+	})))
 	return httpserve.StartOpen(listener, mux, sec), nil
 }
 
@@ -61,25 +60,4 @@ func check(ctx context.Context, c *client.Client) health {
 		return health{"not_initialized", 1}
 	}
 	return health{"master_unreachable", 2}
-}
-
-// metrics has a registry for each client, since a process may have several.
-func metrics(c *client.Client) *prometheus.Registry {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(
-		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		collectors.NewGoCollector(),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Name: "mooncake_client_healthy", Help: "1 if the master answers this client, else 0.",
-		}, func() float64 {
-			if check(context.Background(), c) == healthy {
-				return 1
-			}
-			return 0
-		}),
-		prometheus.NewCounterFunc(prometheus.CounterOpts{
-			Name: "mooncake_client_rdma_fallbacks_total", Help: "Transfers that took TCP because RDMA had failed.",
-		}, func() float64 { return float64(c.Stats().RDMAFallbacks) }),
-	)
-	return registry
 }

@@ -69,6 +69,7 @@ func (s *Service) Describe(tenant string, keys []string, lease bool) ([]Descript
 
 // RemoveAll removes a tenant's values, and returns how many went.
 func (s *Service) RemoveAll(tenant string, force bool) (removed uint64, err error) {
+	defer func() { s.ledger.note(&s.ledger.RemoveAll, err) }()
 	for purge := (&pb.Purge{Force: force}); ; {
 		var n uint64
 		var next *pb.Cursor

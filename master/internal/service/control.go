@@ -40,6 +40,7 @@ func (c control) Mount(_ context.Context, request *pb.MountRequest) (*pb.Done, e
 	if err == nil {
 		err = c.s.propose(func(p *state.Plan) error { return p.Mount(request) })
 	}
+	c.s.ledger.note(&c.s.ledger.Mount, err)
 	return &pb.Done{}, toStatus(err)
 }
 
@@ -52,10 +53,12 @@ func (c control) AttachDisk(_ context.Context, request *pb.MountRequest) (*pb.Do
 }
 
 func (c control) Heartbeat(_ context.Context, request *pb.HeartbeatRequest) (reply *pb.HeartbeatReply, err error) {
-	err = c.s.read(func(clock.Time) (_ bool, err error) {
+	err = c.s.read(func(now clock.Time) (_ bool, err error) {
+		c.s.state.Report(request, now)
 		reply, err = c.s.state.Heartbeat(request)
 		return true, err
 	})
+	c.s.ledger.note(&c.s.ledger.Ping, err)
 	if err == nil {
 		reply.Masters = pb.Addresses(c.s.node.Members())
 	}

@@ -3,6 +3,7 @@ package service
 import (
 	"errors"
 	"net"
+	"time"
 
 	"github.com/mooncake/mooncake/internal/clock"
 	"github.com/mooncake/mooncake/internal/pb"
@@ -21,7 +22,7 @@ func (s *Service) ServeLane(conn net.Conn) {
 }
 
 func (s *Service) answer(request *pb.Request) *pb.Reply {
-	reply := &pb.Reply{}
+	reply, arrived := &pb.Reply{}, time.Now()
 	err := request.Check()
 	switch {
 	case err != nil:
@@ -49,6 +50,7 @@ func (s *Service) answer(request *pb.Request) *pb.Reply {
 	default:
 		reply.Role = s.Role()
 	}
+	s.ledger.noteLane(request, reply, arrived, err)
 	if err != nil {
 		return &pb.Reply{Refusal: refusal(err), Reason: err.Error()}
 	}

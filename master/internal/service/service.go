@@ -48,6 +48,9 @@ type Service struct {
 	end     context.CancelFunc
 	running sync.WaitGroup
 
+	ledger  ledger
+	history history
+
 	mu       sync.Mutex
 	planDone sync.Cond // on mu
 	state    *state.State
@@ -76,6 +79,7 @@ func Start(config Config) (*Service, error) {
 	s.running.Go(func() { s.group.Run(s.life) })
 	s.running.Go(s.lead)
 	s.running.Go(s.compact)
+	s.running.Go(s.keepHistory)
 	return s, nil
 }
 

@@ -9,6 +9,7 @@ import (
 )
 
 func (c control) Status(context.Context, *pb.StatusRequest) (*pb.PoolStatus, error) {
+	c.s.AwaitReports()
 	var stats state.Stats
 	err := c.s.read(func(clock.Time) (bool, error) {
 		stats = c.s.state.Stats()
@@ -20,6 +21,7 @@ func (c control) Status(context.Context, *pb.StatusRequest) (*pb.PoolStatus, err
 	return &pb.PoolStatus{
 		Keys: uint64(stats.Keys), Sessions: uint64(stats.Sessions),
 		Capacity: stats.Capacity, Used: stats.Used, SetAside: stats.SetAside,
+		Hits: stats.Clients.Hits, Misses: stats.Clients.Misses, GetErrors: stats.Clients.GetErrors, Evictions: stats.Evicted.Values,
 		Segments: describeSegments(stats.Segments), Disks: describeSegments(stats.Disks),
 	}, nil
 }

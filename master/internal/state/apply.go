@@ -249,6 +249,8 @@ func (a *applier) store() error {
 	if err := a.transfer(c, before.Replicas, next.Replicas); err != nil {
 		return err
 	}
+	a.census.count(&before, -1)
+	a.census.count(&next, 1)
 	if before.OnDisk != next.OnDisk || before.Version != next.Version {
 		a.dropFromDisk(&before)
 	}
@@ -298,6 +300,7 @@ func (a *applier) delete() error {
 		return err
 	}
 	o := a.vacate(id, cool)
+	a.census.count(&o, -1)
 	a.dropFromDisk(&o)
 	a.forget(id)
 	return nil

@@ -172,6 +172,7 @@ func (p *Plan) commitOne(c *session, key []byte, reservations []uint64, commit *
 	p.newKeys[hash] = struct{}{}
 	o.Version = o.Replicas[0].ID
 	p.repair.again = p.repair.again || len(o.Replicas) < min(int(o.Wanted), len(p.ring))
+	p.counts.noteStored(o.Size())
 	p.store(c.id, key, o)
 	return pb.Status_STATUS_OK
 }

@@ -103,6 +103,9 @@ func (p *Plan) adopt(c *session, copied *pb.Copy) {
 	}
 	p.mark(copied.Entry)
 	p.useUp(res)
+	if len(o.Replicas) == 0 {
+		p.counts.Promoted.add(o.Size())
+	}
 	o.Replicas = append(o.Replicas, res.Replica)
 	if asked != nil {
 		delete(p.tasks.running, res.ID)

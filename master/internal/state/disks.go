@@ -8,6 +8,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/tally"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
@@ -33,6 +34,7 @@ type disk struct {
 	*pb.Segment          // replaced, never changed; its Session is 0 while the holder is away
 	holder      *session // or nil
 	diskWork
+	traffic tally.Traffic
 }
 
 func (d *disk) reachable(avoid []object.SegmentID) bool { return d.holder.serves(d.Id, avoid) }

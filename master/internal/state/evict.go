@@ -118,6 +118,7 @@ func (pl *placer) evict(id index.ID) {
 
 func (pl *placer) evictOne(id index.ID) {
 	o, _ := pl.standing(id)
+	pl.counts.Evicted.note(&o)
 	for _, replica := range o.Replicas {
 		for _, e := range replica.Extents {
 			if seg := pl.segments[e.Segment]; seg != nil && seg.open(pl.request.Avoid) {

@@ -111,6 +111,8 @@ func (pl *placer) placeReplica(size uint64) pb.Status {
 		return pb.Status_STATUS_OK
 	}
 	entry, journal, changing, free := len(pl.entry), pl.journal.Mark(), len(pl.changing), pl.free
+	evicted := pl.counts.Evicted
+	pl.counts.EvictionTries++
 	defer pl.putBack(&pl.passedOver)
 	for retryAt := uint64(0); ; {
 		if pl.free >= max(size, retryAt) && pl.shouldSpan(size) {
@@ -130,6 +132,8 @@ func (pl *placer) placeReplica(size uint64) pb.Status {
 				pl.entry, pl.free = pl.entry[:entry], free
 				pl.journal.Rewind(journal)
 				pl.spare(changing)
+				pl.counts.Evicted = evicted
+				pl.counts.EvictionFailures++
 			}
 			return status
 		}

@@ -132,6 +132,7 @@ func (s *restorer) readObjects(r *codec.Reader) {
 		}
 		id := s.objects.Insert(key, hash, value)
 		s.joinGroup(id, o.Group)
+		s.census.count(&o, 1)
 		if rankable(&o) {
 			s.objects.Extra(id).ranked = true
 			s.ages = append(s.ages, age{o.Version, id})

@@ -165,6 +165,7 @@ func (p *Plan) record(c *session, spilled *pb.Records) (statuses []byte) {
 			status = pb.Status_STATUS_AGAIN
 		default:
 			o.OnDisk = object.OnDisk{Disk: c.disk.Id, File: spilled.Files[i], Size: o.Size()}
+			p.counts.Spilled.add(o.Size())
 			p.rewrite(id, &o)
 		}
 		statuses = append(statuses, byte(status))

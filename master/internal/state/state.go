@@ -28,6 +28,7 @@ import (
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/tally"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
@@ -86,6 +87,7 @@ type State struct {
 	stashed  uint64     // the part of reserved that awaits no particular put
 	setAside uint64     // bytes reserved by sessions that have ended
 	groups   groups
+	census   census
 
 	// Soft state.
 	policy        eviction.Policy
@@ -93,6 +95,7 @@ type State struct {
 	relieving     bool           // see relieve
 	refused       Refusals
 	diskBypasses  uint64
+	counts        Counts
 	leased        parking // candidates that wait for a lease to end
 	pinned        parking // candidates that wait for a soft pin to end
 	reign         uint32  // counts takeovers
@@ -129,6 +132,7 @@ type session struct {
 	silence      time.Duration
 	fencedRoster uint64
 	stillWriting []uint64
+	reporter     reporter
 	// Soft state of a holder's copies: whether it has orders, and how many more bytes of repair it may get.
 	copying      bool
 	repairCredit int64
@@ -160,6 +164,7 @@ type segment struct {
 	jobBytes      uint64
 	steps         []*step // of tasks, not yet handed to the holder
 	promotions    []job
+	traffic       tally.Traffic
 }
 
 // cooling is an extent that has left its object but may still be being read.
@@ -197,6 +202,7 @@ func New(config Config) *State {
 		disks:       map[object.SegmentID]*disk{},
 		objects:     index.New[slot](),
 		groups:      groups{byName: index.New[group]()},
+		census:      newCensus(),
 		policy:      policy,
 	}
 	s.leased.objects, s.pinned.objects = s.objects, s.objects

@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/mooncake/mooncake/internal/httpserve"
+	"github.com/mooncake/mooncake/internal/metrics"
 	"github.com/mooncake/mooncake/master/internal/service"
 )
 
@@ -22,6 +23,9 @@ func Handler(s *service.Service) http.Handler {
 	mux.HandleFunc("GET /role", h.role)
 	mux.HandleFunc("GET /ha_status", h.haStatus)
 	mux.HandleFunc("GET /leader", h.leader)
+
+	mux.Handle("GET /metrics", metrics.Handler(metrics.Collector(h.collect)))
+	mux.HandleFunc("GET /metrics/summary", h.summary)
 
 	mux.HandleFunc("GET /get_all_segments", h.allSegments)
 	mux.HandleFunc("GET /get_segments_detail", h.segmentsDetail)

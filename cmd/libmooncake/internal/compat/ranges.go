@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/mooncake/mooncake/client"
+	"github.com/mooncake/mooncake/internal/tally"
 )
 
 // Range is laid out as mooncake_range is.
@@ -89,7 +90,7 @@ func (c *Call) GetRanges(keys []string, ranges []Range) {
 			place[key], distinct = len(distinct), append(distinct, key)
 		}
 	}
-	values := c.client.Stat(context.Background(), distinct...)
+	values := c.client.Stat(tally.StartingGet(context.Background()), distinct...)
 
 	reads := make([]client.Read, len(distinct))
 	var buffer, room uintptr // ranges come in runs of one buffer

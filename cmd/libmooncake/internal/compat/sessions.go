@@ -4,6 +4,8 @@ import (
 	"context"
 	"strings"
 	"sync"
+
+	"github.com/mooncake/mooncake/internal/tally"
 )
 
 // maxSessions bounds what a caller that never ends its sessions can pile up.
@@ -56,7 +58,7 @@ func (s *sessions[T]) end(key string) (session T, open bool) {
 // It notes the value's version, so that ranges read at different times never
 // come from different values.
 func (c *Call) StartSessions(keys []string) error {
-	for i, info := range c.client.Stat(context.Background(), keys...) {
+	for i, info := range c.client.Stat(tally.StartingGet(context.Background()), keys...) {
 		err := info.Err
 		if err == nil {
 			err = c.store.reads.start(keys[i], info.Version)
