@@ -1,0 +1,95 @@
+package rdma
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+
+	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/rdma/internal/verbs"
+)
+
+// PortReport describes a port as an engine would use it.
+type PortReport struct {
+	Device string
+	Number int
+	Active bool
+	// MTU is the port's, before Settings.MTU caps it.
+	MTU int
+	// GID is the best that the settings allow. It is not valid if there is none.
+	GID      netip.Addr
+	GIDIndex int
+	GIDKind  string
+	// Routable is false for a GID that reaches only its own link.
+	Routable bool
+	// RegionSize is the largest registration, and Regions how many the device takes.
+	RegionSize uint64
+	Regions    int
+	// Err is set, and nothing else but Device, if the device cannot be opened or asked.
+	Err error
+}
+
+var kindNames = [...]string{infiniBand: "InfiniBand", routableIPv4: "RoCE v2", routableIPv6: "RoCE v2",
+	linkLocalIPv4: "RoCE v2, link-local", linkLocalIPv6: "RoCE v2, link-local", roceV1: "RoCE v1"}
+
+// Survey reports on the ports that Open would consider, also those that are down. It registers nothing.
+func Survey(names []string, settings Settings, log *slog.Logger) (reports []PortReport, err error) {
+	present, err := verbs.List()
+	if err != nil || len(present) == 0 {
+		return nil, noDevice(err, log)
+	}
+	if names, _, err = choose(present, names, &settings); err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		ports, err := surveyDevice(name, &settings)
+		if err != nil {
+			ports = []PortReport{{Device: name, Err: err}}
+		}
+		reports = append(reports, ports...)
+	}
+	return reports, nil
+}
+
+func surveyDevice(name string, settings *Settings) (reports []PortReport, err error) {
+	device, err := verbs.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer device.Close()
+	limits := device.Limits()
+	for number := 1; number <= limits.Ports; number++ {
+		raw, err := device.Port(number)
+		if err != nil {
+			return nil, err
+		}
+		r := PortReport{Device: name, Number: number, Active: raw.Active, MTU: raw.MTU, Regions: limits.Regions,
+			RegionSize: min(maxRegionSize, limits.RegionSize, uint64(cmp.Or(settings.MaxRegionSize, maxRegionSize)))}
+		if addresses := addressesOf(raw.GIDs, settings.GIDIndex); len(addresses) > 0 {
+			best := addresses[0]
+			r.GID, r.GIDIndex, r.GIDKind, r.Routable = best.GID.Unmap(), best.index, kindNames[best.Kind], best.Kind <= routableIPv6
+		}
+		if settings.Port == 0 || settings.Port == number {
+			reports = append(reports, r)
+		}
+	}
+	if len(reports) == 0 {
+		return nil, fmt.Errorf("%s has no port %d; correct MC_IB_PORT", name, settings.Port)
+	}
+	return reports, nil
+}
+
+// WayTo names the way in which the NICs reach a GPU's memory, or says why there is none.
+func (f *Fabric) WayTo(buf []byte, d *gpu.Device) (name string, why error) {
+	for _, way := range f.waysToRegister(d, false) {
+		r, err := f.register(addressOf(buf), uint64(len(buf)), way.register)
+		if err == nil {
+			r.close()
+			return way.name, nil
+		}
+		why = errors.Join(why, fmt.Errorf("%s: %w", way.name, err))
+	}
+	return "", why
+}
