@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"net"
@@ -30,6 +31,7 @@ func main() {
 		Description: "It also takes --flagfile, and accepts the other flags of Mooncake's client with a warning.",
 		Flags: append(o.Flags(holder.Names{Host: "host", Devices: "device_names", HTTP: "enable_http_server", HTTPPort: "http_port",
 			Offload: "enable_offload"}),
+			cliflag.Text("bind_address", "address to listen on, if that is not the --host that is advertised", &o.Engine.Bind),
 			cliflag.Port("port", "port of --host at which setup_dummy finds this holder", &port)),
 	}, func(c *cli.Context, log *slog.Logger) error {
 		o.Logger = log
@@ -45,9 +47,9 @@ func run(c *cli.Context, o *holder.Options, port int) error {
 	if port != 0 && dataPort == fmt.Sprint(port) {
 		return fmt.Errorf("--host names port %d for data, and --port names it for setup_dummy; change one", port)
 	}
-	listener, err := net.Listen("tcp", setting.Address(host, port))
+	listener, err := net.Listen("tcp", setting.Address(cmp.Or(o.Engine.Bind, host), port))
 	if err != nil && c.IsSet("port") {
-		return fmt.Errorf("%w; check --host, or choose another --port", err)
+		return fmt.Errorf("%w; check --host and --bind_address, or choose another --port", err)
 	} else if err != nil {
 		// Most holders serve no dummy, and several may share a host.
 		o.Logger.Warn("setup_dummy cannot reach this holder; give it a --port of its own", "error", err)

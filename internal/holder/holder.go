@@ -25,7 +25,7 @@ type Options struct {
 	Wait time.Duration
 	// Grace is the time for the drain.
 	Grace time.Duration
-	// HTTP serves the client's routes on HTTPPort of every address.
+	// HTTP serves the client's routes on HTTPPort of Engine.Bind, or else of every address.
 	HTTP     bool
 	HTTPPort int
 	// Offload turns the disk tier on.
@@ -79,7 +79,7 @@ func (o *Options) Run(c *cli.Context, serve func(*client.Client) (stop func())) 
 		return err
 	}
 	if o.HTTP {
-		pages, err := clienthttp.Serve(setting.Address("", o.HTTPPort), holder, o.Engine.Security)
+		pages, err := clienthttp.Serve(setting.Address(o.Engine.Bind, o.HTTPPort), holder, o.Engine.Security)
 		if err != nil {
 			return errors.Join(err, holder.Close())
 		}
