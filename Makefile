@@ -147,3 +147,5 @@ $(PROTOC)/.ready:
 
 $(TOOLS)/golangci-lint-%/golangci-lint:
 	GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+
+include deploy/dist.mk

@@ -1,0 +1,31 @@
+# `make dist` builds a wheel and an archive for each of ARCHES into dist/, and runs them.
+# docs/deployment.md says what another architecture than the host's needs.
+
+ARCHES  := x86_64 aarch64
+DIST    := dist
+VERSION := $(shell sed -n 's/^const Number = "\(.*\)"/\1/p' internal/version/version.go)
+
+.PHONY: dist
+dist: $(addprefix dist-,$(ARCHES))
+	cd $(DIST) && sha256sum mooncake?go-$(VERSION)-* >SHA256SUMS
+
+dist-%: FOREIGN  = $(filter-out $(shell uname -m),$*)
+dist-%: DIST_CC  = $(if $(FOREIGN),$*-linux-gnu-gcc,$(CC))
+dist-%: EMULATOR = $(if $(FOREIGN),qemu-$*)
+dist-%: ARCHIVE  = mooncake-go-$(VERSION)-linux-$*
+# The wheel's build runs a Go program, which is then foreign too.
+dist-%: TARGET   = GOARCH=$(subst x86_64,amd64,$(subst aarch64,arm64,$*)) _PYTHON_HOST_PLATFORM=linux-$* \
+	$(if $(FOREIGN),CC=$(DIST_CC) GOFLAGS="$$GOFLAGS -exec=$(EMULATOR)")
+dist-%: $(VENV)/.ready
+	@for tool in $(DIST_CC) $(EMULATOR); do command -v $$tool >/dev/null || { \
+		echo "$$tool is missing; install it (docs/deployment.md), or leave $* out of ARCHES" >&2; exit 1; }; done
+	@$(DIST_CC) -E -include infiniband/verbs.h - </dev/null >/dev/null || { \
+		echo "a release must have RDMA; install libibverbs-dev or rdma-core-devel" >&2; exit 1; }
+	rm -rf $(BUILD)/$(ARCHIVE) && mkdir -p $(DIST)
+	$(TARGET) $(MAKE) build BUILD=$(BUILD)/$(ARCHIVE)
+	cp -rL include docs README.md $(BUILD)/$(ARCHIVE)
+	cp -r --parents deploy/systemd deploy/kubernetes.yaml $(BUILD)/$(ARCHIVE)
+	tar -C $(BUILD) --sort=name --owner=0 --group=0 --numeric-owner -czf $(DIST)/$(ARCHIVE).tar.gz $(ARCHIVE)
+	$(TARGET) $(VENV)/bin/python -m hatchling build --target wheel --directory $(DIST)
+	$(VENV)/bin/python deploy/try_release.py --version=$(VERSION) --cc='$(DIST_CC)' --emulator=$(EMULATOR) \
+		$(DIST)/$(ARCHIVE).tar.gz $(DIST)/mooncake_go-$(VERSION)-py3-none-linux_$*.whl
