@@ -1,8 +1,7 @@
 package main
 
 import (
-	"fmt"
-	"os"
+	"log/slog"
 
 	"github.com/urfave/cli/v2"
 
@@ -17,20 +16,8 @@ func failoverCommand() *cli.Command {
 			&cli.IntFlag{Name: "rounds", Value: 5, Usage: "how often to kill, to freeze and to terminate the leader"},
 			jsonFlag(),
 		},
-		Action: failover,
+		Action: measuring(func(c *cli.Context, show showFunc, log *slog.Logger) (report, error) {
+			return bench.Failover(c.Context, bench.FailoverConfig{Rounds: c.Int("rounds"), Progress: show, Logger: log})
+		}),
 	}
-}
-
-func failover(c *cli.Context) error {
-	if c.Args().Present() {
-		return fmt.Errorf("unexpected word %q; failover takes only --rounds and --json", c.Args().First())
-	}
-	logger, err := bench.NewLogger()
-	if err != nil {
-		return err
-	}
-	progress := newProgress(os.Stderr)
-	report, err := bench.Failover(c.Context, bench.FailoverConfig{Rounds: c.Int("rounds"), Progress: progress.show, Logger: logger})
-	progress.clear()
-	return conclude(c, report, err)
 }

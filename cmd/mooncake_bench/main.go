@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"time"
 
@@ -34,7 +35,7 @@ func newApp() *cli.App {
 	return &cli.App{
 		Name:  "mooncake_bench",
 		Usage: "measure put and get, and check every byte",
-		UsageText: "mooncake_bench [--size=64KiB,1MiB] [--batch=32] [--path=tcp] [--json] ...\nmooncake_bench failover [--rounds=5] [--json]\n" +
+		UsageText: "mooncake_bench [--size=64KiB,1MiB] [--batch=32] [--path=tcp] [--json] ...\nmooncake_bench failover|meta|crowd|disk [--json] ...\n" +
 			"mooncake_bench trace FILE [--pool=2000,8GiB] [--live] [--svg=FILE] ...\n" +
 			"mooncake_bench engine [--size=64KiB] [--batch=128] [--threads=4] ...",
 		Description: "With no arguments it starts its own master and holder, and measures five kinds of call\n" +
@@ -56,7 +57,7 @@ func newApp() *cli.App {
 			jsonFlag(),
 		},
 		Action:   o.run,
-		Commands: []*cli.Command{failoverCommand(), engineCommand(), traceCommand()},
+		Commands: []*cli.Command{failoverCommand(), metaCommand(), crowdCommand(), diskCommand(), engineCommand(), traceCommand()},
 	}
 }
 
@@ -85,6 +86,25 @@ func (o *options) run(c *cli.Context) (err error) {
 type report interface {
 	WriteJSON(io.Writer) error
 	WriteText(io.Writer) error
+}
+
+type showFunc = func(step, steps int, what string)
+
+// measuring is the action of a subcommand that takes only flags.
+func measuring(measure func(*cli.Context, showFunc, *slog.Logger) (report, error)) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		if c.Args().Present() {
+			return fmt.Errorf("unexpected word %q; %s takes only flags, which --help lists", c.Args().First(), c.Command.Name)
+		}
+		logger, err := bench.NewLogger()
+		if err != nil {
+			return err
+		}
+		progress := newProgress(os.Stderr)
+		report, err := measure(c, progress.show, logger)
+		progress.clear()
+		return conclude(c, report, err)
+	}
 }
 
 // conclude prints the outcome of a run.

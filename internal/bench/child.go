@@ -36,6 +36,7 @@ type childSpec struct {
 
 	Masters     []string
 	SegmentSize int64
+	DiskPath    string
 	Protocol    string
 	Devices     []string
 }
@@ -161,7 +162,7 @@ func serve(ctx context.Context, spec childSpec, hold func(addr string)) error {
 	if len(spec.Masters) == 0 {
 		return serveMaster(spec, logger, hold)
 	}
-	holder, err := openClient(ctx, client.Config{Masters: spec.Masters, SegmentSize: spec.SegmentSize, Logger: logger,
+	holder, err := openClient(ctx, client.Config{Masters: spec.Masters, SegmentSize: spec.SegmentSize, DiskPath: spec.DiskPath, Logger: logger,
 		Engine: engine.Config{Protocol: spec.Protocol, Devices: spec.Devices}})
 	if err != nil {
 		return err

@@ -147,17 +147,27 @@ func (c *cluster) loseLeader(ctx context.Context, signal syscall.Signal, load *l
 
 func (c *cluster) leader(ctx context.Context) (*member, error) {
 	peers := c.members[0].spec.Peers
-	var sec security.Config
-	if err := sec.ReadEnv(os.LookupEnv); err != nil {
+	if peers == nil {
+		return c.members[0], nil
+	}
+	link, err := newLink(peers...)
+	if err != nil {
 		return nil, err
 	}
-	link := masterlink.New(peers, childPatience, sec)
 	defer link.Close()
 	address, _, err := link.Leader(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return c.members[slices.Index(peers, address)], nil
+}
+
+func newLink(masters ...string) (*masterlink.Link, error) {
+	var sec security.Config
+	if err := sec.ReadEnv(os.LookupEnv); err != nil {
+		return nil, err
+	}
+	return masterlink.New(masters, childPatience, sec), nil
 }
 
 func (f *Fault) add(seen callTally) {

@@ -3,9 +3,16 @@
 import ctypes
 import os
 
+import pytest
+
 from mooncake.store import MooncakeDistributedStore
 
 SIZE = 300_000
+
+
+@pytest.fixture
+def settings(master):
+    return {"local_hostname": "127.0.0.1", "metadata_server": "", "master_server_addr": master.address}
 
 
 def test_every_read_call_finds_a_value_on_disk(settings, tmp_path):
