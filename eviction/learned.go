@@ -42,7 +42,8 @@ type learned struct {
 	chosenLife life
 	haveChosen bool
 
-	call []sighting // scratch space
+	call   []sighting // scratch space
+	warmed uint16     // keeps the loads of warm from being optimised away
 }
 
 type object struct {
@@ -63,6 +64,9 @@ func (p *learned) queueOf(l life) queue { return queueAt(l.class, p.model.age(l)
 func (p *learned) Add(keys []Key) {
 	p.call = p.call[:0]
 	for _, key := range keys {
+		p.warm(Key{Hash: key.Hash})
+	}
+	for _, key := range keys {
 		p.call = append(p.call, p.recall(key.Hash, false))
 	}
 	p.classify()
@@ -81,6 +85,9 @@ func (p *learned) Add(keys []Key) {
 
 func (p *learned) Use(keys []Key, access Access) {
 	p.leading, p.call = true, p.call[:0]
+	for _, key := range keys {
+		p.warm(key)
+	}
 	for _, key := range keys {
 		if key.ID == 0 {
 			p.call = append(p.call, p.recall(key.Hash, true))
@@ -101,6 +108,16 @@ func (p *learned) Use(keys []Key, access Access) {
 			// Its put will come without the rest of this call, which decided its class.
 			p.ghosts.remember(key.Hash, life{p.model.now, s.class}, true, p.model.now)
 		}
+	}
+}
+
+// warm starts to load what is known of a key. In a loop of its own, the loads of many keys overlap.
+func (p *learned) warm(key Key) {
+	if key.ID != 0 {
+		p.warmed += p.queues.at(key.ID).call
+	} else {
+		in, _ := p.ghosts.locate(key.Hash)
+		p.warmed += in.prints[0]
 	}
 }
 

@@ -137,6 +137,13 @@ func AppendReplicas(b []byte, replicas []Replica) []byte {
 	return b
 }
 
+// VersionOf returns the version of an encoded object.
+func VersionOf(encoded []byte) uint64 {
+	r := codec.NewReader(encoded)
+	r.Uint()
+	return r.Uint()
+}
+
 // Decoder decodes into shared arrays, so that a batch costs a few allocations
 // and not some per key. What it returned stays valid until Reset.
 type Decoder struct {

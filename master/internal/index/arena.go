@@ -3,13 +3,15 @@ package index
 import (
 	"encoding/binary"
 	"math/bits"
+
+	"github.com/mooncake/mooncake/internal/paged"
 )
 
 const (
 	chunkSize = 1 << 20
 	// Records are rounded up to a multiple of granule, or above smallLimit to a
 	// power of two, so that a released cell fits later records.
-	granule    = 16
+	granule    = 8
 	smallLimit = 1024
 	classes    = smallLimit/granule + 33
 )
@@ -20,6 +22,7 @@ type address uint64
 // arena stores byte strings in large chunks. Released cells are chained through
 // their own first bytes and reused, so its size levels off under churn.
 type arena struct {
+	memory   paged.Memory
 	chunks   [][]byte
 	used     uint32 // of the last chunk
 	released [classes]address
@@ -45,7 +48,7 @@ func (a *arena) store(first, second []byte) address {
 		a.released[class] = address(binary.LittleEndian.Uint64(a.bytes(at, cell)))
 	} else {
 		if len(a.chunks) == 0 || a.used+cell > chunkSize {
-			a.chunks, a.used = append(a.chunks, make([]byte, max(chunkSize, cell))), 0
+			a.chunks, a.used = append(a.chunks, a.memory.Take(int(max(chunkSize, cell)))), 0
 		}
 		at = address(len(a.chunks))<<32 | address(a.used)
 		a.used += cell

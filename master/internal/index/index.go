@@ -10,6 +10,7 @@ package index
 import (
 	"bytes"
 	"hash/maphash"
+	"slices"
 
 	"github.com/mooncake/mooncake/internal/paged"
 )
@@ -30,7 +31,7 @@ type entry[T any] struct {
 	extra       T
 }
 
-// Index holds a key, a value and a T, which should be free of pointers, per entry.
+// Index holds a key, a value and a T, which must be free of pointers, per entry.
 type Index[T any] struct {
 	seed    maphash.Seed
 	arena   arena
@@ -42,12 +43,15 @@ type Index[T any] struct {
 	// Buckets below split have been split, and use one more bit of the hash.
 	buckets     paged.Array[ID]
 	mask, split uint32
+
+	warmed byte // keeps the loads of Warm from being optimised away
 }
 
 // New returns an empty index.
 func New[T any]() *Index[T] {
 	x := &Index[T]{seed: maphash.MakeSeed(), end: 1}
 	x.buckets.Grow(0)
+	x.entries.Grow(None)
 	return x
 }
 
@@ -73,6 +77,41 @@ func (x *Index[T]) Find(key []byte, hash uint64) ID {
 		id = e.next
 	}
 	return None
+}
+
+// Warm brings into the processor's cache what Find will read for these hashes.
+// Find waits for three loads in turn; here those of many keys are in flight at once.
+func (x *Index[T]) Warm(hashes []uint64) {
+	var ids [64]ID
+	for some := range slices.Chunk(hashes, len(ids)) {
+		for i, hash := range some {
+			ids[i] = *x.bucket(uint32(hash))
+		}
+		for range 2 { // Most chains are no longer.
+			x.warmEntries(ids[:len(some)])
+			for i, hash := range some {
+				if e := x.entries.At(ids[i]); e.hash != uint32(hash) {
+					ids[i] = e.next
+				}
+			}
+		}
+		x.warmEntries(ids[:len(some)])
+		for _, id := range ids[:len(some)] {
+			if e := x.entries.At(id); id != None {
+				b := x.arena.bytes(e.at, e.keyLength+e.valueLength)
+				x.warmed += b[0] + b[len(b)/2] + b[len(b)-1]
+			}
+		}
+	}
+}
+
+// warmEntries reads the entry of None too, which is all zeros, to spare a branch.
+func (x *Index[T]) warmEntries(ids []ID) {
+	var sum uint32
+	for _, id := range ids {
+		sum += x.entries.At(id).hash
+	}
+	x.warmed += byte(sum)
 }
 
 // Key returns an entry's key, valid until the entry changes.

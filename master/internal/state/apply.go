@@ -266,7 +266,7 @@ func (a *applier) store() error {
 		a.forget(id)
 	}
 	id = a.objects.Insert(key, hash, value)
-	*a.objects.Extra(id) = slot{readAt: readAt, reign: a.reign, snapshotEpoch: a.snapshotEpoch}
+	*a.objects.Extra(id) = slot{readAt: readAt, snapshotEpoch: a.snapshotEpoch}
 	a.setRanked(id, hash, rankable(&next))
 	a.spillAhead(id, &next)
 	a.joinGroup(id, next.Group)

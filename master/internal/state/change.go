@@ -120,6 +120,7 @@ func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
 		p.newKeys = make(map[uint64]struct{}, commit.Keys.Len())
 	}
 	statuses, ids, groups := make([]byte, commit.Keys.Len()), commit.Reservations, commit.Groups.GetData()
+	hashes := p.hashAll(c.tenant, commit.Keys)
 	for i, key := range commit.Keys.All() {
 		if o.HasChecksum {
 			o.Checksum = commit.Checksums[i]
@@ -127,7 +128,7 @@ func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
 		if commit.Groups.Len() > 0 {
 			o.Group, groups = groups[:commit.Groups.Lengths[i]], groups[commit.Groups.Lengths[i]:]
 		}
-		statuses[i] = byte(p.commitOne(c, p.scoped(c.tenant, key), ids[:commit.Counts[i]], commit, &o))
+		statuses[i] = byte(p.commitOne(c, p.scoped(c.tenant, key), hashes[i], ids[:commit.Counts[i]], commit, &o))
 		ids = ids[commit.Counts[i]:]
 	}
 	return statuses
@@ -135,8 +136,7 @@ func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
 
 // commitOne stores o, with the given reservations as its replicas, unless the
 // key has a value that is not to be replaced: the first commit wins.
-func (p *Plan) commitOne(c *session, key []byte, reservations []uint64, commit *pb.Commit, o *object.Object) pb.Status {
-	hash := p.objects.Hash(key)
+func (p *Plan) commitOne(c *session, key []byte, hash uint64, reservations []uint64, commit *pb.Commit, o *object.Object) pb.Status {
 	id := p.objects.Find(key, hash)
 	if _, isNew := p.newKeys[hash]; isNew || id != index.None && p.objects.Extra(id).changing {
 		return pb.Status_STATUS_AGAIN

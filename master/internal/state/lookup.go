@@ -18,9 +18,9 @@ func (s *State) Lookup(tenant string, lookup *pb.Lookup, found *pb.Found, now cl
 	found.WindowNs = int64(s.window())
 	found.Statuses = slices.Grow(found.Statuses, lookup.Keys.Len()-len(found.Statuses))
 	s.looked = s.looked[:0]
+	hashes := s.hashAll(tenant, lookup.Keys)
 	for i, key := range lookup.Keys.All() {
-		key = s.scoped(tenant, key)
-		hash := s.objects.Hash(key)
+		key, hash := s.scoped(tenant, key), hashes[i]
 		id := s.objects.Find(key, hash)
 		switch {
 		case i < len(found.Statuses):
@@ -104,7 +104,7 @@ func (s *State) windowEnd(id index.ID) (end clock.Time) {
 	if slot.readAt != 0 {
 		end = slot.readAt.Add(s.window())
 	}
-	if slot.reign != s.reign {
+	if object.VersionOf(s.objects.Value(id)) < s.reignFirstID {
 		end = max(end, s.reignStart.Add(MaxWindow))
 	}
 	return end

@@ -30,6 +30,8 @@ type repair struct {
 	judged   bool
 	assigned bool // the pass handed out a job
 	copied   bool // one of them succeeded
+	// unsure is set if a holder was silent during the pass. It may be back with room, or else it expires.
+	unsure bool
 
 	again   bool
 	againAt clock.Time
@@ -52,6 +54,7 @@ func (s *State) Scan(now clock.Time) (more bool) {
 	if r.topology != s.topology {
 		s.startPass()
 	}
+	r.unsure = r.unsure || slices.ContainsFunc(s.ring, func(seg *segment) bool { return !seg.draining && !seg.reachable(nil) })
 	if r.next == index.None {
 		if slices.ContainsFunc(s.ring, (*segment).copying) {
 			return false
@@ -93,6 +96,10 @@ func (s *State) judgePass(now clock.Time) {
 	r.judged, r.again = true, r.again || r.assigned
 	if r.assigned && r.copied {
 		r.pause, r.againAt = 0, now
+		return
+	}
+	if r.draining && r.unsure {
+		r.again, r.againAt = true, now.Add(minPassPause)
 		return
 	}
 	r.settled = r.topology

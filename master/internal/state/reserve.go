@@ -21,8 +21,9 @@ const (
 func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte) {
 	p.thaw()
 	statuses = make([]byte, len(request.Sizes))
+	hashes := p.hashAll(c.tenant, request.Keys)
 	for i, key := range request.Keys.All() {
-		id := p.find(p.scoped(c.tenant, key))
+		id := p.objects.Find(p.scoped(c.tenant, key), hashes[i])
 		if _, exists := p.standing(id); exists && !request.Replace && !p.objects.Extra(id).changing {
 			statuses[i] = byte(pb.Status_STATUS_EXISTS)
 		}

@@ -98,8 +98,8 @@ type State struct {
 	counts        Counts
 	leased        parking // candidates that wait for a lease to end
 	pinned        parking // candidates that wait for a soft pin to end
-	reign         uint32  // counts takeovers
 	reignStart    clock.Time
+	reignFirstID  uint64 // versions from this on were put in this reign
 	lastTick      clock.Time
 	nextInRing    int
 	sweepNext     index.ID // None when no sweep is under way
@@ -116,6 +116,7 @@ type State struct {
 	key     []byte
 	value   []byte
 	looked  []eviction.Key
+	hashes  []uint64
 }
 
 type session struct {
@@ -176,7 +177,6 @@ type cooling struct {
 // slot is the soft state of an object.
 type slot struct {
 	readAt        clock.Time // the last lookup, or 0
-	reign         uint32     // in which it was stored
 	snapshotEpoch uint32     // the latest snapshot that has it, or that began before it
 	parkedAt      uint32     // 1 + its place in a parking, or 0
 	parkedPinned  bool       // which parking
@@ -212,7 +212,7 @@ func New(config Config) *State {
 // TakeOver starts a reign. The caller has applied every earlier entry, and has
 // waited until no earlier leader can still answer.
 func (s *State) TakeOver(now clock.Time) {
-	s.reign++
+	s.reignFirstID = s.nextID
 	s.reignStart, s.lastTick, s.sweepAgain = now, now, true
 	for _, c := range s.sessions {
 		c.silence, c.copying = 0, false
@@ -253,6 +253,18 @@ func (s *State) scoped(tenant string, key []byte) []byte {
 }
 
 func (s *State) find(key []byte) index.ID { return s.objects.Find(key, s.objects.Hash(key)) }
+
+// hashAll returns the hashes of a call's keys, valid until the next call, and readies the index for them.
+func (s *State) hashAll(tenant string, keys *pb.Keys) []uint64 {
+	s.hashes = s.hashes[:0]
+	for _, key := range keys.All() {
+		s.hashes = append(s.hashes, s.objects.Hash(s.scoped(tenant, key)))
+	}
+	if len(s.hashes) > 1 {
+		s.objects.Warm(s.hashes)
+	}
+	return s.hashes
+}
 
 // object decodes an indexed object, valid until the next call.
 func (s *State) object(id index.ID) object.Object {

@@ -68,7 +68,9 @@ def test_scattered_per_layer_and_ranged(pair):
     for number, layer in enumerate(source):
         into = zeros_like(layer)
         addresses = [[into[i].data_ptr() + 7] for i in order]
-        read = reader.batch_get_into_multi_buffer_ranges(keys, addresses, [[SLICE - 7]] * 64, [[number * SLICE + 7]] * 64)
+        read = reader.batch_get_into_multi_buffer_ranges(
+            keys, addresses, [[SLICE - 7]] * 64, [[number * SLICE + 7]] * 64
+        )
         assert read == [SLICE - 7] * 64
         assert torch.equal(into[:, 7:], layer[:, 7:]) and not into[:, :7].any()
 
@@ -83,7 +85,9 @@ def test_threads_keep_their_contexts(pair):
     writer, reader = pair
     source = noise(8, 20, MiB + 1)
     target, size = zeros_like(source), MiB + 1
-    addresses = [[(a.data_ptr(), b.data_ptr()) for a, b in zip(*rows, strict=True)] for rows in zip(source, target, strict=True)]
+    addresses = [
+        [(a.data_ptr(), b.data_ptr()) for a, b in zip(*rows, strict=True)] for rows in zip(source, target, strict=True)
+    ]
 
     def work(thread):
         for i, (start, end) in enumerate(addresses[thread]):

@@ -1,0 +1,49 @@
+package paged
+
+import (
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// onHeap is how much a Memory takes from Go's heap first, so that a small one costs no mapping.
+	onHeap = 2 << 20
+	// Only the part of a mapping that has been used is resident.
+	mappingSize = 64 << 20
+)
+
+// Memory hands out zeroed bytes for tables that only grow, and frees them all
+// once it is itself unreachable. Its zero value is ready.
+//
+// Large tables lie outside Go's heap for two reasons: the collector lets garbage
+// grow as large as the heap, and lookups all over a table need huge pages.
+type Memory struct {
+	taken    int
+	rest     []byte
+	mappings []*mapping
+}
+
+type mapping struct{ bytes []byte }
+
+// Take returns n bytes, aligned as the sizes taken before allow.
+func (m *Memory) Take(n int) []byte {
+	if m.taken += n; m.taken <= onHeap || n > len(m.rest) && !m.mapMore(n) {
+		return make([]byte, n)
+	}
+	taken := m.rest[:n:n]
+	m.rest = m.rest[n:]
+	return taken
+}
+
+func (m *Memory) mapMore(least int) bool {
+	bytes, err := unix.Mmap(-1, 0, max(least, mappingSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return false
+	}
+	_ = unix.Madvise(bytes, unix.MADV_HUGEPAGE) // Small pages are only slower.
+	owner := &mapping{bytes}
+	runtime.AddCleanup(owner, func(bytes []byte) { _ = unix.Munmap(bytes) }, bytes)
+	m.rest, m.mappings = bytes, append(m.mappings, owner)
+	return true
+}
