@@ -126,7 +126,7 @@ func parseYAML(text []byte, visit visitor) error {
 
 func visitYAML(table *yaml.Node, visit visitor) error {
 	const null = "!!null"
-	if table.Kind != yaml.MappingNode && table.ShortTag() != null {
+	if table.Kind != yaml.MappingNode && (table.Kind != yaml.ScalarNode || table.ShortTag() != null) {
 		return errNoObject
 	}
 	for i := 0; i < len(table.Content); i += 2 {
