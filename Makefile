@@ -103,6 +103,8 @@ test-gpu: $(VENV)/.ready
 	cp -r --parents benchmarks python/tests/gpu python/tests/tensors python/tests/conftest.py python/tests/support.py $(GPU)
 	@echo "Copy $(GPU) to a GPU host, and run benchmarks/gpu/run in it."
 
+include fuzz.mk
+
 lint: lint-go lint-python
 
 lint-go: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/golangci-lint

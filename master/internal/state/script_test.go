@@ -29,8 +29,7 @@ func TestScripts(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			s := &script{rig: newRig(t), members: map[string]*member{}, held: map[string][]object.Replica{},
-				names: map[object.SegmentID]string{}, copies: map[string][]*pb.Copy{}}
+			s := newScript(t)
 			for number, line := range strings.Split(string(text), "\n") {
 				command, want, _ := strings.Cut(line, "->")
 				if words := strings.Fields(command); len(words) > 0 && words[0] != "#" {
@@ -51,6 +50,11 @@ type script struct {
 	copies  map[string][]*pb.Copy // made and not yet reported, by holder
 	options map[string]string
 	written *pb.Records // to the disk, by the last poll that had values to write
+}
+
+func newScript(t failer) *script {
+	return &script{rig: newRig(t), members: map[string]*member{}, held: map[string][]object.Replica{},
+		names: map[object.SegmentID]string{}, copies: map[string][]*pb.Copy{}}
 }
 
 // member opens a session on first use. "name@tenant" has a tenant.
