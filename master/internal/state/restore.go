@@ -42,6 +42,11 @@ func Restore(config Config, from io.Reader) (*State, error) {
 	if err := s.readFrames(in); err != nil {
 		return nil, fmt.Errorf("the snapshot is damaged: %w", err)
 	}
+	for id := range s.used {
+		if id >= s.nextSegment {
+			return nil, fmt.Errorf("the snapshot is damaged: it has bytes on segment %d, which was never mounted", id)
+		}
+	}
 	for _, seg := range s.ring {
 		if seg.space, err = allocator.Rebuild(seg.Size, s.used[seg.Id]); err != nil {
 			return nil, fmt.Errorf("the snapshot is damaged: segment %d: %w", seg.Id, err)
@@ -81,7 +86,7 @@ func (s *restorer) readTables(r *codec.Reader) {
 		s.readSession(r)
 	}
 	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
-		if holder, draining, seg := s.sessions[r.Uint()], r.Bool(), readSegment(r); holder != nil && s.segments[seg.Id] == nil {
+		if holder, draining, seg := s.sessions[r.Uint()], r.Bool(), readSegment(r); holder != nil && holder.endedIn == 0 && s.vacant(seg.Id) {
 			added := s.addSegment(seg, holder)
 			added.draining, added.drainingSince = draining, s.topology
 		} else {
@@ -95,14 +100,25 @@ func (s *restorer) readTables(r *codec.Reader) {
 	}
 	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
 		holder, d := s.sessions[r.Uint()], &disk{Segment: readSegment(r)}
+		if !s.vacant(d.Id) || holder != nil && (holder.endedIn != 0 || holder.disk != nil) {
+			r.Fail()
+		}
 		if s.disks[d.Id] = d; holder != nil {
 			d.holder, holder.disk, d.Session = holder, d, holder.id
 		}
 	}
 }
 
+// vacant reports whether an id has been given out, and no segment or disk so far has it.
+func (s *restorer) vacant(id object.SegmentID) bool {
+	return id < s.nextSegment && s.segments[id] == nil && s.disks[id] == nil
+}
+
 func (s *restorer) readSession(r *codec.Reader) {
 	c := readSession(r)
+	if c.id >= s.nextID || s.sessions[c.id] != nil {
+		r.Fail()
+	}
 	c.endedIn, s.sessions[c.id] = r.Uint(), c
 	lanes := r.Count()
 	if lanes > len(c.lanes) {
@@ -115,6 +131,9 @@ func (s *restorer) readSession(r *codec.Reader) {
 	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
 		s.decoder.Reset()
 		replica := s.decoder.Replica(r)
+		if replica.ID >= s.nextID || c.reservations[replica.ID] != nil {
+			r.Fail()
+		}
 		s.addReservation(c, replica, r.Bool())
 		s.use(replica.Extents...)
 	}
