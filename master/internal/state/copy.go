@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/mooncake/mooncake/internal/object"
@@ -31,6 +32,9 @@ func (p *Plan) fetch(c *session) (orders []*pb.Order, grants []byte) {
 		}
 		pl := p.newPlacer(c, &pb.Reserve{})
 		pl.stash, pl.only = false, seg
+		if seg.spillingSince != 0 {
+			pl.request.SpillWaitNs = int64(p.now.Sub(seg.spillingSince))
+		}
 		budget := int64(fetchBytes)
 		room := func() bool { return budget > 0 && len(orders) < pb.MaxCopies && p.effort > 0 }
 		add := func(order *pb.Order, grant []object.Replica) {
@@ -46,8 +50,14 @@ func (p *Plan) fetch(c *session) (orders []*pb.Order, grants []byte) {
 		}
 		for len(seg.jobs) > 0 && room() && (p.repair.draining || c.repairCredit > 0) {
 			next := seg.jobs[0]
-			seg.jobs, seg.jobBytes = seg.jobs[1:], seg.jobBytes-next.size
-			if order, grant, _ := pl.order(next); order != nil {
+			order, grant, status := pl.order(next)
+			// It waits for the disk as a put would. Dropped, it would let a drain end without its value.
+			if status == pb.Status_STATUS_SPILLING {
+				seg.spillingSince = cmp.Or(seg.spillingSince, p.now.Time)
+				break
+			}
+			seg.jobs, seg.jobBytes, seg.spillingSince = seg.jobs[1:], seg.jobBytes-next.size, 0
+			if order != nil {
 				add(order, grant)
 				c.copying, c.repairCredit = true, max(c.repairCredit, 0)-int64(next.size)
 			}

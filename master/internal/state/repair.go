@@ -86,7 +86,7 @@ func (s *State) startPass() {
 	r := &s.repair
 	*r = repair{next: 1, topology: s.topology, pause: r.pause, settled: r.settled, nextInRing: r.nextInRing}
 	for _, seg := range s.ring {
-		seg.jobs, seg.jobBytes = nil, 0
+		seg.jobs, seg.jobBytes, seg.spillingSince = nil, 0, 0
 		r.draining = r.draining || seg.draining
 	}
 }

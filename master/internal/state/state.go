@@ -163,7 +163,8 @@ type segment struct {
 	newcomer      *newcomer
 	jobs          []job
 	jobBytes      uint64
-	steps         []*step // of tasks, not yet handed to the holder
+	spillingSince clock.Time // when its next job began to wait for victims to reach a disk, or 0
+	steps         []*step    // of tasks, not yet handed to the holder
 	promotions    []job
 	traffic       tally.Traffic
 }
@@ -221,7 +222,7 @@ func (s *State) TakeOver(now clock.Time) {
 		seg.steps, seg.promotions = nil, nil
 	}
 	for _, d := range s.disks {
-		d.diskWork = diskWork{}
+		d.diskWork = diskWork{gaps: d.gaps + 1} // A reign may begin again within one term.
 	}
 	s.repair, s.claims, s.tasks = repair{}, claims{}, tasks{}
 }
