@@ -2,6 +2,7 @@ package client_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -150,4 +151,32 @@ func TestASegmentOverAFileHasItsValuesThere(t *testing.T) {
 	if file, err := os.ReadFile(path); err != nil || !bytes.Equal(file, append(make([]byte, mib), value(1, mib)...)) {
 		t.Fatalf("the file does not end with the value: %v", err)
 	}
+}
+
+func TestAFileCanBeMountedAgainOnceItIsUnmounted(t *testing.T) {
+	c, path := holder(t, startMaster(t, 0), 0), filepath.Join(t.TempDir(), "memory")
+	want(t, os.WriteFile(path, make([]byte, mib), 0o600), nil)
+	for range 20 {
+		id, err := c.Mount(t.Context(), client.MountOptions{Size: mib, File: path})
+		want(t, err, nil)
+		want(t, c.Unmount(t.Context(), id, 0), nil)
+	}
+}
+
+func TestACancelledUnmountGoesOn(t *testing.T) {
+	c := holder(t, startMaster(t, 0), 0)
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	for range 10 {
+		id, err := c.Mount(t.Context(), client.MountOptions{Size: mib})
+		want(t, err, nil)
+		want(t, c.Unmount(cancelled, id, 0), context.Canceled)
+	}
+	proctest.Eventually(t, "the segments go", func() error {
+		routes, err := c.Routes(t.Context())
+		if len(routes) > 0 {
+			return fmt.Errorf("%d are left", len(routes))
+		}
+		return err
+	})
 }

@@ -62,9 +62,8 @@ func (c *Client) Mount(ctx context.Context, options MountOptions) (MountID, erro
 		if err != nil {
 			return err
 		}
-		c.mounts.add(id, options)
-		if err = s.mount(ctx, id, memory); err != nil {
-			c.mounts.remove(id)
+		// Noted only with the mount, or the next session might mount it as well as this call's next try.
+		if err = s.mount(ctx, id, memory, func() { c.mounts.add(id, options) }); err != nil {
 			go s.insistOnUnmount(memory.ID()) // The master may have mounted it all the same.
 			return err
 		}
@@ -98,9 +97,9 @@ func (c *Client) free(own *segment.Segment) {
 	_ = own.Close()
 }
 
-// mount takes over memory, also if it fails. No heartbeat runs meanwhile, since
-// that would take a segment which the master does not list yet for a drained one.
-func (s *session) mount(ctx context.Context, id MountID, memory *segment.Segment) error {
+// mount takes over memory, also if it fails, and calls mounted if not. No heartbeat runs
+// meanwhile, since that would take a segment which the master does not list yet for a drained one.
+func (s *session) mount(ctx context.Context, id MountID, memory *segment.Segment, mounted func()) error {
 	described := &pb.Segment{Region: uint64(memory.ID()), Size: uint64(memory.Size()), Address: s.client.Name(), Host: thisHost()}
 	err := s.alone(ctx, func() error {
 		err := s.client.link.Control(ctx, func(ctx context.Context, master pb.ControlClient) error {
@@ -109,6 +108,7 @@ func (s *session) mount(ctx context.Context, id MountID, memory *segment.Segment
 		})
 		if err == nil {
 			s.segments[id] = memory
+			mounted()
 		}
 		return err
 	})
@@ -126,44 +126,56 @@ func thisHost() string {
 }
 
 // Unmount ends a segment that Mount added, and frees its memory. For up to grace
-// it first moves the segment's values away, as Drain does.
+// it first moves the segment's values away, as Drain does. After an error the
+// segment goes as soon as a master answers.
 func (c *Client) Unmount(ctx context.Context, id MountID, grace time.Duration) error {
 	if !c.mounts.remove(id) {
 		return ErrNoSegment
 	}
 	return c.inSession(ctx, func(s *session) error {
-		region, err := s.regionOf(ctx, id)
-		if region == 0 {
-			return err
-		}
-		if grace > 0 {
-			err = s.unmount(ctx, region, true)
-		}
-		for end := time.Now().Add(grace); err == nil && time.Now().Before(end) && s.topology.Load().has(region); {
-			if err = sleep(ctx, drainPoll); err == nil {
-				err = s.beat(ctx)
-			}
-		}
-		if err == nil {
-			err = s.unmount(ctx, region, false)
-		}
+		err := s.retire(ctx, id, grace)
 		if err != nil {
-			go s.insistOnUnmount(region)
-			return err
+			go func() {
+				if memory, _ := s.memoryOf(s.life, id); memory != nil {
+					s.insistOnUnmount(memory.ID())
+				}
+			}()
 		}
-		return s.beat(ctx)
+		return err
 	})
 }
 
-// regionOf gives 0 for a segment that the session does not have.
-func (s *session) regionOf(ctx context.Context, id MountID) (region transport.RegionID, err error) {
-	err = s.alone(ctx, func() error {
-		if memory := s.segments[id]; memory != nil {
-			region = memory.ID()
+func (s *session) retire(ctx context.Context, id MountID, grace time.Duration) error {
+	memory, err := s.memoryOf(ctx, id)
+	if memory == nil {
+		return err
+	}
+	region := memory.ID()
+	if grace > 0 {
+		err = s.unmount(ctx, region, true)
+	}
+	for end := time.Now().Add(grace); err == nil && time.Now().Before(end) && s.topology.Load().has(region); {
+		if err = sleep(ctx, drainPoll); err == nil {
+			err = s.beat(ctx)
 		}
+	}
+	if err == nil {
+		err = s.unmount(ctx, region, false)
+	}
+	if err != nil {
+		return err
+	}
+	defer s.client.free(memory) // The heartbeat only starts that, and a file may be mounted again at once.
+	return s.beat(ctx)
+}
+
+// memoryOf gives nil for a segment that the session does not have.
+func (s *session) memoryOf(ctx context.Context, id MountID) (memory *segment.Segment, err error) {
+	err = s.alone(ctx, func() error {
+		memory = s.segments[id]
 		return nil
 	})
-	return region, err
+	return memory, err
 }
 
 func (s *session) unmount(ctx context.Context, region transport.RegionID, drain bool) error {

@@ -77,7 +77,7 @@ func (s *session) open(ctx context.Context) (err error) {
 	for id, memory := range prepared {
 		if err == nil {
 			delete(prepared, id)
-			err = s.mount(ctx, id, memory)
+			err = s.mount(ctx, id, memory, func() {})
 		}
 	}
 	if err != nil {
