@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/internal/pb"
 )
 
@@ -87,6 +88,8 @@ func (item *Item) check(size uint64) error {
 	switch {
 	case size == 0:
 		return fmt.Errorf("%w: a value is empty; give it a byte at least", ErrInvalid)
+	case size > object.MaxSize:
+		return fmt.Errorf("%w: a value has %d bytes, which no pool holds; check its size", ErrInvalid, size)
 	case len(item.Group) > pb.MaxKeyLength:
 		return fmt.Errorf("%w: a group's name has %d bytes; the limit is %d", ErrInvalid, len(item.Group), pb.MaxKeyLength)
 	}

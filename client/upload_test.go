@@ -72,3 +72,10 @@ func TestAnUploadLastsAsLongAsOneOfItsReplicas(t *testing.T) {
 	want(t, errs[1], client.ErrTransfer)
 	wantValue(t, second, "both", []byte("12345678"))
 }
+
+func TestAnUploadOfAnImpossibleSizeFailsAlone(t *testing.T) {
+	c := holder(t, startMaster(t, 0), mib)
+	_, errs := c.StartUploads(t.Context(), []client.UploadItem{{Key: "huge", Size: 1 << 60}, {Key: "small", Size: 1}}, client.PutOptions{})
+	want(t, errs[0], client.ErrInvalid)
+	want(t, errs[1], nil)
+}
