@@ -64,7 +64,7 @@ func (s *session) setTopology(update *pb.Topology) {
 		h := old.byID[described.Id]
 		if h == nil || h.Session != described.Session {
 			h = s.newHolder(described, here)
-			h.disk = &disk.Remote{Address: h.Address, Cluster: s.ref.Cluster, Copy: h.peer.Read, Security: s.client.config.Engine.Security,
+			h.disk = &disk.Remote{Address: h.Address, Disk: h.Region, Copy: h.peer.Read, Security: s.client.config.Engine.Security,
 				Stall: cmp.Or(s.client.config.Engine.StallTimeout, time.Second)}
 		}
 		next.byID[h.Id] = h

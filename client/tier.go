@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/mooncake/mooncake/internal/disk"
@@ -27,7 +28,12 @@ type tier struct {
 
 func (c *Client) openTier() (err error) {
 	t, config := &tier{}, &c.config
-	if t.Disk, err = disk.Open(config.DiskPath, disk.Options{Limit: config.DiskLimit, Memory: config.SegmentSize, Logger: config.Logger}); err != nil {
+	t.Disk, err = disk.Open(config.DiskPath, disk.Options{Limit: config.DiskLimit, Memory: config.SegmentSize, Logger: config.Logger})
+	if errors.Is(err, syscall.ENOSPC) {
+		config.Logger.Warn("going on without the disk tier; make room on its file system and restart", "error", err)
+		return nil
+	}
+	if err != nil {
 		return invalid(err)
 	}
 	if t.window, err = c.prepare(MountOptions{Size: disk.WindowSize}); err != nil {

@@ -7,11 +7,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/mooncake/mooncake/client"
+	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/gpu/gputest"
 	"github.com/mooncake/mooncake/internal/proctest"
 	"github.com/mooncake/mooncake/internal/storetest"
@@ -169,4 +171,20 @@ func TestADamagedOrFailedDiskCostsOnlyItsValues(t *testing.T) {
 	want(t, os.Rename(filepath.Dir(files[0]), filepath.Join(dir, "gone")), nil)
 	putBlocks(t, c, 20, 60)
 	wantValue(t, c, "59", value(59, block))
+}
+
+// A restarted rank may have the address of one holder and the folder of another.
+func TestAnotherDiskAtAHoldersAddressCostsNoValue(t *testing.T) {
+	t.Parallel()
+	shared, err := engine.New(engine.Config{Host: "127.0.0.1:0"})
+	want(t, err, nil)
+	t.Cleanup(func() { want(t, shared.Close(), nil) })
+	address, dir := diskMaster(t, nil), t.TempDir()
+	first := storetest.Client(t, client.Config{SharedEngine: shared, SegmentSize: 2 * mib, DiskPath: dir}, address)
+	putBlocks(t, first, 0, 20)
+	key := fmt.Sprint(onDiskOnly(t, first, 20))
+	storetest.Client(t, client.Config{SharedEngine: shared, SegmentSize: 2 * mib, DiskPath: dir}, address)
+	if _, err := first.Get(t.Context(), key); err == nil || !slices.Contains(keysOf(t, first, key), key) {
+		t.Fatalf("the get gave %v; it must fail, and leave the key", err)
+	}
 }

@@ -15,6 +15,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -52,9 +53,10 @@ type Disk struct {
 	buffer  []byte // aligned, for appends
 	current *file  // nil until the next append starts a new one
 
-	mu      sync.RWMutex // held for reading while a file is read
-	cluster uint64
-	files   []*file // oldest first
+	id atomic.Uint64 // in the cluster that it last joined, or 0
+
+	mu    sync.RWMutex // held for reading while a file is read
+	files []*file      // oldest first
 }
 
 // Record names a value on the disk.
@@ -65,7 +67,7 @@ type Record struct {
 }
 
 // Open takes the first folder under root that no other process has, so that
-// the ranks of an engine can share one setting.
+// the ranks of an engine can share one setting. On a full file system its error is ENOSPC.
 func Open(root string, options Options) (_ *Disk, err error) {
 	d := &Disk{log: cmp.Or(options.Logger, slog.Default()), limit: options.Limit}
 	defer func() {
@@ -83,6 +85,9 @@ func Open(root string, options Options) (_ *Disk, err error) {
 		return nil, err
 	}
 	if d.index, err = openIndex(d.dir, d.log); err != nil {
+		if d.spare() < 0 && !errors.Is(err, unix.ENOSPC) { // Pebble may give only the text of the cause.
+			err = fmt.Errorf("%w (%w)", err, unix.ENOSPC)
+		}
 		return nil, err
 	}
 	if d.buffer, err = unix.Mmap(-1, 0, bufferSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
@@ -99,6 +104,7 @@ func Open(root string, options Options) (_ *Disk, err error) {
 func (d *Disk) Join(cluster uint64) (id uint64, err error) {
 	owner, id, err := d.index.identity()
 	if err == nil && owner != cluster {
+		d.id.Store(0)
 		for len(d.files) > 0 && err == nil {
 			err = d.DropOldest()
 		}
@@ -109,9 +115,7 @@ func (d *Disk) Join(cluster uint64) (id uint64, err error) {
 	if err != nil {
 		return 0, fmt.Errorf("the disk tier in %s: %w; check the disk, or remove the folder", d.dir, err)
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.cluster = cluster
+	d.id.Store(id)
 	return id, nil
 }
 

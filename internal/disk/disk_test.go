@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -32,14 +33,18 @@ func must(t testing.TB, err error) {
 type rig struct {
 	*Disk
 	remote *Remote
+	window []byte
 	close  func()
 }
 
 func open(t *testing.T, root string) *rig {
-	log := slog.New(slog.NewTextHandler(t.Output(), nil))
+	return openIn(t, root, slog.New(slog.NewTextHandler(t.Output(), nil)))
+}
+
+func openIn(t testing.TB, root string, log *slog.Logger) *rig {
 	d, err := Open(root, Options{Limit: 1 << 30, Logger: log})
 	must(t, err)
-	_, err = d.Join(cluster)
+	id, err := d.Join(cluster)
 	must(t, err)
 	window, err := segment.New(WindowSize, segment.Options{})
 	must(t, err)
@@ -47,7 +52,7 @@ func open(t *testing.T, root string) *rig {
 	must(t, err)
 	server := NewServer(d, window.Bytes(), 1)
 	doors := door.Serve(listener, door.Handlers{door.Disk: server.Serve}, security.Config{}, log)
-	r := &rig{Disk: d, remote: &Remote{Address: listener.Addr().String(), Cluster: cluster, Stall: time.Minute,
+	r := &rig{Disk: d, window: window.Bytes(), remote: &Remote{Address: listener.Addr().String(), Disk: id, Stall: time.Minute,
 		Copy: func(_ context.Context, ranges []transport.Range) error {
 			return staging.CopyHost(transport.Read, window.Bytes(), ranges)
 		}}}
@@ -72,7 +77,7 @@ func contentsOf(sizes []int) (contents [][]byte) {
 }
 
 // store appends random values, whose versions count from 1.
-func (r *rig) store(t *testing.T, sizes ...int) (file uint64, contents [][]byte) {
+func (r *rig) store(t testing.TB, sizes ...int) (file uint64, contents [][]byte) {
 	var values []Value
 	for i, size := range sizes {
 		values = append(values, Value{[]byte("key"), uint64(i + 1), int64(size)})
@@ -169,6 +174,28 @@ func TestDamageIsAMiss(t *testing.T) {
 	}
 }
 
+func TestDamageDeepInTheIndexEndsWithARestart(t *testing.T) {
+	root := t.TempDir()
+	r := open(t, root)
+	r.store(t, slices.Repeat([]int{1}, 2000)...)
+	must(t, r.index.db.Flush())
+	r.close()
+	tables, _ := filepath.Glob(filepath.Join(r.dir, indexFolder, "*.sst"))
+	data, err := os.ReadFile(tables[0])
+	must(t, err)
+	data[len(data)/2] ^= 1
+	must(t, os.WriteFile(tables[0], data, 0))
+	r = open(t, root)
+	if records, err := r.Records(Record{}, 2000); err == nil && len(records) > 0 {
+		t.Fatal("the damage went unnoticed")
+	}
+	r.close()
+	records, err := open(t, root).Records(Record{}, 2000)
+	if err != nil || len(records) > 0 {
+		t.Fatalf("after a restart it has %d records, and %v", len(records), err)
+	}
+}
+
 func TestDroppingTakesRecordAndBytes(t *testing.T) {
 	r := open(t, t.TempDir())
 	file, contents := r.store(t, 1000, 1<<20, 1000)
@@ -187,10 +214,12 @@ func TestDroppingTakesRecordAndBytes(t *testing.T) {
 func TestNothingOfOneClusterReachesAnother(t *testing.T) {
 	r := open(t, t.TempDir())
 	file, contents := r.store(t, 10)
-	r.remote.Cluster++
-	before := r.readable(t, file, contents)
-	_, err := r.Join(r.remote.Cluster)
-	if must(t, err); before+r.readable(t, file, contents) != "nn" {
+	id, err := r.Join(cluster + 1)
+	must(t, err)
+	if _, err := r.remote.Read(t.Context(), []Want{{File: file, Version: 1, Size: 10, Local: make([]byte, 10)}}); err == nil {
+		t.Fatal("the disk answered to its old id")
+	}
+	if r.remote.Disk = id; r.readable(t, file, contents) != "n" {
 		t.Fatal("the value was read")
 	}
 }
@@ -213,7 +242,7 @@ func TestAPieceOutsideItsValueIsRefused(t *testing.T) {
 	file, _ := r.store(t, 2*Block, 10)
 	for _, p := range []*pb.Piece{{Offset: 1, Length: Block}, {Length: 2*Block + 10}, {Offset: ^uint64(Block - 1), Length: Block}, {Length: 5}} {
 		p.File, p.Version = file, 1
-		if _, err := r.read(cluster, p, r.buffer); err == nil {
+		if _, err := r.read(r.remote.Disk, p, r.buffer); err == nil {
 			t.Errorf("%v was read", p)
 		}
 	}

@@ -1,27 +1,21 @@
 package disk
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
-	"log/slog"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
-	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pebblelog"
 )
 
 const (
-	indexFolder = "index"
-	keySize     = 16
-	sumSize     = 4
+	keySize = 16
+	sumSize = 4
 )
 
 var errGone = errors.New("the disk has no such value")
@@ -30,8 +24,9 @@ var errGone = errors.New("the disk has no such value")
 // start at 1, and the key of two zeros has the cluster and the disk's id.
 type index struct {
 	db *pebble.DB
-	// stuck is set when Pebble has given up, after which it cannot be closed.
-	stuck atomic.Bool
+	// working ends when Pebble has given up, after which it cannot be written or closed.
+	working context.Context
+	giveUp  context.CancelCauseFunc
 }
 
 // entry is stored as its numbers, then its two byte strings, in codec's encoding.
@@ -56,73 +51,6 @@ func decodeEntry(b []byte) (entry, error) {
 
 func indexKey(file, version uint64) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, keySize), file), version)
-}
-
-// openIndex starts a new index if the old one is damaged. Join then drops the files.
-func openIndex(dir string, log *slog.Logger) (*index, error) {
-	dir = filepath.Join(dir, indexFolder)
-	x, err := tryIndex(dir, log)
-	if err == nil {
-		return x, nil
-	}
-	if errors.As(err, new(*os.PathError)) && !errors.Is(err, os.ErrNotExist) {
-		return nil, err // It is the file system that fails.
-	}
-	log.Warn("the disk tier's index is damaged, so the tier starts empty", "folder", dir, "error", err)
-	if err := os.RemoveAll(dir); err != nil {
-		return nil, err
-	}
-	return tryIndex(dir, log)
-}
-
-func tryIndex(dir string, log *slog.Logger) (*index, error) {
-	x := &index{}
-	report := func(err error) { log.Error("the disk tier's index fails; check the disk", "folder", dir, "error", err) }
-	options := &pebble.Options{
-		// Named, since raising it is a change of stored format.
-		FormatMajorVersion: pebble.FormatWALSyncChunks,
-		Logger: pebblelog.Logger{Log: log, Name: "disk index", Fail: func(err error) {
-			report(err)
-			x.stuck.Store(true)
-		}},
-		EventListener: &pebble.EventListener{BackgroundError: report,
-			DataCorruption: func(info pebble.DataCorruptionInfo) { report(info.Details) }},
-	}
-	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
-	var err error
-	if x.db, err = pebble.Open(dir, options); err != nil {
-		return nil, err
-	}
-	if _, _, err = x.identity(); err != nil {
-		return nil, errors.Join(err, x.close())
-	}
-	return x, nil
-}
-
-func (x *index) close() error {
-	if x.stuck.Load() {
-		return errors.New("its index has failed")
-	}
-	return x.db.Close()
-}
-
-// write syncs, since Pebble would otherwise keep the batch within the process. It
-// turns Pebble's panic on a failed log into an error: a holder must outlive its disk.
-func (x *index) write(fill func(*pebble.Batch) error) (err error) {
-	if x.stuck.Load() {
-		return errors.New("its index has failed; restart the holder once the disk is sound")
-	}
-	defer func() {
-		if cause := recover(); cause != nil {
-			x.stuck.Store(true)
-			err = fmt.Errorf("its index has failed: %v", cause)
-		}
-	}()
-	batch := x.db.NewBatch()
-	if err = fill(batch); err == nil {
-		err = batch.Commit(pebble.Sync)
-	}
-	return errors.Join(err, batch.Close())
 }
 
 func (x *index) get(file, version uint64) ([]byte, error) {

@@ -34,7 +34,8 @@ type Want struct {
 type Remote struct {
 	Address  string
 	Security security.Config
-	Cluster  uint64
+	// Disk is the id that Join gave it.
+	Disk uint64
 	// Stall is how long the holder may say nothing.
 	Stall time.Duration
 	// Copy reads ranges of the holder's memory.
@@ -175,7 +176,7 @@ func (r *Remote) first(ctx context.Context, b *batch) (*connection, *pb.Loaded, 
 // call loads a batch, or with nil only gives the slot back.
 func (r *Remote) call(ctx context.Context, conn *connection, b *batch) (*pb.Loaded, error) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	load, loaded := &pb.Load{Cluster: r.Cluster}, &pb.Loaded{Working: true}
+	load, loaded := &pb.Load{Disk: r.Disk}, &pb.Loaded{Working: true}
 	if b != nil {
 		load.Pieces = b.pieces
 	}

@@ -66,6 +66,11 @@ func (s *Server) Serve(conn net.Conn) {
 			ok = framer.Send(&pb.Loaded{}) == nil && receive(idleTimeout)
 			continue
 		}
+		// The master may still list an earlier holder at this address. "Missing"
+		// would have the reader discard a value that the right disk has.
+		if load.Disk != s.disk.id.Load() {
+			return
+		}
 		slot, loaded := s.load(framer, load)
 		if loaded == nil {
 			return
@@ -122,7 +127,7 @@ func (s *Server) fill(slot int64, load *pb.Load) *pb.Loaded {
 	var readers sync.WaitGroup
 	read := func() {
 		for i := next.Add(1) - 1; i < int64(len(offsets)); i = next.Add(1) - 1 {
-			at, err := s.disk.read(load.Cluster, load.Pieces[i], s.window[offsets[i]:][:room(load.Pieces[i].Length)])
+			at, err := s.disk.read(load.Disk, load.Pieces[i], s.window[offsets[i]:][:room(load.Pieces[i].Length)])
 			if offsets[i] += at; err != nil {
 				offsets[i] = -1
 			}

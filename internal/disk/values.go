@@ -98,11 +98,11 @@ func (d *Disk) write(values []Value, entries []entry, fill func([]Part) error) e
 func room(length uint64) int64 { return roundUp(int64(length)) + sector }
 
 // read loads and checks a piece in memory that is aligned and has its room, and returns where it starts there.
-func (d *Disk) read(cluster uint64, piece *pb.Piece, into []byte) (at int64, err error) {
+func (d *Disk) read(id uint64, piece *pb.Piece, into []byte) (at int64, err error) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	f := d.file(piece.File)
-	if f == nil || cluster != d.cluster {
+	if f == nil || id != d.id.Load() {
 		return 0, errGone
 	}
 	e, err := d.index.find(piece.File, piece.Version)

@@ -29,9 +29,10 @@ const (
 )
 
 type Load struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cluster       uint64                 `protobuf:"fixed64,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	Pieces        []*Piece               `protobuf:"bytes,2,rep,name=pieces,proto3" json:"pieces,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The disk's id in its cluster. A holder that has another disk hangs up.
+	Disk          uint64   `protobuf:"fixed64,1,opt,name=disk,proto3" json:"disk,omitempty"`
+	Pieces        []*Piece `protobuf:"bytes,2,rep,name=pieces,proto3" json:"pieces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -66,9 +67,9 @@ func (*Load) Descriptor() ([]byte, []int) {
 	return file_disk_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *Load) GetCluster() uint64 {
+func (x *Load) GetDisk() uint64 {
 	if x != nil {
-		return x.Cluster
+		return x.Disk
 	}
 	return 0
 }
@@ -216,9 +217,9 @@ var File_disk_proto protoreflect.FileDescriptor
 const file_disk_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"disk.proto\x12\bmooncake\"I\n" +
-	"\x04Load\x12\x18\n" +
-	"\acluster\x18\x01 \x01(\x06R\acluster\x12'\n" +
+	"disk.proto\x12\bmooncake\"C\n" +
+	"\x04Load\x12\x12\n" +
+	"\x04disk\x18\x01 \x01(\x06R\x04disk\x12'\n" +
 	"\x06pieces\x18\x02 \x03(\v2\x0f.mooncake.PieceR\x06pieces\"e\n" +
 	"\x05Piece\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\x04R\x04file\x12\x18\n" +

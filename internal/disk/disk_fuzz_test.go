@@ -1,0 +1,79 @@
+package disk
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"log/slog"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/mooncake/mooncake/internal/fuzztest"
+	"github.com/mooncake/mooncake/internal/pb"
+)
+
+// FuzzLoad holds that any load gets right bytes or a miss for each piece, and gives its slot back.
+// With a forged entry, a value may be others' bytes, but only ones that match the entry's checksums.
+func FuzzLoad(f *testing.F) {
+	const forged = 4 // the version whose entry the input gives
+	r := openIn(f, f.TempDir(), slog.New(slog.DiscardHandler))
+	file, contents := r.store(f, 100, 2*Block+1, Block)
+	sound, err := r.index.get(file, 2)
+	must(f, err)
+	for _, pieces := range [][]*pb.Piece{
+		{}, {{Version: 1, Length: 100}, {Version: 2, Offset: Block, Length: Block + 1}, {Version: forged, Length: Block}},
+		{{Version: 3, Offset: math.MaxUint64 - Block + 1, Length: Block}, {Version: 9}}, {{Version: 3, Length: slotSize}},
+	} {
+		for _, p := range pieces {
+			p.File = file
+		}
+		load, err := proto.Marshal(&pb.Load{Pieces: pieces})
+		must(f, err)
+		f.Add(load, sound)
+		f.Add(load, (&entry{offset: 1 << 40, size: Block, sums: make([]byte, sumSize)}).append(nil))
+	}
+	server := NewServer(r.Disk, r.window, 1)
+	f.Fuzz(func(t *testing.T, encoded, stored []byte) {
+		load, input := &pb.Load{}, new(bytes.Buffer)
+		if proto.Unmarshal(encoded, load) != nil {
+			return
+		}
+		load.Disk = r.remote.Disk
+		must(t, errors.Join(r.index.db.Set(indexKey(file, forged), stored, pebble.NoSync), pb.NewFramer(input).Send(load)))
+		output := pb.NewFramer(bytes.NewBuffer(fuzztest.Exchange(t, input.Bytes(), server.Serve)))
+		loaded, err := &pb.Loaded{Working: true}, error(nil)
+		for err == nil && loaded.Working {
+			err = output.Receive(loaded)
+		}
+		if len(server.free) != slots || (err == nil) != fits(load.Pieces) || err == nil && len(loaded.Offsets) != len(load.Pieces) {
+			t.Fatalf("the answer is %v, %v, and %d slots are free", loaded, err, len(server.free))
+		}
+		for i, at := range loaded.Offsets {
+			switch p := load.Pieces[i]; {
+			case p.Version == forged && at >= 0:
+				checkForged(t, stored, p, r.window[at:][:p.Length])
+			case at >= 0 && (p.File != file || !bytes.Equal(r.window[at:][:p.Length], contents[p.Version-1][p.Offset:][:p.Length])):
+				t.Fatalf("%v has wrong bytes", p)
+			case at < 0 && p.File == file && p.Version-1 < 3 && p.Offset == 0 && p.Length == uint64(len(contents[p.Version-1])):
+				t.Fatalf("%v is a miss", p)
+			}
+		}
+	})
+}
+
+func checkForged(t *testing.T, stored []byte, p *pb.Piece, got []byte) {
+	e, err := decodeEntry(stored)
+	must(t, err)
+	var sums []byte
+	for block := range slices.Chunk(got, Block) {
+		sums = binary.LittleEndian.AppendUint32(sums, crc32.Checksum(block, castagnoli))
+	}
+	if !bytes.HasPrefix(e.sums[p.Offset/Block*sumSize:], sums) {
+		t.Fatalf("%v was loaded against the checksums of %+v", p, e)
+	}
+}
