@@ -19,7 +19,7 @@ import (
 
 // FuzzMapping plays a peer. A segment's id is random, so a hello gives its region relative to that.
 func FuzzMapping(f *testing.F) {
-	const chunks = 3
+	const chunks, greeting = 3, "MNCK\x01\x00\x09" // for door.Memory
 	seg, err := segment.New(chunks*segment.Chunk-1, segment.Options{})
 	must(f, err)
 	server := &Server{self: link.Identity{Engine: 5}, uid: os.Geteuid(), table: link.NewTable(), log: slog.Default(), life: f.Context()}
@@ -32,9 +32,9 @@ func FuzzMapping(f *testing.F) {
 	f.Add(uint64(1), uint64(1), link.Words(0, 1))
 	f.Add(link.Direct.Session, uint64(0), []byte{})
 	f.Fuzz(func(t *testing.T, session, region uint64, requests []byte) {
-		input := append(link.Words(session, session, uint64(seg.ID())+region), requests...)
+		input := slices.Concat([]byte(greeting), link.Words(session, session, uint64(seg.ID())+region), requests)
 		output := fuzztest.Exchange(t, input, func(conn net.Conn) { server.handle(conn.(*net.UnixConn)) })
-		got, err := link.ReadWords(bytes.NewReader(output), len(output)/8)
+		got, err := link.ReadWords(bytes.NewReader(output[len(greeting):]), (len(output)-len(greeting))/8)
 		must(t, err)
 		// How much is populated depends on the time, and is the last word of each answer.
 		for i := welcomeWords - 1; i < len(got); i += populatedWords {
