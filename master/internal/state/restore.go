@@ -111,12 +111,12 @@ func (s *restorer) readTables(r *codec.Reader) {
 
 // vacant reports whether an id has been given out, and no segment or disk so far has it.
 func (s *restorer) vacant(id object.SegmentID) bool {
-	return id < s.nextSegment && s.segments[id] == nil && s.disks[id] == nil
+	return id != 0 && id < s.nextSegment && s.segments[id] == nil && s.disks[id] == nil
 }
 
 func (s *restorer) readSession(r *codec.Reader) {
 	c := readSession(r)
-	if c.id >= s.nextID || s.sessions[c.id] != nil {
+	if c.id == 0 || c.id >= s.nextID || s.sessions[c.id] != nil {
 		r.Fail()
 	}
 	c.endedIn, s.sessions[c.id] = r.Uint(), c
