@@ -55,6 +55,12 @@ var (
 
 var errBadReply = fmt.Errorf("%w sensibly: a reply is malformed; run the same release everywhere", ErrUnavailable)
 
+var errTooManyKeys = fmt.Errorf("%w: the master is at its limit of keys; remove some, or raise its --max_keys", ErrNoSpace)
+
+func tooManySlices(n int) error {
+	return fmt.Errorf("%w: a value has %d slices; the limit is %d", ErrInvalid, n, pb.MaxSlices)
+}
+
 func checkKey(key string) error {
 	if key == "" || len(key) > pb.MaxKeyLength {
 		return fmt.Errorf("%w: a key has %d bytes; give it 1 to %d", ErrInvalid, len(key), pb.MaxKeyLength)
@@ -81,6 +87,8 @@ func statusError(status byte) error {
 		return ErrNoTask
 	case pb.Status_STATUS_TOO_MANY_TASKS:
 		return ErrTooManyTasks
+	case pb.Status_STATUS_TOO_MANY_KEYS:
+		return errTooManyKeys
 	default:
 		return errBadReply
 	}

@@ -82,6 +82,8 @@ func (r *Read) check() error {
 	switch {
 	case r.Alloc != nil && (r.Slices != nil || r.Offsets != nil):
 		return fmt.Errorf("%w: a read has Alloc as well as Slices or Offsets; give one or the other", ErrInvalid)
+	case len(r.Slices) > pb.MaxSlices:
+		return tooManySlices(len(r.Slices))
 	case r.Offsets != nil && len(r.Offsets) != len(r.Slices):
 		return fmt.Errorf("%w: a read has %d offsets for %d slices; give one each", ErrInvalid, len(r.Offsets), len(r.Slices))
 	}

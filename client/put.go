@@ -90,6 +90,8 @@ func (item *Item) check(size uint64) error {
 		return fmt.Errorf("%w: a value is empty; give it a byte at least", ErrInvalid)
 	case size > object.MaxSize:
 		return fmt.Errorf("%w: a value has %d bytes, which no pool holds; check its size", ErrInvalid, size)
+	case len(item.Slices) > pb.MaxSlices:
+		return tooManySlices(len(item.Slices))
 	case len(item.Group) > pb.MaxKeyLength:
 		return fmt.Errorf("%w: a group's name has %d bytes; the limit is %d", ErrInvalid, len(item.Group), pb.MaxKeyLength)
 	}

@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -66,6 +67,7 @@ func newEngine(t testing.TB, cfg engine.Config) *engine.Engine {
 	if cfg.Logger == nil {
 		cfg.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
 	}
+	cfg.Security = cmp.Or(cfg.Security, locks)
 	e, err := engine.New(cfg)
 	must(t, err)
 	t.Cleanup(func() { must(t, e.Close()) })

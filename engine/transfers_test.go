@@ -4,6 +4,7 @@ package engine_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"log/slog"
 	"math"
@@ -31,6 +32,7 @@ func openTransfers(t testing.TB, cfg engine.TransferConfig) *engine.Transfers {
 		cfg.Timeout = patience
 	}
 	cfg.Engine.StallTimeout, cfg.Engine.Logger = patience, slog.New(slog.NewTextHandler(t.Output(), nil))
+	cfg.Engine.Security = cmp.Or(cfg.Engine.Security, locks)
 	transfers, err := engine.OpenTransfers(t.Context(), cfg)
 	must(t, err)
 	t.Cleanup(func() { must(t, transfers.Close()) })

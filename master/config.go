@@ -58,6 +58,8 @@ type Config struct {
 	// EvictionRatio is the share of the pool by which such eviction goes below the
 	// watermark. Without a watermark it starts when a put has had to evict.
 	EvictionRatio float64
+	// MaxKeys bounds the master's memory: past it, puts of new keys are refused.
+	MaxKeys int
 	// RepairRate is how many bytes a second each holder copies to restore lost replicas.
 	RepairRate int64
 
@@ -90,6 +92,7 @@ func DefaultConfig() Config {
 		SoftPinTTL:      30 * time.Minute,
 		MaxSoftPinTTL:   24 * time.Hour,
 		EvictSoftPinned: true,
+		MaxKeys:         250_000_000,
 		RepairRate:      128 << 20,
 		Offload:         true,
 		OffloadWait:     2 * time.Second,
@@ -119,6 +122,8 @@ func (c *Config) check() error {
 			c.EvictionRatio, cmp.Or(c.EvictionHighWatermark, 1))
 	case len(c.Peers) > pb.MaxMembers:
 		return fmt.Errorf("--peers lists %d masters; the limit is %d, and 3 or 5 are usual", len(c.Peers), pb.MaxMembers)
+	case c.MaxKeys < 1 || c.MaxKeys > math.MaxInt32:
+		return fmt.Errorf("--max_keys is %d; give 1 to %d", c.MaxKeys, math.MaxInt32)
 	case c.RepairRate <= 0:
 		return errors.New("the rate of repair (--repair_rate) must be above 0")
 	case c.LeaseTTL < 0:

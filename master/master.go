@@ -94,6 +94,7 @@ func (m *Master) start(config Config, fail func(error)) (err error) {
 		State: state.Config{LeaseTTL: config.LeaseTTL, ClientTTL: config.ClientTTL, SoftPinTTL: config.SoftPinTTL,
 			MaxSoftPinTTL: config.MaxSoftPinTTL, EvictSoftPinned: config.EvictSoftPinned, RepairRate: config.RepairRate,
 			EvictionPolicy: config.EvictionPolicy, EvictionHighWatermark: config.EvictionHighWatermark, EvictionRatio: config.EvictionRatio,
+			MaxKeys: config.MaxKeys,
 			Offload: state.Offload{Refused: !config.Offload, OnEvict: config.OffloadOnEvict, Wait: config.OffloadWait,
 				TTL: config.OffloadTTL, PromoteAfter: uint8(config.PromoteAfter)}},
 		Node: node.Config{Dir: config.DataDir, SyncAlways: config.SyncAlways, Fail: fail,

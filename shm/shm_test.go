@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mooncake/mooncake/internal/guard"
 	"github.com/mooncake/mooncake/internal/sock"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
@@ -52,6 +53,15 @@ func TestOnlyTheRightEngineAndUserWillDo(t *testing.T) {
 	} {
 		if _, err := Dial(t.Context(), holder, writer, token, time.Minute, slog.Default()); !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v; want %q", err, want)
+		}
+	}
+}
+
+func TestTheSameUserNeedsTheTokenToo(t *testing.T) {
+	server := startServer(t, os.Geteuid())
+	for _, other := range []string{"", "another"} {
+		if _, err := Dial(t.Context(), server.self, writer, other, time.Minute, slog.Default()); !errors.Is(err, guard.ErrDenied) {
+			t.Errorf("the token %q gave %v", other, err)
 		}
 	}
 }

@@ -80,6 +80,11 @@ type piece struct {
 
 func (h *handler) serveFrame() error {
 	op, total, err := h.readHead()
+	if errors.Is(err, transport.ErrFrame) {
+		// The connection ends all the same, since the rest of the frame is not worth reading.
+		h.status[0] = byte(transport.StatusOf(err))
+		_ = h.conn.WriteAll(h.ctx, h.status[:])
+	}
 	if err != nil {
 		return err
 	}
@@ -107,8 +112,11 @@ func (h *handler) readHead() (op transport.Op, total int, err error) {
 		return 0, 0, err
 	}
 	code, count := le.Uint32(h.inbox), le.Uint32(h.inbox[4:])
-	if code != uint32(transport.Read) && code != uint32(transport.Write) || count > maxFrameRanges {
+	if code != uint32(transport.Read) && code != uint32(transport.Write) {
 		return 0, 0, errMalformed
+	}
+	if count > maxFrameRanges {
+		return 0, 0, transport.ErrFrame
 	}
 	h.unread = h.inbox[headerSize:n]
 	h.entries = slices.Grow(h.entries[:0], int(count)*entrySize)[:count*entrySize]
@@ -118,7 +126,7 @@ func (h *handler) readHead() (op transport.Op, total int, err error) {
 	for raw := range slices.Chunk(h.entries, entrySize) {
 		length := parseEntry(raw).length
 		if length > uint64(maxFrameBytes-total) {
-			return 0, 0, errMalformed
+			return 0, 0, transport.ErrFrame
 		}
 		total += int(length)
 	}

@@ -27,7 +27,14 @@ func expect(input, memory []byte) (request, reply []byte) {
 	}
 	op, count := le.Uint32(input), int(le.Uint32(input[4:]))
 	end := headerSize + count*entrySize
-	if op != uint32(transport.Read) && op != uint32(transport.Write) || count > maxFrameRanges || end > len(input) {
+	if op != uint32(transport.Read) && op != uint32(transport.Write) {
+		return input, nil
+	}
+	tooLarge := []byte{byte(transport.StatusOf(transport.ErrFrame))}
+	if count > maxFrameRanges {
+		return input[:headerSize], tooLarge
+	}
+	if end > len(input) {
 		return input, nil
 	}
 	var pieces [][]byte
@@ -37,7 +44,7 @@ func expect(input, memory []byte) (request, reply []byte) {
 		region, offset, length := regionsIn(memory)[transport.RegionID(le.Uint64(raw))], le.Uint64(raw[8:]), le.Uint64(raw[16:])
 		switch total += int(min(length, maxFrameBytes+1)); {
 		case total > maxFrameBytes:
-			return input, nil
+			return input[:end], tooLarge
 		case refusal != nil:
 		case region == nil:
 			refusal = transport.ErrNoRegion

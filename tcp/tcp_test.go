@@ -75,9 +75,9 @@ func TestHolderChecksEveryFrame(t *testing.T) {
 	}{
 		"good":            {append(entry{s.ID(), 8, 2}.appendTo(header(2, 1)), "ok"...), nil},
 		"unknown op":      {header(257, 0), io.EOF},
-		"too many ranges": {header(1, maxFrameRanges+1), io.EOF},
-		"too many bytes":  {entry{s.ID(), 0, 1}.appendTo(entry{s.ID(), 0, maxFrameBytes}.appendTo(header(1, 2))), io.EOF},
-		"length wraps":    {entry{s.ID(), 1, math.MaxUint64}.appendTo(header(1, 1)), io.EOF},
+		"too many ranges": {header(1, maxFrameRanges+1), transport.ErrFrame},
+		"too many bytes":  {entry{s.ID(), 0, 1}.appendTo(entry{s.ID(), 0, maxFrameBytes}.appendTo(header(1, 2))), transport.ErrFrame},
+		"length wraps":    {entry{s.ID(), 1, math.MaxUint64}.appendTo(header(1, 1)), transport.ErrFrame},
 		"offset wraps":    {append(entry{s.ID(), math.MaxUint64, 2}.appendTo(header(2, 1)), "no"...), transport.ErrBounds},
 		"second is bad":   {append(entry{s.ID(), segment.MinSize, 1}.appendTo(entry{s.ID(), 0, 1}.appendTo(header(2, 2))), "no"...), transport.ErrBounds},
 	} {

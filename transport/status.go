@@ -9,7 +9,7 @@ import (
 type Status byte
 
 // The positions are part of the wire protocol.
-var refusals = [...]error{1: ErrNoRegion, 2: ErrBounds, 3: ErrRevoked, 4: ErrNoMapping}
+var refusals = [...]error{1: ErrNoRegion, 2: ErrBounds, 3: ErrRevoked, 4: ErrNoMapping, 5: ErrFrame}
 
 // statusFailed stands for every error that is not a refusal.
 const statusFailed Status = 255

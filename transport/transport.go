@@ -79,6 +79,7 @@ var (
 	ErrNoRegion = errors.New("the holder has no such region: it was unmounted or the holder restarted; look the location up again")
 	ErrBounds   = errors.New("the range lies outside its region; check its offset and length")
 	ErrRevoked  = errors.New("the holder takes no writes from this session, which is missing or has expired; open a new session")
+	ErrFrame    = errors.New("a frame is past the limit of 4,096 ranges or 256 MiB; run the same release on both ends")
 	// ErrNoMapping is the exception: only shared memory meets it, and the network serves the region.
 	ErrNoMapping = errors.New("the holder lets no peer map this memory")
 )

@@ -121,7 +121,7 @@ func refused(code codes.Code, reason string) error {
 		return nil
 	case codes.NotFound:
 		return ErrNoSession
-	case codes.InvalidArgument:
+	case codes.InvalidArgument, codes.ResourceExhausted: // gRPC's word for a message that is too large
 		return fmt.Errorf("%w: %s", ErrInvalid, reason)
 	default:
 		return errors.New(reason)

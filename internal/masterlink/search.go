@@ -194,6 +194,7 @@ func (l *Link) follow(ld *leader) {
 	}
 	// This fails only on options that are wrong, and these are constant.
 	ld.control, _ = grpc.NewClient("passthrough:///master", grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(pb.MaxControlReply)),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			return door.Dial(ctx, ld.address, door.Control, ld.security)
 		}))

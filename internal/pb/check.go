@@ -118,6 +118,11 @@ func (r *OpenSessionRequest) Check() error {
 		atMost("bytes in a client's name", len(r.Name), MaxNameLength))
 }
 
+// Check refuses a list of writers that is past its limit.
+func (r *HeartbeatRequest) Check() error {
+	return atMost("sessions that still write", len(r.StillWriting), MaxSessions)
+}
+
 // Check refuses a task that is malformed or past a limit.
 func (r *StartTaskRequest) Check() error {
 	if len(r.Id) != TaskIDLength || len(r.Targets) == 0 || r.Source != "" && len(r.Targets) > 1 {

@@ -3,7 +3,6 @@ package pb
 import (
 	"bufio"
 	"encoding/binary"
-	"fmt"
 	"io"
 
 	"google.golang.org/protobuf/proto"
@@ -46,8 +45,8 @@ func (f *Framer) Receive(m proto.Message) error {
 		return err
 	}
 	size := int(binary.LittleEndian.Uint32(header))
-	if size > maxFrame {
-		return fmt.Errorf("a frame has %d bytes; the limit is %d", size, maxFrame)
+	if size > maxElements {
+		return f.receiveLarge(m, size)
 	}
 	frame := f.buffer
 	if cap(frame) < headerSize+size {

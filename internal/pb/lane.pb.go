@@ -105,6 +105,8 @@ const (
 	Status_STATUS_TOO_MANY_TASKS Status = 12
 	// No space until victims have been written to disk. The master bounds this wait.
 	Status_STATUS_SPILLING Status = 13
+	// The key is new, and the master has as many as it may.
+	Status_STATUS_TOO_MANY_KEYS Status = 14
 )
 
 // Enum value maps for Status.
@@ -124,6 +126,7 @@ var (
 		11: "STATUS_NO_TASK",
 		12: "STATUS_TOO_MANY_TASKS",
 		13: "STATUS_SPILLING",
+		14: "STATUS_TOO_MANY_KEYS",
 	}
 	Status_value = map[string]int32{
 		"STATUS_OK":             0,
@@ -140,6 +143,7 @@ var (
 		"STATUS_NO_TASK":        11,
 		"STATUS_TOO_MANY_TASKS": 12,
 		"STATUS_SPILLING":       13,
+		"STATUS_TOO_MANY_KEYS":  14,
 	}
 )
 
@@ -2070,7 +2074,7 @@ const file_lane_proto_rawDesc = "" +
 	"\fREFUSAL_NONE\x10\x00\x12\x16\n" +
 	"\x12REFUSAL_NOT_LEADER\x10\x01\x12\x16\n" +
 	"\x12REFUSAL_NO_SESSION\x10\x02\x12\x13\n" +
-	"\x0fREFUSAL_INVALID\x10\x03*\x9f\x02\n" +
+	"\x0fREFUSAL_INVALID\x10\x03*\xb9\x02\n" +
 	"\x06Status\x12\r\n" +
 	"\tSTATUS_OK\x10\x00\x12\x14\n" +
 	"\x10STATUS_NOT_FOUND\x10\x01\x12\x16\n" +
@@ -2086,7 +2090,8 @@ const file_lane_proto_rawDesc = "" +
 	"\x12\x12\n" +
 	"\x0eSTATUS_NO_TASK\x10\v\x12\x19\n" +
 	"\x15STATUS_TOO_MANY_TASKS\x10\f\x12\x13\n" +
-	"\x0fSTATUS_SPILLING\x10\rB/Z-github.com/mooncake/mooncake/internal/pbb\x06proto3"
+	"\x0fSTATUS_SPILLING\x10\r\x12\x18\n" +
+	"\x14STATUS_TOO_MANY_KEYS\x10\x0eB/Z-github.com/mooncake/mooncake/internal/pbb\x06proto3"
 
 var (
 	file_lane_proto_rawDescOnce sync.Once

@@ -21,6 +21,17 @@ const (
 	TaskIDLength = 16
 )
 
+// Limits of a cluster, and of a caller's value.
+const (
+	MaxSessions = 1 << 15
+	// MaxSegments bounds the segments, and again the disks.
+	MaxSegments = 1 << 14
+	// MaxSlices bounds the pieces of memory that one value is put from or read into.
+	MaxSlices = 1 << 20
+	// MaxControlReply is above the size of the largest topology.
+	MaxControlReply = 64 << 20
+)
+
 // NewKeys packs n keys, of which key gives each.
 func NewKeys(n int, key func(i int) string) *Keys {
 	keys, total := &Keys{Lengths: make([]uint32, n)}, 0

@@ -3,6 +3,7 @@ package sock
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"math/rand/v2"
@@ -13,6 +14,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/mooncake/mooncake/internal/guard/guardtest"
 )
 
 func must(t testing.TB, err error) {
@@ -35,8 +38,27 @@ func plainPair(t testing.TB) (dialled, accepted net.Conn) {
 	return dialled, accepted
 }
 
+// secure, if set, puts the connections of pair under TLS.
+var secure *tls.Config
+
+func TestTLSKeepsTheSamePromises(t *testing.T) {
+	secure = guardtest.Locked(t).With("MC_TLS_SERVER_NAME", guardtest.Name).Config(t).TLS
+	secure.SessionTicketsDisabled = true
+	defer func() { secure = nil }()
+	t.Run("echo", TestVectorsEcho)
+	t.Run("waits", TestWhatEndsAWait)
+	t.Run("close", TestNothingIsDeliveredAfterClose)
+	t.Run("stall", TestSilenceIsAStall)
+}
+
 func pair(t testing.TB) (*Conn, net.Conn) {
 	dialled, accepted := plainPair(t)
+	if secure != nil {
+		near, far, shaken := NewTLS(dialled, tls.Client, secure), NewTLS(accepted, tls.Server, secure), make(chan error)
+		go func() { shaken <- far.Handshake() }()
+		must(t, errors.Join(near.Handshake(), <-shaken))
+		dialled, accepted = near, far
+	}
 	c, err := Wrap(dialled)
 	must(t, err)
 	t.Cleanup(func() { _ = c.Close() })

@@ -53,6 +53,9 @@ func (c control) AttachDisk(_ context.Context, request *pb.MountRequest) (*pb.Do
 }
 
 func (c control) Heartbeat(_ context.Context, request *pb.HeartbeatRequest) (reply *pb.HeartbeatReply, err error) {
+	if err := request.Check(); err != nil {
+		return nil, toStatus(err)
+	}
 	err = c.s.read(func(now clock.Time) (_ bool, err error) {
 		c.s.state.Report(request, now)
 		reply, err = c.s.state.Heartbeat(request)

@@ -6,16 +6,23 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/master/internal/state"
 )
 
-// ServeLane answers the calls on one lane until it closes.
+// ServeLane answers the calls on one lane until it closes or falls idle.
 func (s *Service) ServeLane(conn net.Conn) {
 	defer func() { _ = conn.Close() }()
-	for framer := pb.NewFramer(conn); ; {
+	idle := door.WatchIdle(conn)
+	defer idle.Stop()
+	for framer := pb.NewFramer(conn); ; idle.Touch() {
 		request := &pb.Request{}
-		if framer.Receive(request) != nil || framer.Send(s.answer(request)) != nil {
+		err := framer.Receive(request)
+		if errors.Is(err, pb.ErrFrame) {
+			_ = framer.Send(&pb.Reply{Refusal: refusal(err), Reason: err.Error()})
+		}
+		if err != nil || framer.Send(s.answer(request)) != nil {
 			return
 		}
 	}

@@ -144,6 +144,8 @@ func (p *Plan) commitOne(c *session, key []byte, hash uint64, reservations []uin
 	old, exists := p.standing(id)
 	refusal := pb.Status_STATUS_OK
 	switch {
+	case id == index.None && p.outOfKeys():
+		refusal = pb.Status_STATUS_TOO_MANY_KEYS
 	case !exists:
 	case !commit.Replace:
 		refusal = pb.Status_STATUS_EXISTS

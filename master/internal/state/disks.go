@@ -55,6 +55,9 @@ func (p *Plan) AttachDisk(request *pb.MountRequest) error {
 			described.Id = known.Id
 		}
 	}
+	if described.Id == p.nextSegment && len(p.disks) >= pb.MaxSegments {
+		return pastLimit(pb.MaxSegments, "disks")
+	}
 	p.log(opAttach, c.id)
 	p.entry = appendSegment(p.entry, described)
 	return nil

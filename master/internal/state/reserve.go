@@ -26,6 +26,8 @@ func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte
 		id := p.objects.Find(p.scoped(c.tenant, key), hashes[i])
 		if _, exists := p.standing(id); exists && !request.Replace && !p.objects.Extra(id).changing {
 			statuses[i] = byte(pb.Status_STATUS_EXISTS)
+		} else if id == index.None && p.outOfKeys() {
+			statuses[i] = byte(pb.Status_STATUS_TOO_MANY_KEYS)
 		}
 	}
 	var toClaim [][]byte

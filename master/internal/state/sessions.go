@@ -46,6 +46,9 @@ func (p *Plan) OpenSession(request *pb.OpenSessionRequest) (*pb.Session, error) 
 			return &pb.Session{Cluster: p.cluster, Id: c.id}, nil
 		}
 	}
+	if len(p.sessions) >= pb.MaxSessions {
+		return nil, pastLimit(pb.MaxSessions, "clients")
+	}
 	p.log(opOpen)
 	p.entry = appendSession(p.entry, &session{id: p.nextID, nonce: request.Nonce, tenant: request.Tenant, name: request.Name})
 	return &pb.Session{Cluster: p.cluster, Id: p.nextID}, nil
@@ -66,6 +69,9 @@ func (p *Plan) Mount(request *pb.MountRequest) error {
 	want := request.Segment
 	if err != nil || slices.ContainsFunc(p.ring, func(seg *segment) bool { return seg.Region == want.Region }) {
 		return err
+	}
+	if len(p.ring) >= pb.MaxSegments {
+		return pastLimit(pb.MaxSegments, "segments")
 	}
 	p.log(opMount, c.id)
 	p.entry = appendSegment(p.entry,

@@ -54,6 +54,7 @@ type Config struct {
 	EvictSoftPinned bool
 	RepairRate      int64  // bytes a second, for each holder
 	EvictionPolicy  string // a name that eviction.New knows
+	MaxKeys         int    // 0 for no limit
 	// See relieve. 0 turns either off.
 	EvictionHighWatermark, EvictionRatio float64
 	Offload                              Offload
