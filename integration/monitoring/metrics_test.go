@@ -1,0 +1,153 @@
+package monitoring
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/mooncake/mooncake/client"
+	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/tally"
+)
+
+func TestEachKeyOfEachCallCountsOnce(t *testing.T) {
+	t.Parallel()
+	// Every read outlasts so short a window, and asks the master a second time.
+	m := startMaster(t, time.Millisecond)
+	holder := storetest.Client(t, client.Config{SegmentSize: 4 * mib}, m.Addr())
+	c := storetest.Client(t, client.Config{Engine: engine.Config{Force: engine.PathTCP}}, m.Addr())
+	put(t, c, client.PutOptions{}, 1000, "a", "b", "c")
+	put(t, holder, client.PutOptions{SoftPin: true}, 5000, "pinned")
+	if err := c.Put(t.Context(), "huge", make([]byte, 5*mib)); !errors.Is(err, client.ErrNoSpace) {
+		t.Fatal(err)
+	}
+	slowly := func(size int64) ([]byte, error) {
+		time.Sleep(2 * time.Millisecond)
+		return make([]byte, size), nil
+	}
+	c.GetBatch(t.Context(), []client.Read{{Key: "a", Alloc: slowly}, {Key: "b", Alloc: slowly}, {Key: "absent", Alloc: slowly},
+		{Key: "c", Slices: [][]byte{make([]byte, 1)}}})
+	c.Stat(tally.StartingGet(t.Context()), "a", "absent")
+	_, err := c.Exists(t.Context(), "a", "b", "absent", "c")
+	must(t, err)
+
+	segment := fmt.Sprintf("segment=%q", holder.Name())
+	reported(t, m, c, holder).check(t, scraped{
+		`mooncake_gets_total{result="hit"}`: 2, `mooncake_gets_total{result="miss"}`: 2, `mooncake_gets_total{result="error"}`: 1,
+		`mooncake_puts_total{result="ok"}`: 4, `mooncake_puts_total{result="error"}`: 1, `mooncake_refusals_total{cause="too_large"}`: 1,
+		`mooncake_exists_total{result="hit"}`: 3, `mooncake_exists_total{result="miss"}`: 1,
+		`mooncake_prefix_hits_total`: 2, `mooncake_prefix_hit_ratio`: 0.5,
+		`mooncake_call_duration_seconds_count{op="get"}`:                                       1,
+		`mooncake_transferred_bytes_total{direction="write",path="tcp"}`:                       3000,
+		`mooncake_transferred_bytes_total{direction="write",path="own"}`:                       5000,
+		`mooncake_segment_transferred_bytes_total{direction="read",path="tcp",` + segment + `}`: 2000,
+		`mooncake_raft_leader`: 1, `mooncake_raft_voters`: 1,
+
+		`total_get_nums_`: 5, `valid_get_nums_`: 2, `mem_cache_hit_nums_`: 2, `segment_total_capacity_bytes{` + segment + `}`: 4 * mib,
+		`master_key_count`: 4, `master_soft_pin_key_count`: 1, `master_active_clients`: 2, `master_total_capacity_bytes`: 4 * mib,
+		`master_value_size_bytes_bucket{le="4096"}`: 3, `master_value_size_bytes_sum`: 8000,
+		`master_put_start_requests_total`: 2, `master_put_start_failures_total`: 1, `master_batch_put_end_items_total`: 3,
+		`master_batch_get_replica_list_requests_total`: 2, `master_batch_exist_key_items_total`: 4, `master_mount_segment_requests_total`: 1,
+	})
+	if summary := fetch(t, m.HTTPAddr(), "/metrics/summary"); !strings.Contains(summary, "Keys: 4 (soft-pinned: 1) | Clients: 2 | Gets: hit=2, miss=2, error=1") {
+		t.Errorf("the summary is %s", summary)
+	}
+
+	registry := prometheus.NewPedanticRegistry()
+	must(t, registry.Register(c.Collector()))
+	families, err := registry.Gather()
+	must(t, err)
+	var gets float64
+	for _, family := range families {
+		for _, series := range family.Metric {
+			if family.GetName() == "mooncake_client_gets_total" {
+				gets += series.GetCounter().GetValue()
+			}
+		}
+	}
+	if gets != 5 {
+		t.Errorf("the client has counted %v gets", gets)
+	}
+
+	// What a client does just before it closes is not lost.
+	_, err = c.Get(t.Context(), "a")
+	must(t, err, c.Close())
+	control(t, m, func(ctx context.Context, master pb.ControlClient) error {
+		status, err := master.Status(ctx, &pb.StatusRequest{})
+		if err == nil && (status.Hits != 3 || status.Misses != 2 || status.Keys != 4 || status.Segments[0].Name != holder.Name()) {
+			t.Errorf("the status is %v", status)
+		}
+		return err
+	})
+}
+
+func TestARepeatedReportCountsOnce(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, time.Second)
+	control(t, m, func(ctx context.Context, c pb.ControlClient) error {
+		session, err := c.OpenSession(ctx, &pb.OpenSessionRequest{Nonce: 1})
+		for _, sequence := range []uint64{1, 1, 2, 1} {
+			if err == nil {
+				_, err = c.Heartbeat(ctx, &pb.HeartbeatRequest{Session: session, Report: &pb.Report{Sequence: sequence, Hits: 10,
+					GetTimes: &pb.Durations{Buckets: make([]uint64, 99)}, Traffic: []*pb.Traffic{{Segment: 99, Path: -1}, {Path: 99}}}})
+			}
+		}
+		return err
+	})
+	reported(t, m).check(t, scraped{`mooncake_gets_total{result="hit"}`: 20, `master_ping_requests_total`: 4})
+}
+
+func TestEvictionsAreCountedUnlessUndone(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, time.Millisecond)
+	c := storetest.Client(t, client.Config{SegmentSize: 4 * mib}, m.Addr())
+	put(t, c, client.PutOptions{HardPin: true}, mib, "pinned")
+	for i := range 8 {
+		put(t, c, client.PutOptions{}, mib, fmt.Sprint(i))
+	}
+	if err := c.Put(t.Context(), "all", make([]byte, 4*mib)); !errors.Is(err, client.ErrNoSpace) {
+		t.Fatal(err)
+	}
+	reported(t, m, c).check(t, scraped{`master_key_count`: 4, `master_evicted_key_count`: 5, `master_evicted_size_bytes`: 5 * mib,
+		`master_successful_evictions_total`: 5, `mooncake_evictions_total{fate="dropped"}`: 5, `master_allocated_bytes`: 4 * mib})
+}
+
+func TestTheDiskTierIsCounted(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, time.Millisecond)
+	c := storetest.Client(t, client.Config{SegmentSize: 4 * mib, DiskPath: t.TempDir(), DiskLimit: 64 * mib}, m.Addr())
+	var keys []string
+	for i := range 6 {
+		keys = append(keys, fmt.Sprint(i))
+		put(t, c, client.PutOptions{}, mib, keys[i])
+	}
+	var onDisk string
+	for i, info := range c.Stat(t.Context(), keys...) {
+		if info.Replicas == nil {
+			onDisk = keys[i]
+		}
+	}
+	_, err := c.Get(t.Context(), onDisk)
+	must(t, err)
+	s := reported(t, m, c)
+	s.check(t, scraped{`mooncake_evictions_total{fate="on_disk"}`: 2, `mooncake_disk_hits_total`: 1, `mem_cache_hit_nums_`: 0,
+		`mooncake_transferred_bytes_total{direction="read",path="disk"}`: mib})
+	used := fmt.Sprintf("mooncake_disk_used_bytes{segment=%q}", c.Name())
+	if moved := s[`mooncake_tier_moved_bytes_total{to="disk"}`]; moved < 2*mib || s[used] < 2*mib {
+		t.Errorf("%v bytes have moved to the disk, which has %v", moved, s[used])
+	}
+	proctest.Eventually(t, "a value that is read again comes back", func() error {
+		if _, err := c.Get(t.Context(), onDisk); err != nil || scrape(t, m.HTTPAddr())[`mooncake_tier_moves_total{to="memory"}`] == 1 {
+			return err
+		}
+		return errors.New("it has not")
+	})
+}

@@ -1,0 +1,83 @@
+package web
+
+import (
+	"time"
+
+	"github.com/mooncake/mooncake/master/internal/service"
+)
+
+// chart is drawn in a box of 100 by 100, with the present at its right edge.
+type chart struct {
+	Title, Headline string
+	// Top is the value at the upper edge.
+	Top    string
+	Legend []string
+	Bars   []bar
+}
+
+type bar struct {
+	X, Y, Width, Height float64
+	Series              int
+	Tip                 string
+}
+
+// series gives a value from what was counted in that many seconds.
+type series struct {
+	name  string
+	value func(gain service.Sample, seconds float64) float64
+}
+
+func charts(f *service.Figures) []chart {
+	ratio := func(x float64) string { return decimal(100*x) + "%" }
+	rate := func(x float64) string { return size(uint64(x)) + "/s" }
+	values := func(x float64) string { return decimal(x) + "/s" }
+	hits := draw("Hit ratio of gets", f.History, 1, ratio,
+		series{"hits", func(g service.Sample, _ float64) float64 { return share(g.Hits, g.Gets) }})
+	prefixes := draw("Prefix hit ratio", f.History, 1, ratio,
+		series{"prefix hits", func(g service.Sample, _ float64) float64 { return share(g.Leading, g.Checked) }})
+	if f.Recent().Gets == 0 {
+		hits.Headline = "no gets"
+	}
+	if f.Recent().Checked == 0 {
+		prefixes.Headline = "no checks"
+	}
+	return []chart{hits, prefixes,
+		draw("Throughput", f.History, 1<<10, rate,
+			series{"read", func(g service.Sample, seconds float64) float64 { return float64(g.Read) / seconds }},
+			series{"written", func(g service.Sample, seconds float64) float64 { return float64(g.Written) / seconds }}),
+		draw("Evictions", f.History, 1, values,
+			series{"evicted", func(g service.Sample, seconds float64) float64 { return float64(g.Evicted) / seconds }}),
+	}
+}
+
+// draw stacks the series, a bar for each step of the history. The scale reaches top at least.
+func draw(title string, history []service.Sample, top float64, format func(float64) string, stack ...series) chart {
+	c, now := chart{Title: title}, history[len(history)-1]
+	x := func(at time.Time) float64 { return max(0, 100-100*now.At.Sub(at).Seconds()/service.HistorySpan.Seconds()) }
+	// Clients report in bursts, so the step that has just begun must not be scaled up.
+	between := func(s series, from, to service.Sample) float64 {
+		return s.value(to.Since(from), max(to.At.Sub(from.At), service.SampleEvery).Seconds())
+	}
+	for i := 1; i < len(history); i++ {
+		from, to, height := history[i-1], history[i], 0.0
+		for n, s := range stack {
+			if value := between(s, from, to); value > 0 {
+				height += value
+				c.Bars = append(c.Bars, bar{X: x(from.At), Width: 0.85 * (x(to.At) - x(from.At)), Y: height, Height: value, Series: n,
+					Tip: format(value) + " " + s.name + ", " + now.At.Sub(to.At).Round(time.Second).String() + " ago"})
+			}
+		}
+		top = max(top, height)
+	}
+	for i := range c.Bars {
+		c.Bars[i].Y, c.Bars[i].Height = 100-100*c.Bars[i].Y/top, 100*c.Bars[i].Height/top
+	}
+	var mean float64
+	for _, s := range stack {
+		if mean += between(s, history[0], now); len(stack) > 1 {
+			c.Legend = append(c.Legend, s.name)
+		}
+	}
+	c.Headline, c.Top = format(mean), format(top)
+	return c
+}
