@@ -5,6 +5,7 @@ run:
   build-tags:
     - rdma
     - gpu
+    - browser
 
 linters:
   default: standard

@@ -26,7 +26,7 @@ GO_BUILD := $(GO) build -buildvcs=false -ldflags='-s -w' -tags '$(NO_VERBS)'
 
 export CGO_ENABLED := 1
 
-.PHONY: run build commands multicall library test test-go test-python test-tensors test-rdma test-gpu soak test-unsafe wheel-in-venv lint lint-go lint-python proto bench-peer clean
+.PHONY: run build commands multicall library test test-go test-python test-tensors test-browser test-rdma test-gpu soak test-unsafe wheel-in-venv lint lint-go lint-python proto bench-peer clean
 .DEFAULT_GOAL := build
 
 # Starts a master and holders, and measures puts and gets between them.
@@ -68,6 +68,11 @@ $(TENSORS)/.ready: python/requirements-dev.txt python/requirements-tensors.txt
 	$(PYTHON) -m venv --clear $(TENSORS)
 	$(TENSORS)/bin/python $(PIP) install --no-compile $(addprefix -r ,$^)
 	touch $@
+
+# Needs chromium and chromedriver on the PATH. It leaves a picture of the status page.
+test-browser:
+	mkdir -p $(BUILD)
+	$(GO) test -count=1 -tags '$(NO_VERBS) browser' -run Browser ./integration/monitoring -screenshot $(abspath $(BUILD))/status.png $(ARGS)
 
 wheel-in-venv: $(VENV)/.ready
 	$(VENV)/bin/python $(PIP) install --force-reinstall --no-build-isolation .

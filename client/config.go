@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/logging"
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/internal/setting"
 	"github.com/mooncake/mooncake/segment"
@@ -83,7 +84,7 @@ func (c *Config) complete() error {
 	if c.Tenant == "default" {
 		c.Tenant = ""
 	}
-	c.Timeout, c.Logger = cmp.Or(c.Timeout, defaultTimeout), cmp.Or(c.Logger, slog.Default())
+	c.Timeout, c.Logger = cmp.Or(c.Timeout, defaultTimeout), logging.Limit(c.Logger)
 	c.Engine.Logger = cmp.Or(c.Engine.Logger, c.Logger)
 	for _, address := range c.Masters {
 		if _, port, err := net.SplitHostPort(address); err != nil || port == "" || strings.Contains(address, "/") {

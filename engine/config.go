@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mooncake/mooncake/internal/logging"
 	"github.com/mooncake/mooncake/internal/setting"
 	"github.com/mooncake/mooncake/rdma"
 	"github.com/mooncake/mooncake/security"
@@ -85,7 +86,7 @@ func (c *Config) complete() error {
 	c.Protocol = cmp.Or(strings.ToLower(strings.TrimSpace(c.Protocol)), string(PathTCP))
 	c.StallTimeout = cmp.Or(c.StallTimeout, defaultStall)
 	c.portVariables = cmp.Or(c.portVariables, storePortVariables)
-	c.Logger = cmp.Or(c.Logger, slog.Default())
+	c.Logger = logging.Limit(c.Logger)
 	switch {
 	case c.MinPort < 1 || c.MinPort > c.MaxPort || c.MaxPort > highestPort:
 		return fmt.Errorf("%w: %d to %d is not a range of ports; set %s in order, between 1 and %d",

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"slices"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/httpserve"
+	"github.com/mooncake/mooncake/internal/logging"
 	"github.com/mooncake/mooncake/internal/metadata"
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/master/internal/node"
@@ -59,7 +59,7 @@ func Start(config Config) (*Master, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	config.Logger = cmp.Or(config.Logger, slog.Default())
+	config.Logger = logging.Limit(config.Logger)
 	failed, fail := context.WithCancelCause(context.Background())
 	m := &Master{failed: failed}
 	m.close = sync.OnceValue(func() error {

@@ -45,9 +45,9 @@ func TestEachKeyOfEachCallCountsOnce(t *testing.T) {
 		`mooncake_puts_total{result="ok"}`: 4, `mooncake_puts_total{result="error"}`: 1, `mooncake_refusals_total{cause="too_large"}`: 1,
 		`mooncake_exists_total{result="hit"}`: 3, `mooncake_exists_total{result="miss"}`: 1,
 		`mooncake_prefix_hits_total`: 2, `mooncake_prefix_hit_ratio`: 0.5,
-		`mooncake_call_duration_seconds_count{op="get"}`:                                       1,
-		`mooncake_transferred_bytes_total{direction="write",path="tcp"}`:                       3000,
-		`mooncake_transferred_bytes_total{direction="write",path="own"}`:                       5000,
+		`mooncake_call_duration_seconds_count{op="get"}`:                                        1,
+		`mooncake_transferred_bytes_total{direction="write",path="tcp"}`:                        3000,
+		`mooncake_transferred_bytes_total{direction="write",path="own"}`:                        5000,
 		`mooncake_segment_transferred_bytes_total{direction="read",path="tcp",` + segment + `}`: 2000,
 		`mooncake_raft_leader`: 1, `mooncake_raft_voters`: 1,
 

@@ -35,6 +35,6 @@ func TestMarkupStaysText(t *testing.T) {
 		t.Errorf("another tenant's lookup gives\n%s", page)
 	}
 	// A lease would refuse this.
-	must(t, c.Remove(t.Context(), markupKey))
+	must(t, c.Remove(t.Context(), markupKey, client.RemoveOptions{}))
 	reported(t, m).check(t, scraped{fmt.Sprintf("segment_total_capacity_bytes{segment=%q}", markupName): 1})
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/internal/guard"
+	"github.com/mooncake/mooncake/internal/logging"
 	"github.com/mooncake/mooncake/security"
 )
 
@@ -25,16 +26,16 @@ const (
 // All but the open routes are for those whom sec admits.
 func Start(listener net.Listener, handler http.Handler, sec security.Config, log *slog.Logger) *http.Server {
 	guard.WarnIfOpen(sec, listener.Addr(), log)
-	return start(listener, guarded(handler, sec, log), sec)
+	return start(listener, handler, sec, log)
 }
 
 // StartOpen is Start for a handler that has open routes only.
 func StartOpen(listener net.Listener, handler http.Handler, sec security.Config) *http.Server {
-	return start(listener, guarded(handler, sec, slog.New(slog.DiscardHandler)), sec)
+	return start(listener, handler, sec, slog.New(slog.DiscardHandler))
 }
 
-func start(listener net.Listener, handler http.Handler, sec security.Config) *http.Server {
-	server := &http.Server{Handler: handler, ConnContext: withConn,
+func start(listener net.Listener, handler http.Handler, sec security.Config, log *slog.Logger) *http.Server {
+	server := &http.Server{Handler: guarded(handler, sec, log), ConnContext: withConn, ErrorLog: logging.Standard(log, "the HTTP server has a fault"),
 		ReadHeaderTimeout: headTimeout, ReadTimeout: Timeout, WriteTimeout: Timeout}
 	go func() { _ = server.Serve(newListener(listener, sec)) }()
 	return server

@@ -2,9 +2,11 @@
 package logging
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"log"
 	"log/slog"
 	"strings"
 	"sync"
@@ -45,7 +47,31 @@ func Handler(w io.Writer, level slog.Level) slog.Handler {
 
 // Join is New for a logger with outputs and levels of the caller's choice.
 func Join(handlers ...slog.Handler) *slog.Logger {
-	return slog.New(limited{slog.NewMultiHandler(handlers...), &counters{byMessage: map[string]*counter{}}})
+	return Limit(slog.New(slog.NewMultiHandler(handlers...)))
+}
+
+// Limit returns a program's own logger, or the default one for nil, with the rate limit of New.
+func Limit(logger *slog.Logger) *slog.Logger {
+	logger = cmp.Or(logger, slog.Default())
+	if _, done := logger.Handler().(limited); done {
+		return logger
+	}
+	return slog.New(limited{logger.Handler(), &counters{byMessage: map[string]*counter{}}})
+}
+
+// Standard returns a logger for a library that writes plain lines. Each becomes a warning with that message.
+func Standard(logger *slog.Logger, message string) *log.Logger {
+	return log.New(lines{logger, message}, "", 0)
+}
+
+type lines struct {
+	logger  *slog.Logger
+	message string
+}
+
+func (l lines) Write(line []byte) (int, error) {
+	l.logger.Warn(l.message, "says", strings.TrimSpace(string(line)))
+	return len(line), nil
 }
 
 // ParseLevel reads a level's name.

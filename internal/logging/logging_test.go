@@ -37,3 +37,17 @@ func TestLevel(t *testing.T) {
 		t.Error("took an unknown level")
 	}
 }
+
+func TestAProgramsOwnLoggerIsLimitedOnce(t *testing.T) {
+	var out strings.Builder
+	log := Limit(slog.New(slog.NewJSONHandler(&out, nil)))
+	if Limit(log) != log {
+		t.Error("a limited logger is limited again")
+	}
+	for i := range burst + 5 {
+		Standard(log, "a library complains").Printf("of thing %d", i)
+	}
+	if strings.Count(out.String(), "\n") != burst || !strings.Contains(out.String(), `"says":"of thing 3"`) {
+		t.Errorf("wrote\n%s", &out)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -208,6 +209,8 @@ func audit(s *State) error {
 		}
 	}
 	var sums State
+	census := newCensus()
+	census.pinsFrom = s.census.pinsFrom
 	for _, c := range s.sessions {
 		for _, res := range c.reservations {
 			use(res.Extents...)
@@ -226,12 +229,16 @@ func audit(s *State) error {
 			continue
 		}
 		o := s.object(id)
+		census.count(&o, 1)
 		if s.objects.Extra(id).ranked != rankable(&o) {
 			return fmt.Errorf("%q is ranked: %v", s.objects.Key(id), !rankable(&o))
 		}
 		for _, replica := range o.Replicas {
 			use(replica.Extents...)
 		}
+	}
+	if !reflect.DeepEqual(census, s.census) {
+		return fmt.Errorf("the census is %v, want %v", s.census, census)
 	}
 	for _, seg := range s.ring {
 		want, err := allocator.Rebuild(seg.Size, used[seg.Id])

@@ -53,7 +53,9 @@ func charts(f *service.Figures) []chart {
 // draw stacks the series, a bar for each step of the history. The scale reaches top at least.
 func draw(title string, history []service.Sample, top float64, format func(float64) string, stack ...series) chart {
 	c, now := chart{Title: title}, history[len(history)-1]
-	x := func(at time.Time) float64 { return max(0, 100-100*now.At.Sub(at).Seconds()/service.HistorySpan.Seconds()) }
+	x := func(at time.Time) float64 {
+		return max(0, 100-100*now.At.Sub(at).Seconds()/service.HistorySpan.Seconds())
+	}
 	// Clients report in bursts, so the step that has just begun must not be scaled up.
 	between := func(s series, from, to service.Sample) float64 {
 		return s.value(to.Since(from), max(to.At.Sub(from.At), service.SampleEvery).Seconds())

@@ -68,7 +68,7 @@ type found struct {
 
 func (h routes) page(w http.ResponseWriter, r *http.Request) {
 	own, f := h.Role(), h.Figures()
-	s := status{Figures: f, Nonce: rand.Text(), Version: version.Version, Leads: own.Serving, Masters: h.members(r.Context(), own),
+	s := status{Figures: f, Nonce: rand.Text(), Version: version.Number, Leads: own.Serving, Masters: h.members(r.Context(), own),
 		Holders: holdersOf(&f.Stats), Disk: diskFill(&f.Stats), Charts: charts(f),
 		Refusals: slices.DeleteFunc(refusals(f.Refused), func(r refusal) bool { return r.Count == 0 }),
 		Key:      r.URL.Query().Get("key"), Tenant: tenantOf(r)}

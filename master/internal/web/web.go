@@ -24,6 +24,7 @@ func Handler(s *service.Service) http.Handler {
 	mux.HandleFunc("GET /ha_status", h.haStatus)
 	mux.HandleFunc("GET /leader", h.leader)
 
+	mux.HandleFunc("GET /{$}", h.page)
 	mux.Handle("GET /metrics", metrics.Handler(metrics.Collector(h.collect)))
 	mux.HandleFunc("GET /metrics/summary", h.summary)
 
