@@ -11,14 +11,22 @@ import (
 	"github.com/mooncake/mooncake/master"
 )
 
-// openStore starts a master in this process and joins it with a 64 MiB segment.
-func openStore() (store *client.Client, stop func()) {
+// startExampleMaster starts a master in this process.
+func startExampleMaster() (address string, stop func()) {
 	config := master.DefaultConfig()
 	config.Address, config.HTTPAddress = "127.0.0.1:0", ""
 	config.DataDir = must(os.MkdirTemp("", "master"))
 	m := must(master.Start(config))
-	store = must(client.Open(context.Background(), client.Config{Masters: []string{m.Addr()}, SegmentSize: 64 << 20}))
-	return store, func() { check(errors.Join(store.Close(), m.Close(), os.RemoveAll(config.DataDir))) }
+	return m.Addr(), func() { check(errors.Join(m.Close(), os.RemoveAll(config.DataDir))) }
+}
+
+func openStore() (store *client.Client, stop func()) {
+	address, stopMaster := startExampleMaster()
+	store = must(client.Open(context.Background(), client.Config{Masters: []string{address}, SegmentSize: 64 << 20}))
+	return store, func() {
+		check(store.Close())
+		stopMaster()
+	}
 }
 
 func must[T any](value T, err error) T {
@@ -33,18 +41,22 @@ func check(err error) {
 }
 
 func Example() {
-	store, stop := openStore()
+	masterAddress, stop := startExampleMaster()
 	defer stop()
 	ctx := context.Background()
 
-	check(store.Put(ctx, "greeting", []byte("hello")))
-	fmt.Printf("%s\n", must(store.Get(ctx, "greeting")))
+	store, err := client.Open(ctx, client.Config{Masters: []string{masterAddress}, SegmentSize: 64 << 20})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer store.Close()
 
-	_, err := store.Get(ctx, "absent")
-	fmt.Println(errors.Is(err, client.ErrNotFound))
-	// Output:
-	// hello
-	// true
+	if err := store.Put(ctx, "greeting", []byte("hello")); err != nil {
+		log.Fatal(err)
+	}
+	value, err := store.Get(ctx, "greeting")
+	fmt.Printf("%s, a miss: %v\n", value, errors.Is(err, client.ErrNotFound))
+	// Output: hello, a miss: false
 }
 
 // A block is gathered from one slice per layer, and scattered differently on the way back.

@@ -1,6 +1,7 @@
 """Real masters and Python processes on loopback, for the tests."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -17,6 +18,11 @@ ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 # Only a hang waits this long.
 PATIENCE = 120
+
+
+def blocks(page, language):
+    """Returns the code in a page of the docs."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def wait_until(condition, what):

@@ -1,6 +1,5 @@
 """The wheel builds from a git URL and works with no checkout. `make test` itself runs `pip install .`."""
 
-import re
 import shutil
 import sys
 import venv
@@ -8,7 +7,7 @@ from importlib.metadata import version
 
 import pytest
 
-from support import ROOT, Master, run
+from support import ROOT, Master, blocks, run
 
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 
@@ -37,7 +36,7 @@ def test_a_wheel_from_git_runs_the_documented_example(tmp_path):
     for name in {folder.name for folder in (ROOT / "cmd").iterdir()} - {"libmooncake"}:
         assert run([home / "bin" / name, "--version"]).stdout == f"{name} version {version('mooncake-go')}\n"
 
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
+    example = blocks("docs/python.md", "python")[0]
     with Master(tmp_path, home / "bin") as master:
         example = example.replace("localhost:50051", master.start().address)
         assert run([home / "bin/python", "-I", "-c", example], cwd=tmp_path).stdout == "b'world'\n"

@@ -117,12 +117,13 @@ func (p *Plan) adopt(c *session, copied *pb.Copy) {
 		p.counts.Promoted.add(o.Size())
 	}
 	o.Replicas = append(o.Replicas, res.Replica)
-	if asked != nil {
+	switch {
+	case asked != nil:
 		delete(p.tasks.running, res.ID)
 		p.completeStep(asked, &o)
-	} else if len(o.Replicas) > 1 {
+	case len(o.Replicas) > 1:
 		p.repair.copied = true
-	} else {
+	default:
 		p.repair.again = p.repair.again || o.Wanted > 1
 	}
 	p.store(c.id, p.objects.Key(copied.Entry), &o)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from support import KiB, MiB, connect
+from support import KiB, MiB, blocks, connect
 
 LAYERS, SLICE = 16, 32 * KiB
 
@@ -143,3 +143,8 @@ def test_host_memory_alone_starts_nothing(run_python, load_driver):
         else:
             assert "libcuda" not in open("/proc/self/maps").read()
     """)
+
+
+def test_the_documented_example(store):
+    exec(blocks("docs/gpu.md", "python")[0], {"torch": torch, "store": store})
+    assert store.get("key") == b"\1" * MiB
