@@ -176,6 +176,14 @@ def every_error_code_is_negative(store, master):
     return store.put_from_with_metadata("", memory.at(0), memory.at(8), 8, 8)
 
 
+@differs(mooncake=[1], ours=[])
+def a_scalar_tensor_keeps_its_shape(store, master):
+    import torch
+
+    store.put_tensor("key", torch.tensor(1.5))
+    return list(store.get_tensor("key").shape)
+
+
 def main(name, folder):
     case = CASES[name]
     with EitherMaster(Path(folder)) as master:

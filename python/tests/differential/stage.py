@@ -5,7 +5,7 @@ import os
 import socket
 import zlib
 
-from support import Master, MiB
+from support import Master, MiB, fetch
 
 
 class EitherMaster(Master):
@@ -20,7 +20,7 @@ class EitherMaster(Master):
         assert self.process.poll() is None, self.log.read_text()
         try:
             socket.create_connection(self.ports[0].getsockname()).close()
-            return '"service_ready":true' in self._fetch("/health").replace(" ", "")
+            return '"service_ready":true' in fetch(self.http_port, "/health").replace(" ", "")
         except OSError:
             return False
 

@@ -23,7 +23,7 @@ class Tensors(Pool):
         self.stores[0].batch_get_tensor(KEYS)
         self.stores[0].remove_all(True)
 
-    def tensor(self, shapes=((), (1,), (5,), (4, 6), (2, 4, 3), (0, 3), (1,) * 9)):
+    def tensor(self, shapes=((1,), (5,), (4, 6), (2, 4, 3), (0, 3), (1,) * 9)):
         shape, dtype = self.random.choice(shapes), self.random.choice(DTYPES)
         data = list(self.random.randbytes(8 + math.prod(shape) * dtype.itemsize))
         tensor = torch.tensor(data, dtype=torch.uint8)[8:].view(dtype).reshape(shape)
