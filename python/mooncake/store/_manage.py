@@ -105,6 +105,8 @@ class Management(Handle):
         self, path: str | os.PathLike[str], size: int, offset: int = 0, protocol: str = "tcp", location: str = ""
     ) -> dict[str, Any]:
         """Adds that part of an existing file to the pool, which overwrites it."""
+        if isinstance(path, int):  # SGLang passes the address of GPU memory.
+            raise TypeError("mounting memory by its address is not offered; give a file, or unset hbm_segment_size")
         return self._mount(os.fsencode(path), size, offset)
 
     def allocate_and_mount_segment(self, size: int, protocol: str = "tcp", location: str = "") -> dict[str, Any]:
