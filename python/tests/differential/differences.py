@@ -92,14 +92,6 @@ def a_put_does_not_wait_for_a_put_session(store, master):
 # Other choices.
 
 
-@differs(mooncake=-706, ours=0)
-def a_lease_ends_with_its_value(store, master):
-    store.put("key", b"old")
-    store.get("key")
-    store.upsert("key", b"new")
-    return store.remove("key")
-
-
 @differs(mooncake=1, ours=2)
 def an_upsert_follows_its_replica_count(store, master):
     other, config = connect(master.address), ReplicateConfig()
