@@ -174,7 +174,10 @@ type failures struct {
 
 func (f *failures) note(t *transfer) {
 	for _, m := range t.failed {
-		f.segments, f.cause = append(f.segments, m.holder.Id), m.err
+		// A disk keeps its id when its holder restarts, and the new holder has not failed.
+		if f.cause = m.err; m.holder.disk == nil || m.holder.mounted.Err() == nil {
+			f.segments = append(f.segments, m.holder.Id)
+		}
 	}
 }
 
