@@ -20,7 +20,7 @@ func FuzzFlags(f *testing.F) {
 	f.Add("--pool-size|4 KB|-noenable_it|word|--|--label=x", "")
 	f.Add("-Dcapacity=3k|--define|label=a=b|--enable_it|yes|--threads=4", "# note\r\n--label = \"a --b\"\n-enable-it")
 	f.Add("--nogone|--undefok=gone|--tryfromenv=label|--label=", "--pool_size 1.5g\n--enable_ha=0")
-	f.Add("--pool_sise=1|--helpfull|--version", "--label=a #b")
+	f.Add("--pool_sise=1|--helpshort|--version", "--label=a #b")
 	path := filepath.Join(f.TempDir(), "flags")
 	dialect := Dialect{Ignored: []string{"threads"}, IgnoredSwitches: []string{"enable_ha"}, Gflags: true, Defines: true,
 		Keys: map[string]string{"capacity": "pool_size"}}
