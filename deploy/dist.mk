@@ -13,9 +13,11 @@ dist-%: FOREIGN  = $(filter-out $(shell uname -m),$*)
 dist-%: DIST_CC  = $(if $(FOREIGN),$*-linux-gnu-gcc,$(CC))
 dist-%: EMULATOR = $(if $(FOREIGN),qemu-$*)
 dist-%: ARCHIVE  = mooncake-go-$(VERSION)-linux-$*
-# The wheel's build runs a Go program, which is then foreign too.
+dist-%: SYSROOT  = $(realpath $(dir $(shell $(DIST_CC) -print-file-name=libc.so.6))..)
+# The wheel's build runs a Go program, which is then foreign too. As PIE, the commands
+# share their compiled packages with the library, which halves a cold build.
 dist-%: TARGET   = GOARCH=$(subst x86_64,amd64,$(subst aarch64,arm64,$*)) _PYTHON_HOST_PLATFORM=linux-$* \
-	$(if $(FOREIGN),CC=$(DIST_CC) GOFLAGS="$$GOFLAGS -exec=$(EMULATOR)")
+	$(if $(FOREIGN),CC=$(DIST_CC) QEMU_LD_PREFIX=$(SYSROOT) GOFLAGS="$$GOFLAGS -buildmode=pie -exec=$(EMULATOR)")
 dist-%: $(VENV)/.ready
 	@for tool in $(DIST_CC) $(EMULATOR); do command -v $$tool >/dev/null || { \
 		echo "$$tool is missing; install it (docs/deployment.md), or leave $* out of ARCHES" >&2; exit 1; }; done
@@ -27,5 +29,5 @@ dist-%: $(VENV)/.ready
 	cp -r --parents deploy/systemd deploy/kubernetes.yaml $(BUILD)/$(ARCHIVE)
 	tar -C $(BUILD) --sort=name --owner=0 --group=0 --numeric-owner -czf $(DIST)/$(ARCHIVE).tar.gz $(ARCHIVE)
 	$(TARGET) $(VENV)/bin/python -m hatchling build --target wheel --directory $(DIST)
-	$(VENV)/bin/python deploy/try_release.py --version=$(VERSION) --cc='$(DIST_CC)' --emulator=$(EMULATOR) \
+	$(TARGET) $(VENV)/bin/python deploy/try_release.py --version=$(VERSION) --cc='$(DIST_CC)' --emulator=$(EMULATOR) \
 		$(DIST)/$(ARCHIVE).tar.gz $(DIST)/mooncake_go-$(VERSION)-py3-none-linux_$*.whl

@@ -100,9 +100,6 @@ def main() -> None:
         sys.exit(f"{args.wheel} has {size:,} bytes; the limit is {MAX_WHEEL_SIZE:,}")
     cc: Words = [*shlex.split(args.cc)]
     launch: Words = [*shlex.split(args.emulator)]
-    if launch:
-        libc = Path(run([*cc, "-print-file-name=libc.so.6"]).decode().strip()).resolve()
-        launch += ["-L", libc.parent.parent]
 
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(args.wheel) as wheel:
         run(["tar", "-C", folder, "-xzf", args.archive])
