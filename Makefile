@@ -4,7 +4,7 @@ BUILD  := build
 PYTHON := python3
 GO     := go
 
-GOLANGCI_LINT      := v2.15.0
+GOLANGCI_LINT      := 2.12.2
 PROTOC_GEN_GO      := v1.36.12
 PROTOC_GEN_GO_GRPC := v1.6.2
 GRPCIO_TOOLS       := 1.86.0
@@ -22,7 +22,9 @@ NO_VERBS := $(shell $(CC) -E -include infiniband/verbs.h - </dev/null >/dev/null
 ifdef NO_VERBS
 $(warning *** <infiniband/verbs.h> is missing: THIS BUILD WILL HAVE NO RDMA. Install libibverbs-dev or rdma-core-devel. ***)
 endif
-GO_BUILD := $(GO) build -buildvcs=false -ldflags='-s -w' -tags '$(NO_VERBS)'
+# Nothing is compressed, and this spares each kind of build the C code of zstd.
+TAGS     := pebblegozstd $(NO_VERBS)
+GO_BUILD := $(GO) build -buildvcs=false -ldflags='-s -w' -tags '$(TAGS)'
 
 export CGO_ENABLED := 1
 
@@ -52,7 +54,7 @@ library:
 test: test-go test-python
 
 test-go:
-	$(GO) test -race -tags '$(NO_VERBS)' -timeout 20m ./...
+	$(GO) test -race -tags '$(TAGS)' -timeout 20m ./...
 
 # The tests run against the installed wheel, as users do.
 test-python: wheel-in-venv
@@ -72,7 +74,7 @@ $(TENSORS)/.ready: python/requirements-dev.txt python/requirements-tensors.txt
 # Needs chromium and chromedriver on the PATH. It leaves a picture of the status page.
 test-browser:
 	mkdir -p $(BUILD)
-	$(GO) test -count=1 -tags '$(NO_VERBS) browser' -run Browser ./integration/monitoring -screenshot $(abspath $(BUILD))/status.png $(ARGS)
+	$(GO) test -count=1 -tags '$(TAGS) browser' -run Browser ./integration/monitoring -screenshot $(abspath $(BUILD))/status.png $(ARGS)
 
 wheel-in-venv: $(VENV)/.ready
 	$(VENV)/bin/python $(PIP) install --force-reinstall --no-build-isolation .
@@ -80,8 +82,8 @@ wheel-in-venv: $(VENV)/.ready
 # Everything is built here, since the guest is emulated. integration/rdma/vm says what it needs.
 GUEST := $(BUILD)/guest
 test-rdma: wheel-in-venv
-	$(GO) test -c -tags rdma -o $(GUEST)/ ./engine ./integration/rdma ./integration/faults
-	$(GO_BUILD) -tags noverbs -o $(GUEST)/mooncake_client_noverbs ./cmd/mooncake_client 2>$(GUEST)/noverbs.log
+	$(GO) test -c -tags '$(TAGS) rdma' -o $(GUEST)/ ./engine ./integration/rdma ./integration/faults
+	$(GO_BUILD) -tags '$(TAGS) noverbs' -o $(GUEST)/mooncake_client_noverbs ./cmd/mooncake_client 2>$(GUEST)/noverbs.log
 	grep -q 'WILL HAVE NO RDMA' $(GUEST)/noverbs.log
 	$(GO_BUILD) -o $(GUEST)/ $(COMMANDS)
 	integration/rdma/vm 'integration/rdma/in-guest $(GUEST) $(VENV)'
@@ -89,13 +91,13 @@ test-rdma: wheel-in-venv
 # The fault harness at length. ARGS may give -seed, -faults and -path (tcp, shm or both).
 FAULTS := $(GO) test -count=1 -v -timeout 0 -run '^TestFaults$$' ./integration/faults
 soak:
-	$(FAULTS) -tags '$(NO_VERBS)' -faults=1000 $(ARGS)
+	$(FAULTS) -tags '$(TAGS)' -faults=1000 $(ARGS)
 
 # Shows that the harness notices when a safety rule is off. It stops at its first bad round.
 test-unsafe: test-unsafe_nofence test-unsafe_nowindow
 test-unsafe_%:
 	mkdir -p $(BUILD)
-	! $(FAULTS) -tags '$(NO_VERBS) unsafe_$*' -faults=400 $(ARGS) >$(BUILD)/unsafe_$*.log 2>&1
+	! $(FAULTS) -tags '$(TAGS) unsafe_$*' -faults=400 $(ARGS) >$(BUILD)/unsafe_$*.log 2>&1
 	grep -m1 'get .*: wrong bytes' $(BUILD)/unsafe_$*.log
 
 # A GPU host needs no Go: copy this folder there and run benchmarks/gpu/run in it.
@@ -112,7 +114,7 @@ include fuzz.mk
 
 lint: lint-go lint-python
 
-lint-go: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/golangci-lint
+lint-go: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint
 	$< run
 
 lint-python: $(VENV)/.ready
@@ -152,7 +154,9 @@ $(PROTOC)/.ready:
 	$(PROTOC)/bin/python $(PIP) install grpcio-tools==$(GRPCIO_TOOLS)
 	touch $@
 
-$(TOOLS)/golangci-lint-%/golangci-lint:
-	GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+# Building it takes minutes.
+$(TOOLS)/golangci-lint-%/bin/golangci-lint:
+	if command -v micromamba >/dev/null; then micromamba create -q -y -p $(dir $(@D)) -c conda-forge golangci-lint=$*; \
+	else GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*; fi
 
 include deploy/dist.mk

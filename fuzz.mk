@@ -7,5 +7,5 @@ FUZZTIME := 5m
 fuzz:
 	targets=$$(grep -ro --include='*_fuzz_test.go' --exclude-dir=$(BUILD) '^func Fuzz[A-Za-z]*' . | sed 's|/[^/]*:func |:|' | grep ':.*$(FUZZ)') && \
 	for target in $$targets; do \
-		$(GO) test -tags '$(NO_VERBS)' -run '^$$' -fuzz "^$${target#*:}$$" -fuzztime $(FUZZTIME) $(ARGS) $${target%:*} || exit; \
+		$(GO) test -tags '$(TAGS)' -run '^$$' -fuzz "^$${target#*:}$$" -fuzztime $(FUZZTIME) $(ARGS) $${target%:*} || exit; \
 	done

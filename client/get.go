@@ -246,7 +246,7 @@ func (g *getter) accept(i int, at *location) error {
 	r, corrupt := &g.reads[i], g.corrupt[i]
 	sound := func(replica object.Replica) bool { return !slices.Contains(corrupt, replica.ID) }
 	switch {
-	case corrupt != nil && !slices.ContainsFunc(at.Replicas, sound) && !(at.Spilled() && sound(object.Replica{})):
+	case corrupt != nil && !slices.ContainsFunc(at.Replicas, sound) && (!at.Spilled() || slices.Contains(corrupt, 0)):
 		return ErrChecksum
 	case r.Version != 0 && at.Version != r.Version && !errors.Is(at.err, ErrUnreachable):
 		return ErrReadExpired

@@ -186,7 +186,10 @@ func (s *session) unmount(ctx context.Context, region transport.RegionID, drain 
 }
 
 func (s *session) insistOnUnmount(region transport.RegionID) {
-	for errors.Is(s.unmount(s.life, region, false), masterlink.ErrUnavailable) && sleep(s.life, rejoinPause) == nil {
+	for errors.Is(s.unmount(s.life, region, false), masterlink.ErrUnavailable) {
+		if sleep(s.life, rejoinPause) != nil {
+			return
+		}
 	}
 }
 

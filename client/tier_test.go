@@ -44,7 +44,7 @@ func putBlocks(t *testing.T, c *client.Client, from, to int) {
 }
 
 func bytesIn(dir string) (bytes int64) {
-	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
+	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
 		if info, err := os.Stat(path); err == nil && strings.HasSuffix(path, ".values") {
 			bytes += info.Size()
 		}

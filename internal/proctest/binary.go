@@ -48,7 +48,7 @@ func build(command string) (string, error) {
 	}
 	args = append(args, info.Main.Path+"/cmd/"+command)
 	path := filepath.Join(binaries.dir, command)
-	if _, err := runGo(append([]string{"build", "-o", path}, args...)); err != nil {
+	if _, err := runGo(append([]string{"build", "-ldflags=-w", "-o", path}, args...)); err != nil {
 		return "", err
 	}
 	return path, watchSources(args)
