@@ -111,25 +111,36 @@ func (a *Allocator) free(r Range) uint64 {
 		return r.Offset
 	}
 	a.available += r.Length
-	if id := a.blocks.byEnd[r.Offset]; id != none {
-		before := a.blocks.remove(id)
-		r = Range{before.Offset, before.Length + r.Length}
+	before, after := a.blocks.byEnd[r.Offset], a.blocks.byOffset[r.End()]
+	if before != none && after != none {
+		r.Length, after = r.Length+a.blocks.remove(after).Length, none
 	}
-	if id := a.blocks.byOffset[r.End()]; id != none {
-		r.Length += a.blocks.remove(id).Length
+	switch {
+	case before != none:
+		r = Range{a.blocks.at(before).Offset, a.blocks.at(before).Length + r.Length}
+		a.blocks.resize(before, r)
+	case after != none:
+		r.Length += a.blocks.at(after).Length
+		a.blocks.resize(after, r)
+	default:
+		a.blocks.add(r)
 	}
-	a.blocks.add(r)
 	return r.Offset
 }
 
 // carve takes r out of the free block that holds it.
 func (a *Allocator) carve(id blockID, r Range) {
-	block := a.blocks.remove(id)
-	if r.Offset > block.Offset {
-		a.blocks.add(Range{block.Offset, r.Offset - block.Offset})
-	}
-	if r.End() < block.End() {
-		a.blocks.add(Range{r.End(), block.End() - r.End()})
+	block := a.blocks.at(id)
+	front, back := Range{block.Offset, r.Offset - block.Offset}, Range{r.End(), block.End() - r.End()}
+	switch {
+	case front.Length > 0:
+		if a.blocks.resize(id, front); back.Length > 0 {
+			a.blocks.add(back)
+		}
+	case back.Length > 0:
+		a.blocks.resize(id, back)
+	default:
+		a.blocks.remove(id)
 	}
 	a.available -= r.Length
 }

@@ -52,6 +52,25 @@ func (b *blocks) add(r Range) {
 		b.all = append(b.all, block{})
 	}
 	b.unused = b.all[id].next
+	b.list(id, r)
+	b.byOffset[r.Offset], b.byEnd[r.End()] = id, id
+}
+
+// resize moves one edge of a block, which costs half of removing and adding it.
+func (b *blocks) resize(id blockID, r Range) {
+	old := b.unlist(id)
+	b.list(id, r)
+	if old.Offset != r.Offset {
+		delete(b.byOffset, old.Offset)
+		b.byOffset[r.Offset] = id
+	} else {
+		delete(b.byEnd, old.End())
+		b.byEnd[r.End()] = id
+	}
+}
+
+// list puts a block in its size class.
+func (b *blocks) list(id blockID, r Range) {
 	power, step := classOf(r.Length)
 	head := &b.heads[power][step]
 	b.all[id] = block{Range: r, next: *head}
@@ -59,10 +78,9 @@ func (b *blocks) add(r Range) {
 	*head = id
 	b.powersInUse |= 1 << power
 	b.stepsInUse[power] |= 1 << step
-	b.byOffset[r.Offset], b.byEnd[r.End()] = id, id
 }
 
-func (b *blocks) remove(id blockID) Range {
+func (b *blocks) unlist(id blockID) Range {
 	gone := b.all[id]
 	power, step := classOf(gone.Length)
 	b.all[gone.next].prev = gone.prev
@@ -73,11 +91,16 @@ func (b *blocks) remove(id blockID) Range {
 			b.powersInUse &^= 1 << power
 		}
 	}
+	return gone.Range
+}
+
+func (b *blocks) remove(id blockID) Range {
+	gone := b.unlist(id)
 	delete(b.byOffset, gone.Offset)
 	delete(b.byEnd, gone.End())
 	b.all[id] = block{next: b.unused}
 	b.unused = id
-	return gone.Range
+	return gone
 }
 
 // fit finds a block of at least n bytes, from the smallest class that it can.

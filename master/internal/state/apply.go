@@ -193,8 +193,8 @@ func (a *applier) reserve() error {
 }
 
 func (s *State) addReservation(c *session, replica object.Replica, stash bool) {
-	replica.Extents = slices.Clone(replica.Extents)
-	res := &reservation{Replica: replica, stash: stash}
+	res := &reservation{stash: stash}
+	res.Replica = object.Replica{ID: replica.ID, Extents: append(res.only[:0], replica.Extents...)}
 	c.reservations[res.ID] = res
 	s.count(c, res, res.Size())
 }
@@ -279,11 +279,15 @@ func (a *applier) transfer(c *session, before, after []object.Replica) error {
 		same := func(other object.Replica) bool {
 			return other.ID == replica.ID && slices.Equal(other.Extents, replica.Extents)
 		}
+		var res *reservation
+		if c != nil {
+			res = c.reservations[replica.ID]
+		}
 		switch kept := slices.IndexFunc(before, same); {
 		case kept >= 0:
 			before = slices.Delete(before, kept, kept+1)
-		case c != nil && c.reservations[replica.ID] != nil && same(c.reservations[replica.ID].Replica):
-			a.dropReservation(c, c.reservations[replica.ID])
+		case res != nil && same(res.Replica):
+			a.dropReservation(c, res)
 		default:
 			return errMismatch
 		}

@@ -99,8 +99,8 @@ func (p *Plan) checkCommit(c *session, change *pb.Change) error {
 	}
 	ids = commit.Reservations
 	for _, n := range commit.Counts {
-		for _, id := range ids[:n] {
-			if res := c.reservations[id]; res == nil || res.usedIn == p || res.Size() != c.reservations[ids[0]].Size() {
+		for i, id := range ids[:n] {
+			if res := c.reservations[id]; res == nil || res.usedIn == p || i > 0 && res.Size() != c.reservations[ids[0]].Size() {
 				return fmt.Errorf("%w: reservation %d is not the session's, or differs in size from its twin", ErrInvalid, id)
 			}
 		}

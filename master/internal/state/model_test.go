@@ -248,6 +248,7 @@ func TestLargeJobsGoInSteps(t *testing.T) {
 	r.fill(m, n)
 	snapshot, before := r.leader.Snapshot(), dump(r.leader)
 	first, more := snapshot.Next()
+	first = slices.Clone(first)
 
 	steps := 0
 	for status := pb.Status_STATUS_AGAIN; status != pb.Status_STATUS_OK; steps++ {

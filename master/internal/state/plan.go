@@ -1,6 +1,8 @@
 package state
 
 import (
+	"slices"
+
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/master/internal/index"
@@ -40,7 +42,7 @@ type Plan struct {
 
 // NewPlan starts the next entry of the given term.
 func (s *State) NewPlan(term uint64, now Now) *Plan {
-	entry := codec.AppendUints(make([]byte, 0, 512), Format, term, s.entries)
+	entry := codec.AppendUints(s.draft[:0], Format, term, s.entries)
 	return &Plan{State: s, term: term, now: now, entry: entry, headerSize: len(entry),
 		effort: planEffort, nextID: s.nextID, stashed: s.stashed}
 }
@@ -49,7 +51,8 @@ func (s *State) NewPlan(term uint64, now Now) *Plan {
 // still proves, once applied, that its proposer was the leader.
 func (p *Plan) Entry() []byte {
 	p.journal.Rewind(0)
-	return p.entry
+	p.draft = p.entry
+	return slices.Clone(p.entry)
 }
 
 // Finish is called once the entry has applied or failed. Lookups that the plan

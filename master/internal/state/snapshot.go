@@ -18,7 +18,8 @@ const snapshotStep = 4096
 // and objects, and an empty one to show that nothing was cut off.
 type Snapshot struct {
 	state     *State
-	tables    []byte
+	out       []byte // at first the tables
+	started   bool
 	preserved []byte
 	next, end index.ID
 	done      bool
@@ -28,15 +29,18 @@ type Snapshot struct {
 func (s *State) Snapshot() *Snapshot {
 	s.snapshotEpoch++
 	s.snapshot = &Snapshot{state: s, next: 1, end: s.objects.End(),
-		tables: appendFrame(codec.AppendUints(nil, Format), s.appendTables(nil))}
+		out: appendFrame(codec.AppendUints(nil, Format), s.appendTables(nil))}
 	return s.snapshot
 }
 
-// Next returns the snapshot's next bytes, which may be none, and whether more follow.
+// Next returns the snapshot's next bytes, which may be none and are valid until the next
+// call, and whether more follow.
 func (sn *Snapshot) Next() (data []byte, more bool) {
-	data, sn.tables = sn.tables, nil
 	if sn.done {
 		return nil, false
+	}
+	if data = sn.out; sn.started {
+		data = data[:0]
 	}
 	for stop := min(sn.end, sn.next+snapshotStep); sn.next < stop; sn.next++ {
 		if sn.state.objects.InUse(sn.next) {
@@ -49,6 +53,7 @@ func (sn *Snapshot) Next() (data []byte, more bool) {
 	if sn.done = sn.next == sn.end; sn.done {
 		data = appendFrame(data, nil)
 	}
+	sn.out, sn.started = data, true
 	return data, !sn.done
 }
 

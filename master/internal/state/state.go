@@ -118,6 +118,7 @@ type State struct {
 	value   []byte
 	looked  []eviction.Key
 	hashes  []uint64
+	draft   []byte // of an entry
 }
 
 type session struct {
@@ -149,6 +150,7 @@ type lane struct {
 type reservation struct {
 	object.Replica
 	stash bool
+	only  [1]object.Extent // spares the usual replica an allocation
 	// usedIn is the plan that commits or releases it.
 	usedIn *Plan
 }
