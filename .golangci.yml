@@ -29,6 +29,10 @@ linters:
     presets:
       # Errors from Close, Flush and the print functions.
       - std-error-handling
+    rules:
+      # The comparison is in the code that cgo generates.
+      - path: internal/gpu/cuda/cuda.go
+        text: dupSubExpr
 
 formatters:
   enable:

@@ -47,12 +47,12 @@ func Example() {
 
 	store, err := client.Open(ctx, client.Config{Masters: []string{masterAddress}, SegmentSize: 64 << 20})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer store.Close()
 
 	if err := store.Put(ctx, "greeting", []byte("hello")); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	value, err := store.Get(ctx, "greeting")
 	fmt.Printf("%s, a miss: %v\n", value, errors.Is(err, client.ErrNotFound))

@@ -83,8 +83,9 @@ func (m *Mapping) Prefault(offset int64) error {
 // Populating is then several times faster, and a peer's page tables are tiny.
 func (m *Mapping) collapse(offset int64) bool {
 	chunk := m.chunk(offset)
-	// The kernel will not collapse a range that has no page at all.
-	return len(chunk) == Chunk &&
+	// With larger pages a chunk is only part of a huge page. And the kernel will
+	// not collapse a range that has no page at all.
+	return os.Getpagesize() == 4<<10 && len(chunk) == Chunk &&
 		unix.Madvise(chunk[:os.Getpagesize()], unix.MADV_POPULATE_READ) == nil &&
 		unix.Madvise(chunk, unix.MADV_COLLAPSE) == nil
 }

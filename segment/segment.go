@@ -41,7 +41,7 @@ var ErrNoMemory = errors.New("not enough memory")
 // Options are the settings of one segment.
 type Options struct {
 	// HugePageSize takes the pages from the kernel's hugetlb pool of that size:
-	// 2 MiB or 1 GiB. Zero means ordinary memory. It does not apply to a File.
+	// 2 MiB, 512 MiB or 1 GiB. Zero means ordinary memory. It does not apply to a File.
 	HugePageSize int64
 	// File makes the segment a range of that existing file, from Offset on, which
 	// is a multiple of the file's page size. The file must not shrink meanwhile.
@@ -78,8 +78,8 @@ func New(size int64, opts Options) (*Segment, error) {
 	if size > maxSize {
 		return nil, fmt.Errorf("a segment of %s: %w on any host; check the unit of its size", setting.FormatSize(size), ErrNoMemory)
 	}
-	if page := opts.HugePageSize; page != 0 && page != 2<<20 && page != 1<<30 {
-		return nil, fmt.Errorf("there are no huge pages of %s; use 2MB or 1GB", setting.FormatSize(page))
+	if page := opts.HugePageSize; page != 0 && page != 2<<20 && page != 512<<20 && page != 1<<30 {
+		return nil, fmt.Errorf("there are no huge pages of %s; use 2MB or 1GB, or 512MB where pages have 64KB", setting.FormatSize(page))
 	}
 	s := &Segment{id: transport.RegionID(transport.NewID()), size: size, inFile: opts.File != ""}
 	if err := s.acquire(opts); err != nil {

@@ -23,10 +23,10 @@ func usageOf(c *child) (u usage, err error) {
 	if err != nil {
 		return u, err
 	}
-	var userTicks, systemTicks time.Duration
+	var userTicks, systemTicks int64
 	_, err = fmt.Sscan(string(bytes.Join([][]byte{fields[user], fields[system], fields[resident]}, []byte(" "))),
 		&userTicks, &systemTicks, &u.resident)
-	return usage{u.resident * int64(os.Getpagesize()), (userTicks + systemTicks) * tick}, err
+	return usage{u.resident * int64(os.Getpagesize()), time.Duration(userTicks+systemTicks) * tick}, err
 }
 
 // folderSize leaves out files that go while it looks.

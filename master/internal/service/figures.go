@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// SampleEvery and HistorySpan describe Figures.History.
+	// SampleEvery is the step of Figures.History.
 	SampleEvery = 5 * time.Second
+	// HistorySpan is how far back that goes.
 	HistorySpan = 5 * time.Minute
 
 	// reportWait is the longest time between two heartbeats, and a little more.

@@ -48,7 +48,7 @@ def test_contiguous(pair, registered):
     assert torch.equal(source.cpu(), host)
 
 
-def blocks(layers, indices):
+def scattered(layers, indices):
     """Addresses and sizes of KV blocks, each of which has a slice in every layer's tensor."""
     return [[layer[i].data_ptr() for layer in layers] for i in indices], [[SLICE] * LAYERS] * len(indices)
 
@@ -60,8 +60,8 @@ def test_scattered_per_layer_and_ranged(pair):
     for store, layers in (writer, source), (reader, target):
         assert [store.register_buffer(layer.data_ptr(), layer.numel()) for layer in layers] == [0] * LAYERS
     keys, order = [f"block{i}" for i in range(64)], torch.randperm(64).tolist()
-    assert writer.batch_put_from_multi_buffers(keys, *blocks(source, order)) == [0] * 64
-    assert reader.batch_get_into_multi_buffers(keys, *blocks(target, order)) == [LAYERS * SLICE] * 64
+    assert writer.batch_put_from_multi_buffers(keys, *scattered(source, order)) == [0] * 64
+    assert reader.batch_get_into_multi_buffers(keys, *scattered(target, order)) == [LAYERS * SLICE] * 64
     assert all(map(torch.equal, source, target))
 
     assert reader.batch_get_session_start(keys) == [0] * 64
