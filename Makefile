@@ -24,7 +24,9 @@ $(warning *** <infiniband/verbs.h> is missing: THIS BUILD WILL HAVE NO RDMA. Ins
 endif
 # Nothing is compressed, and this spares each kind of build the C code of zstd.
 TAGS     := pebblegozstd $(NO_VERBS)
-GO_BUILD := $(GO) build -buildvcs=false -ldflags='-s -w' -tags '$(TAGS)'
+# Position-independent programs share their compiled packages with the library.
+PIE      := -buildmode=pie
+GO_BUILD := $(GO) build $(PIE) -buildvcs=false -ldflags='-s -w' -tags '$(TAGS)'
 
 export CGO_ENABLED := 1
 
@@ -43,7 +45,7 @@ commands:
 
 # All the commands as one program, which keeps the wheel small.
 multicall:
-	$(GO) run -buildvcs=false ./internal/multicall $(BUILD)/multicall $(COMMANDS)
+	$(GO) run $(PIE) -buildvcs=false ./internal/multicall $(BUILD)/multicall $(COMMANDS)
 	$(GO_BUILD) -overlay $(BUILD)/multicall/overlay.json -o $(BUILD)/lib/commands ./cmd/multicall
 
 # The header that Go writes describes internals; the interface is include/mooncake.h.
@@ -53,8 +55,9 @@ library:
 
 test: test-go test-python
 
+# Most tests wait on timers, so more run at once than there may be cores. The linter runs go vet.
 test-go:
-	$(GO) test -race -tags '$(TAGS)' -timeout 20m ./...
+	$(GO) test -race -vet=off -p 3 -parallel 4 -tags '$(TAGS)' -timeout 20m ./...
 
 # The tests run against the installed wheel, as users do.
 test-python: wheel-in-venv
@@ -82,7 +85,7 @@ wheel-in-venv: $(VENV)/.ready
 # Everything is built here, since the guest is emulated. integration/rdma/vm says what it needs.
 GUEST := $(BUILD)/guest
 test-rdma: wheel-in-venv
-	$(GO) test -c -tags '$(TAGS) rdma' -o $(GUEST)/ ./engine ./integration/rdma ./integration/faults
+	$(GO) test -c $(PIE) -vet=off -tags '$(TAGS) rdma' -o $(GUEST)/ ./engine ./integration/rdma ./integration/faults
 	$(GO_BUILD) -tags '$(TAGS) noverbs' -o $(GUEST)/mooncake_client_noverbs ./cmd/mooncake_client 2>$(GUEST)/noverbs.log
 	grep -q 'WILL HAVE NO RDMA' $(GUEST)/noverbs.log
 	$(GO_BUILD) -o $(GUEST)/ $(COMMANDS)
@@ -105,8 +108,8 @@ GPU := $(BUILD)/gpu
 test-gpu: $(VENV)/.ready
 	rm -rf $(GPU) && mkdir -p $(GPU)
 	$(VENV)/bin/python $(PIP) wheel --no-build-isolation --no-deps -w $(GPU) .
-	$(GO) test -c -ldflags='-s -w' -tags gpu -o $(GPU)/gpu.test ./internal/gpu
-	$(GO) test -c -ldflags='-s -w' -tags gpu,nobatch -o $(GPU)/gpu-nobatch.test ./internal/gpu
+	$(GO) test -c $(PIE) -vet=off -ldflags='-s -w' -tags gpu -o $(GPU)/gpu.test ./internal/gpu
+	$(GO) test -c $(PIE) -vet=off -ldflags='-s -w' -tags gpu,nobatch -o $(GPU)/gpu-nobatch.test ./internal/gpu
 	cp -r --parents benchmarks docs/gpu.md python/tests/gpu python/tests/tensors python/tests/conftest.py python/tests/support.py $(GPU)
 	@echo "Copy $(GPU) to a GPU host, and run benchmarks/gpu/run in it."
 
@@ -115,7 +118,7 @@ include fuzz.mk
 lint: lint-go lint-python
 
 lint-go: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint
-	$< run
+	GOFLAGS="$$GOFLAGS $(PIE)" $< run
 
 lint-python: $(VENV)/.ready
 	$(VENV)/bin/ruff check .

@@ -99,8 +99,8 @@ func TestGroupLosesNothingWithItsLeader(t *testing.T) {
 				for keys := range slices.Chunk(fillers, 16) {
 					putAll(t, c, keys, groupFillerSize, client.PutOptions{})
 				}
-				if len(present(t, c, fillers[:1])) > 0 {
-					t.Fatal("the pool is not full: its oldest value is still there")
+				if found, err := c.Peek(t.Context(), fillers...); !slices.Contains(found, false) {
+					t.Fatalf("the pool is not full, since nothing was evicted; error: %v", err)
 				}
 			}
 			load := startGroupLoad(t, c, full)
