@@ -38,6 +38,7 @@ def test_every_read_call_finds_a_value_on_disk(settings, tmp_path):
     assert store.register_buffer(at, SIZE) == 0
     assert store.get_into_ranges([at], [[e]], [[[0]]], [[[7]]], [[[50]]]) == [[[50]]]
     assert buffer.raw[:50] == values[e][7:57]
+    assert store.remove_all(force=True) == len(values)  # The master would keep them for the disk's return.
     assert store.close() == 0
 
 
