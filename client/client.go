@@ -89,6 +89,9 @@ func (c *Client) open(ctx context.Context) error {
 		}
 	}
 	s, err := c.join(ctx)
+	for errors.Is(err, masterlink.ErrNoSession) { // It was frozen or cut off in mid-join, and has expired.
+		s, err = c.join(ctx)
+	}
 	if err == nil {
 		c.session.Store(s)
 	}

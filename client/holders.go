@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -158,6 +159,9 @@ func (s *session) giveUpOn(h *holder, cause error) {
 	downs.Add(1)
 	s.client.config.Logger.Warn("a holder does not answer; calls go round it until it does", "holder", h.Address, "error", cause)
 	go func() {
+		if h.disk == nil && errors.Is(cause, transport.ErrNoRegion) {
+			<-h.mounted.Done() // Whoever answers there now, this memory is gone for good.
+		}
 		h.settle()
 		h.down.Store(false)
 		downs.Add(-1)

@@ -62,7 +62,6 @@ class Master:
             # Longer than any test: a segment that goes was unmounted, and a lease does not lapse.
             "--client_ttl=3600",
             "--default_kv_lease_ttl=1h",
-            "--offload_wait=1h",
         ]
         self.process = None
 

@@ -11,7 +11,9 @@ SIZE = 300_000
 
 
 @pytest.fixture
-def settings(master):
+def settings(own_master):
+    own_master.command.append("--offload_wait=1h")  # A loaded machine must not pass for a slow disk.
+    master = own_master.start()
     return {"local_hostname": "127.0.0.1", "metadata_server": "", "master_server_addr": master.address}
 
 
@@ -38,7 +40,6 @@ def test_every_read_call_finds_a_value_on_disk(settings, tmp_path):
     assert store.register_buffer(at, SIZE) == 0
     assert store.get_into_ranges([at], [[e]], [[[0]]], [[[7]]], [[[50]]]) == [[[50]]]
     assert buffer.raw[:50] == values[e][7:57]
-    assert store.remove_all(force=True) == len(values)  # The master would keep them for the disk's return.
     assert store.close() == 0
 
 
