@@ -1,5 +1,6 @@
 """The wheel's commands and modules become the Go programs, with their pids, names and signals."""
 
+import json
 import os
 import subprocess
 import sys
@@ -69,3 +70,14 @@ def test_the_store_service_takes_its_settings_from_the_environment(source, maste
 def test_the_benchmark_can_start_itself_again():
     flags = ["--size=4KiB", "--batch=1", "--path=shm", "--duration=20ms", "--working_set=1MiB"]
     assert "shm" in run([BIN / "mooncake_bench", *flags]).stdout
+
+
+def bench(*words):
+    return json.loads(run([BIN / "mooncake_bench", *words, "--json"]).stdout)
+
+
+def test_the_benchmarks_of_the_master_measure_something():
+    meta = bench("meta", "--keys=170000", "--duration=200ms")
+    assert min(meta["puts_per_s"], meta["lookups_per_s"], meta["footprints"][-1]["resident_bytes_per_key"]) > 0
+    rows = bench("crowd", "--clients=3", "--holders=2", "--duration=100ms")["rows"]
+    assert [(row["clients"], row["holders"]) for row in rows if row["put_batch_us"] > 0] == [(0, 1), (0, 2), (3, 2)]
