@@ -86,6 +86,7 @@ wheel-in-venv: $(VENV)/.ready
 GUEST := $(BUILD)/guest
 test-rdma: wheel-in-venv
 	$(GO) test -c $(PIE) -vet=off -tags '$(TAGS) rdma' -o $(GUEST)/ ./engine ./integration/rdma ./integration/faults
+	rm -f $(GUEST)/mooncake_client_noverbs
 	$(GO_BUILD) -tags '$(TAGS) noverbs' -o $(GUEST)/mooncake_client_noverbs ./cmd/mooncake_client 2>$(GUEST)/noverbs.log
 	grep -q 'WILL HAVE NO RDMA' $(GUEST)/noverbs.log
 	$(GO_BUILD) -o $(GUEST)/ $(COMMANDS)
