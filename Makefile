@@ -83,11 +83,12 @@ wheel-in-venv: $(VENV)/.ready
 	$(VENV)/bin/python $(PIP) install --force-reinstall --no-build-isolation .
 
 # Everything is built here, since the guest is emulated. integration/rdma/vm says what it needs.
+# The flag that is new each time keeps Go's cache from swallowing the compiler's warning.
 GUEST := $(BUILD)/guest
 test-rdma: wheel-in-venv
 	$(GO) test -c $(PIE) -vet=off -tags '$(TAGS) rdma' -o $(GUEST)/ ./engine ./integration/rdma ./integration/faults
-	rm -f $(GUEST)/mooncake_client_noverbs
-	$(GO_BUILD) -tags '$(TAGS) noverbs' -o $(GUEST)/mooncake_client_noverbs ./cmd/mooncake_client 2>$(GUEST)/noverbs.log
+	$(GO_BUILD) -tags '$(TAGS) noverbs' -gcflags=./rdma/internal/verbs=-D=/$$(date +%s%N) \
+		-o $(GUEST)/mooncake_client_noverbs ./cmd/mooncake_client 2>$(GUEST)/noverbs.log
 	grep -q 'WILL HAVE NO RDMA' $(GUEST)/noverbs.log
 	$(GO_BUILD) -o $(GUEST)/ $(COMMANDS)
 	integration/rdma/vm 'integration/rdma/in-guest $(GUEST) $(VENV)'
