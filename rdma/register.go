@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -167,8 +168,7 @@ func (f *Fabric) Unregister(base uintptr) {
 func (f *Fabric) Expose(s *segment.Segment) error {
 	began := time.Now()
 	// Pinning would populate too, but in small pages and on one thread per region.
-	err := inParallel(int((s.Size()+segment.Chunk-1)/segment.Chunk), func(i int) error { return s.Populate(int64(i) * segment.Chunk) })
-	if err != nil {
+	if err := s.PopulateAll(context.Background()); err != nil {
 		return fmt.Errorf("populate a segment: %w; free some memory or mount a smaller one", err)
 	}
 	r, err := f.register(addressOf(s.Bytes()), uint64(s.Size()), byAddress(true))

@@ -61,6 +61,7 @@ type Segment struct {
 	mapping *Mapping
 
 	populated  atomic.Int64 // every page below this offset exists
+	chunks     []chunk
 	stop       context.CancelFunc
 	populating sync.WaitGroup
 	pinner     *gpu.Pinner
@@ -87,10 +88,11 @@ func New(size int64, opts Options) (*Segment, error) {
 		return nil, err
 	}
 	s.owners.Store(1)
+	s.chunks = make([]chunk, (size+Chunk-1)/Chunk)
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
 	log := cmp.Or(opts.Logger, slog.Default())
-	s.populating.Go(func() { s.populateAll(ctx, log) })
+	s.populating.Go(func() { s.populateInBackground(ctx, log) })
 	s.pinner = gpu.NewPinner(s.Bytes(), s.Populated, log)
 	return s, nil
 }
@@ -157,32 +159,6 @@ func (s *Segment) CanSendFile() bool { return !s.hugeTLB && !s.inFile }
 // CanShare reports whether peers may map File. A writer with a mapping cannot be
 // cut off, which is safe only for memory that is never mounted again.
 func (s *Segment) CanShare() bool { return !s.inFile }
-
-// Populated returns the offset below which every page exists.
-func (s *Segment) Populated() int64 { return s.populated.Load() }
-
-// Populate creates the pages of the chunk at offset, a multiple of Chunk below
-// Size, and leaves the contents as they are.
-func (s *Segment) Populate(offset int64) error {
-	if offset < s.Populated() {
-		return nil
-	}
-	if !s.hugeTLB && s.mapping.collapse(offset) {
-		return nil
-	}
-	return s.mapping.Prefault(offset)
-}
-
-func (s *Segment) populateAll(ctx context.Context, log *slog.Logger) {
-	for offset := int64(0); offset < s.size && ctx.Err() == nil; offset += Chunk {
-		if err := s.Populate(offset); err != nil {
-			log.Warn("cannot populate the rest of a segment; free some memory or mount a smaller one",
-				"populated", offset, "size", s.size, "error", err)
-			return
-		}
-		s.populated.Store(min(offset+Chunk, s.size))
-	}
-}
 
 // Retain adds an owner, who calls Release. It reports false if the memory is gone.
 func (s *Segment) Retain() bool {

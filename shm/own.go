@@ -40,6 +40,9 @@ func (o Own) MoveDevice(ctx context.Context, op transport.Op, device *gpu.Device
 		if err := checkBounds(run, region.Bytes); err != nil {
 			return err
 		}
+		for i := 0; op == transport.Write && i < len(run); i++ {
+			region.Prepare(run[i].Offset, len(run[i].Local))
+		}
 		if err := copyOn(ctx, l.Context(), device, op, region.Bytes, run); !errors.Is(err, errInterrupted) {
 			return err
 		}

@@ -153,11 +153,9 @@ func (s *Server) populate(conn io.ReadWriter, seg *segment.Segment) error {
 	if err := transport.CheckBounds(first, count, uint64(chunksIn(seg.Size()))); err != nil || count > maxPopulate {
 		return transport.ErrBounds
 	}
-	for chunk := first; chunk < first+count; chunk++ {
-		if err := seg.Populate(int64(chunk) * segment.Chunk); err != nil {
-			s.log.Warn("cannot populate a segment for a peer; free some memory or mount a smaller one", "error", err)
-			return err
-		}
+	if err := seg.Populate(int64(first)*segment.Chunk, int64(count)*segment.Chunk); err != nil {
+		s.log.Warn("cannot populate a segment for a peer; free some memory or mount a smaller one", "error", err)
+		return err
 	}
 	_, err = conn.Write(link.Words(first, count, uint64(seg.Populated())))
 	return err

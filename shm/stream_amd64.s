@@ -7,6 +7,7 @@ TEXT ·streamLines(SB), NOSPLIT, $0-24
 	MOVQ n+16(FP), CX
 
 line:
+	PREFETCHT1 2048(SI)
 	VMOVDQU  (SI), Y0
 	VMOVDQU  32(SI), Y1
 	VMOVNTDQ Y0, (DI)

@@ -167,8 +167,9 @@ func (h *handler) forget() {
 func (h *handler) receive() error {
 	h.bufs = h.bufs[:0]
 	for rest := h.pieces; len(rest) > 0; {
-		if rest[0].region.Device == nil {
-			h.bufs, rest = append(h.bufs, rest[0].bytes), rest[1:]
+		if p := rest[0]; p.region.Device == nil {
+			p.region.Prepare(uint64(p.offset), len(p.bytes))
+			h.bufs, rest = append(h.bufs, p.bytes), rest[1:]
 			continue
 		}
 		err := h.read(h.bufs...)

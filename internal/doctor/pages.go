@@ -40,10 +40,8 @@ func populated(length int64, options segment.Options) (*segment.Segment, error) 
 	if err != nil {
 		return nil, err
 	}
-	for offset := int64(0); offset < length; offset += segment.Chunk {
-		if err := s.Populate(offset); err != nil {
-			return nil, errors.Join(err, s.Close())
-		}
+	if err := s.Populate(0, length); err != nil {
+		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }

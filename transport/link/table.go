@@ -71,6 +71,14 @@ type Region struct {
 	released  chan struct{} // closed when the withdrawal is complete
 }
 
+// Prepare readies a range within the region for a write. If that fails, the write
+// faults its pages in itself.
+func (r *Region) Prepare(offset uint64, length int) {
+	if r.Segment != nil {
+		_ = r.Segment.Populate(int64(offset), int64(length))
+	}
+}
+
 // Link is the holder's end of a link. Its methods are for its one handler.
 type Link struct {
 	ID uint64
