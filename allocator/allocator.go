@@ -111,7 +111,7 @@ func (a *Allocator) free(r Range) uint64 {
 		return r.Offset
 	}
 	a.available += r.Length
-	before, after := a.blocks.byEnd[r.Offset], a.blocks.byOffset[r.End()]
+	before, after := a.blocks.ending(r.Offset), a.blocks.starting(r.End())
 	if before != none && after != none {
 		r.Length, after = r.Length+a.blocks.remove(after).Length, none
 	}

@@ -1,7 +1,7 @@
 package allocator
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 	"testing"
 
@@ -11,9 +11,12 @@ import (
 )
 
 func freeBlocks(a *Allocator) (free []Range) {
-	for _, offset := range slices.Sorted(maps.Keys(a.blocks.byOffset)) {
-		free = append(free, a.blocks.at(a.blocks.byOffset[offset]))
+	for _, b := range a.blocks.all[1:] {
+		if b.Length > 0 {
+			free = append(free, b.Range)
+		}
 	}
+	slices.SortFunc(free, func(x, y Range) int { return cmp.Compare(x.Offset, y.Offset) })
 	return free
 }
 
@@ -79,7 +82,7 @@ func TestLeaderFollowerAndRebuildAgree(t *testing.T) {
 					}
 					return
 				}
-				if follower.blocks.byOffset[r.Offset] == none && follower.blocks.byEnd[r.End()] == none {
+				if follower.blocks.starting(r.Offset) == none && follower.blocks.ending(r.End()) == none {
 					t.Fatalf("the follower would have to search for %v", r)
 				}
 				if err := follower.Claim(r); err != nil || r.Length != n {

@@ -1,6 +1,10 @@
 package allocator
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/mooncake/mooncake/internal/table"
+)
 
 // Free blocks are listed by size class: a power of two, cut into steps. Two
 // bitmaps find the next class that has a block, as in TLSF.
@@ -12,7 +16,7 @@ const (
 	ownClassTries = 4
 )
 
-type blockID uint32
+type blockID = uint32
 
 const none blockID = 0
 
@@ -25,14 +29,14 @@ type block struct {
 type blocks struct {
 	all             []block // all[none] is scratch space
 	unused          blockID
-	byOffset, byEnd map[uint64]blockID
+	byOffset, byEnd *table.Table
 	heads           [64][steps]blockID
 	powersInUse     uint64
 	stepsInUse      [64]uint16
 }
 
 func newBlocks() blocks {
-	return blocks{all: make([]block, 1), byOffset: map[uint64]blockID{}, byEnd: map[uint64]blockID{}}
+	return blocks{all: make([]block, 1), byOffset: table.New(0), byEnd: table.New(0)}
 }
 
 func classOf(n uint64) (power, step int) {
@@ -45,6 +49,24 @@ func classOf(n uint64) (power, step int) {
 
 func (b *blocks) at(id blockID) Range { return b.all[id].Range }
 
+// starting returns the block that starts at offset, or none.
+func (b *blocks) starting(offset uint64) blockID {
+	for search := b.byOffset.Search(table.Hash(offset)); ; {
+		if id := search.Next(); id == none || b.all[id].Offset == offset {
+			return id
+		}
+	}
+}
+
+// ending returns the block that ends at offset, or none.
+func (b *blocks) ending(offset uint64) blockID {
+	for search := b.byEnd.Search(table.Hash(offset)); ; {
+		if id := search.Next(); id == none || b.all[id].End() == offset {
+			return id
+		}
+	}
+}
+
 func (b *blocks) add(r Range) {
 	id := b.unused
 	if id == none {
@@ -53,7 +75,8 @@ func (b *blocks) add(r Range) {
 	}
 	b.unused = b.all[id].next
 	b.list(id, r)
-	b.byOffset[r.Offset], b.byEnd[r.End()] = id, id
+	b.byOffset.Add(table.Hash(r.Offset), id)
+	b.byEnd.Add(table.Hash(r.End()), id)
 }
 
 // resize moves one edge of a block, which costs half of removing and adding it.
@@ -61,11 +84,11 @@ func (b *blocks) resize(id blockID, r Range) {
 	old := b.unlist(id)
 	b.list(id, r)
 	if old.Offset != r.Offset {
-		delete(b.byOffset, old.Offset)
-		b.byOffset[r.Offset] = id
+		b.byOffset.Remove(table.Hash(old.Offset), id)
+		b.byOffset.Add(table.Hash(r.Offset), id)
 	} else {
-		delete(b.byEnd, old.End())
-		b.byEnd[r.End()] = id
+		b.byEnd.Remove(table.Hash(old.End()), id)
+		b.byEnd.Add(table.Hash(r.End()), id)
 	}
 }
 
@@ -96,8 +119,8 @@ func (b *blocks) unlist(id blockID) Range {
 
 func (b *blocks) remove(id blockID) Range {
 	gone := b.unlist(id)
-	delete(b.byOffset, gone.Offset)
-	delete(b.byEnd, gone.End())
+	b.byOffset.Remove(table.Hash(gone.Offset), id)
+	b.byEnd.Remove(table.Hash(gone.End()), id)
 	b.all[id] = block{next: b.unused}
 	b.unused = id
 	return gone
@@ -134,10 +157,10 @@ func (b *blocks) largest() Range {
 // around finds the block that holds all of r, which is not empty.
 func (b *blocks) around(r Range) blockID {
 	holds := func(id blockID) bool { return b.all[id].Offset <= r.Offset && r.End() <= b.all[id].End() }
-	if id := b.byOffset[r.Offset]; holds(id) {
+	if id := b.starting(r.Offset); holds(id) {
 		return id
 	}
-	if id := b.byEnd[r.End()]; holds(id) {
+	if id := b.ending(r.End()); holds(id) {
 		return id
 	}
 	for id := range blockID(len(b.all)) {

@@ -33,7 +33,7 @@ func (j *Journal) Mark() int { return len(j.changes) }
 func (j *Journal) Rewind(mark int) {
 	for i := len(j.changes) - 1; i >= mark; i-- {
 		if c := j.changes[i]; c.freed {
-			c.in.carve(c.in.blocks.byOffset[c.block], c.r)
+			c.in.carve(c.in.blocks.starting(c.block), c.r)
 		} else {
 			c.in.free(c.r)
 		}

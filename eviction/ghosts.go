@@ -80,10 +80,14 @@ func (g *ghosts) remember(hash uint64, l life, asked bool, now epoch) {
 	if asked {
 		slot, end = 0, askedSlots
 	}
-	for other := slot + 1; other < end && in.prints[slot] != 0; other++ {
-		if in.prints[other] == 0 || now-in.epochs[other] > now-in.epochs[slot] {
-			slot = other
+	oldest := -1 // an age and a slot in one number, which spares the loop its branches
+	for ; slot < end; slot++ {
+		age := int(now - in.epochs[slot])
+		if in.prints[slot] == 0 {
+			age = 1 << 16
 		}
+		oldest = max(oldest, age*slots+slots-1-slot)
 	}
+	slot = slots - 1 - oldest%slots
 	in.prints[slot], in.epochs[slot], in.classes[slot] = fingerprint, l.began, l.class
 }

@@ -18,6 +18,7 @@ const (
 	minEpoch = 8
 	// minMemory, in stores, gives a small pool enough evidence to go by.
 	minMemory = 1 << 18
+	maxGone   = 128
 )
 
 // learned evicts the object that promises the fewest hits for the time that it
@@ -42,6 +43,8 @@ type learned struct {
 	chosenLife life
 	haveChosen bool
 
+	gone []removal // not yet among the ghosts
+
 	call   []sighting // scratch space
 	warmed uint16     // keeps the loads of warm from being optimised away
 }
@@ -50,6 +53,11 @@ type object struct {
 	life
 	call    uint16 // the last, which orders the objects of an epoch in a pool so small that all are young
 	checked bool   // its last lookup was a Check, whose Read is still to come
+}
+
+type removal struct {
+	hash uint64
+	life life
 }
 
 func newLearned() *learned {
@@ -62,6 +70,7 @@ func (p *learned) queueOf(l life) queue { return queueAt(l.class, p.model.age(l)
 
 // Add and Use queue a call's keys from its end, so that a chain goes from its tail.
 func (p *learned) Add(keys []Key) {
+	p.bury()
 	p.call = p.call[:0]
 	for _, key := range keys {
 		p.warm(Key{Hash: key.Hash})
@@ -84,9 +93,15 @@ func (p *learned) Add(keys []Key) {
 }
 
 func (p *learned) Use(keys []Key, access Access) {
+	p.bury()
 	p.leading, p.call = true, p.call[:0]
 	for _, key := range keys {
 		p.warm(key)
+	}
+	for _, key := range keys {
+		if key.ID != 0 {
+			p.warmed += uint16(p.queues.touchNeighbours(key.ID))
+		}
 	}
 	for _, key := range keys {
 		if key.ID == 0 {
@@ -169,8 +184,21 @@ func (p *learned) advance() {
 
 func (p *learned) Remove(key Key) {
 	p.queues.unlink(key.ID)
-	p.ghosts.remember(key.Hash, p.queues.at(key.ID).life, false, p.model.now)
 	p.objects--
+	if p.gone = append(p.gone, removal{key.Hash, p.queues.at(key.ID).life}); len(p.gone) == maxGone {
+		p.bury()
+	}
+}
+
+// bury makes ghosts of the removed keys. Together, their cache misses overlap.
+func (p *learned) bury() {
+	for _, r := range p.gone {
+		p.warm(Key{Hash: r.hash})
+	}
+	for _, r := range p.gone {
+		p.ghosts.remember(r.hash, r.life, false, p.model.now)
+	}
+	p.gone = p.gone[:0]
 }
 
 // Follow takes objects that the leader has kept, though they are older than its

@@ -54,6 +54,15 @@ func (qs *queues[T]) restore(q queue, id ID) {
 
 func (qs *queues[T]) inLine(id ID) bool { return qs.nodes.At(qs.count+id).next != outOfLine }
 
+// touchNeighbours loads what unlink will write to, and returns a number that means nothing.
+func (qs *queues[T]) touchNeighbours(id ID) uint32 {
+	n := qs.nodes.At(qs.count + id)
+	if n.next == outOfLine {
+		return 0
+	}
+	return qs.nodes.At(n.prev).next + qs.nodes.At(n.next).prev
+}
+
 // unlink takes an object out of its queue, if it is in one.
 func (qs *queues[T]) unlink(id ID) {
 	if n := qs.nodes.At(qs.count + id); n.next != outOfLine {

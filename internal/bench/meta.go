@@ -46,8 +46,6 @@ type MetaReport struct {
 
 	PutsPerSecond    float64 `json:"puts_per_s"`
 	LookupsPerSecond float64 `json:"lookups_per_s"`
-	// Found is the share of those lookups that found their key.
-	Found float64 `json:"found"`
 	// Footprints follows the leader from the moment that its pool is full.
 	Footprints []Footprint `json:"footprints"`
 	Events     []Event     `json:"events,omitempty"`
@@ -175,7 +173,7 @@ func (r *MetaReport) WriteText(w io.Writer) error {
 		fmt.Sprintf("mooncake_bench %s: %d master(s) with a full pool of %d keys of %d bytes; %d thread(s), %d keys a call",
 			r.Version, r.Masters, r.Keys, keyLength, r.Threads, r.Batch), "",
 		fmt.Sprintf("puts, each evicting  %10.0f a second", r.PutsPerSecond),
-		fmt.Sprintf("lookups              %10.0f a second (%.0f%% found)", r.LookupsPerSecond, 100*r.Found), "",
+		fmt.Sprintf("lookups, each a hit  %10.0f a second", r.LookupsPerSecond), "",
 		"pools put  resident B/key  folder B/key",
 	}
 	for _, f := range r.Footprints {

@@ -6,7 +6,9 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -78,31 +80,51 @@ func (r *metaRun) churn(ctx context.Context, threads int, done func() bool) (tim
 	})
 }
 
-// measureLookups asks for keys at random among as many of the latest as the pool holds.
+// stored returns the numbers of the keys that the pool holds.
+func (r *metaRun) stored(ctx context.Context) (numbers []uint64, err error) {
+	buffer, keys := newKeyBuffer(r.Batch), make([]string, r.Batch)
+	for first := uint64(0); first < r.puts.count(); first += uint64(r.Batch) {
+		for i := range keys {
+			keys[i] = buffer.spell(i, first+uint64(i))
+		}
+		present, err := r.caller.Peek(ctx, keys...)
+		if err != nil {
+			return nil, err
+		}
+		for i, is := range present {
+			if is {
+				numbers = append(numbers, first+uint64(i))
+			}
+		}
+	}
+	if len(numbers) < r.Keys/2 {
+		return nil, fmt.Errorf("the pool holds %d keys of %d; please report this as a bug", len(numbers), r.Keys)
+	}
+	return numbers, nil
+}
+
+// measureLookups asks for keys that are present, at random, which is the dearest kind of lookup.
 func (r *metaRun) measureLookups(ctx context.Context) error {
-	var asked, found atomic.Int64
-	last := r.puts.count() - 1
+	numbers, err := r.stored(ctx)
+	if err != nil {
+		return err
+	}
+	rand.Shuffle(len(numbers), func(i, j int) { numbers[i], numbers[j] = numbers[j], numbers[i] })
+	var calls atomic.Int64
 	wall, err := repeat(r.Threads, after(r.Duration), func() func() error {
 		buffer, keys := newKeyBuffer(r.Batch), make([]string, r.Batch)
 		return func() error {
-			for i := range keys {
-				keys[i] = buffer.spell(i, last-rand.Uint64N(uint64(r.Keys)))
+			calls.Add(1)
+			for i, number := range numbers[rand.IntN(len(numbers)-r.Batch+1):][:r.Batch] {
+				keys[i] = buffer.spell(i, number)
 			}
 			present, err := r.caller.Exists(ctx, keys...)
-			var n int64
-			for _, is := range present {
-				if is {
-					n++
-				}
+			if slices.Contains(present, false) {
+				return errors.New("a key has gone while nothing was put; please report this as a bug")
 			}
-			asked.Add(int64(len(keys)))
-			found.Add(n)
 			return err
 		}
 	})
-	if err == nil && found.Load() == 0 {
-		err = errors.New("no key was found; please report this as a bug")
-	}
-	r.report.LookupsPerSecond, r.report.Found = float64(asked.Load())/wall.Seconds(), float64(found.Load())/float64(asked.Load())
+	r.report.LookupsPerSecond = float64(calls.Load()) * float64(r.Batch) / wall.Seconds()
 	return err
 }

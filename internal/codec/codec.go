@@ -35,12 +35,13 @@ func Flag(on bool) uint64 {
 // Reader decodes a buffer. After a failure every read gives zero, so callers
 // check Err once, before they act on what they read.
 type Reader struct {
-	rest   []byte
+	data   []byte
+	at     int
 	failed bool
 }
 
 // NewReader returns a reader of b.
-func NewReader(b []byte) Reader { return Reader{rest: b} }
+func NewReader(b []byte) Reader { return Reader{data: b} }
 
 // Err is ErrMalformed if any read has failed.
 func (r *Reader) Err() error {
@@ -51,20 +52,32 @@ func (r *Reader) Err() error {
 }
 
 // Fail marks the data as malformed.
-func (r *Reader) Fail() { r.rest, r.failed = nil, true }
+func (r *Reader) Fail() { r.at, r.failed = len(r.data), true }
 
 // More reports whether unread bytes remain.
-func (r *Reader) More() bool { return len(r.rest) > 0 }
+func (r *Reader) More() bool { return r.at < len(r.data) }
 
 // Uint reads a number.
 func (r *Reader) Uint() uint64 {
-	n, width := binary.Uvarint(r.rest)
-	if width <= 0 {
-		r.Fail()
-		return 0
+	var n uint64
+	for at, shift := r.at, uint(0); at < len(r.data) && shift < 64; at, shift = at+1, shift+7 {
+		b := r.data[at]
+		if n |= uint64(b&0x7f) << shift; b < 0x80 && (shift < 63 || b <= 1) {
+			r.at = at + 1
+			return n
+		}
 	}
-	r.rest = r.rest[width:]
-	return n
+	r.Fail()
+	return 0
+}
+
+// Skip passes over n numbers without checking them.
+func (r *Reader) Skip(n int) {
+	at := r.at
+	for ; n > 0 && at < len(r.data); at++ {
+		n -= int(^r.data[at] >> 7)
+	}
+	r.at = at
 }
 
 // Uint32 reads a number that must fit 32 bits.
@@ -77,7 +90,7 @@ func (r *Reader) Bool() bool { return r.atMost(1) == 1 }
 // forged count cannot make the caller allocate more than the input's size.
 func (r *Reader) Count() int {
 	n := r.Uint()
-	if n > uint64(len(r.rest)) {
+	if n > uint64(len(r.data)-r.at) {
 		r.Fail()
 		return 0
 	}
@@ -87,9 +100,8 @@ func (r *Reader) Count() int {
 // Bytes reads what AppendBytes wrote. The result shares the reader's buffer.
 func (r *Reader) Bytes() []byte {
 	n := r.Count()
-	data := r.rest[:n:n]
-	r.rest = r.rest[n:]
-	return data
+	r.at += n
+	return r.data[r.at-n : r.at : r.at]
 }
 
 func (r *Reader) atMost(limit uint64) uint64 {

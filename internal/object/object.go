@@ -221,3 +221,9 @@ func (d *Decoder) Replica(r *codec.Reader) Replica {
 	}
 	return Replica{id, slices.Clip(d.extents[first:])}
 }
+
+// SkipReplica passes over a replica without checking it.
+func SkipReplica(r *codec.Reader) {
+	r.Skip(1)
+	r.Skip(3 * r.Count())
+}

@@ -2,6 +2,7 @@ package paged
 
 import (
 	"runtime"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,8 +27,13 @@ type Memory struct {
 
 type mapping struct{ bytes []byte }
 
-// Take returns n bytes, aligned as the sizes taken before allow.
-func (m *Memory) Take(n int) []byte {
+// Make returns n items, which have no pointers. They are aligned as the sizes taken before allow.
+func Make[T any](m *Memory, n int) []T {
+	bytes := m.take(n * int(unsafe.Sizeof(*new(T))))
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(bytes))), n)
+}
+
+func (m *Memory) take(n int) []byte {
 	if m.taken += n; m.taken <= onHeap || n > len(m.rest) && !m.mapMore(n) {
 		return make([]byte, n)
 	}

@@ -22,7 +22,11 @@ func (a *Array[T]) At(i uint32) *T { return &a.pages[i>>pageBits][i%pageSize] }
 // Grow makes room for items 0 to i. New items are zero.
 func (a *Array[T]) Grow(i uint32) {
 	for int(i>>pageBits) >= len(a.pages) {
-		page := a.memory.Take(int(unsafe.Sizeof(*a.pages[0])))
-		a.pages = append(a.pages, (*[pageSize]T)(unsafe.Pointer(unsafe.SliceData(page))))
+		a.pages = append(a.pages, (*[pageSize]T)(Make[T](&a.memory, pageSize)))
 	}
+}
+
+// LastByte reads the end of item i, which may lie in another cache line than its start.
+func (a *Array[T]) LastByte(i uint32) byte {
+	return *(*byte)(unsafe.Add(unsafe.Pointer(a.At(i)), unsafe.Sizeof(*new(T))-1))
 }

@@ -67,15 +67,6 @@ func (k *Keys) All() iter.Seq2[int, []byte] {
 	}
 }
 
-// List returns what All yields.
-func (k *Keys) List() [][]byte {
-	keys := make([][]byte, k.Len())
-	for i, key := range k.All() {
-		keys[i] = key
-	}
-	return keys
-}
-
 // Addresses lists those of the members that have one.
 func Addresses(members []*Member) (addresses []string) {
 	for _, m := range members {

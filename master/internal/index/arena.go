@@ -48,7 +48,7 @@ func (a *arena) store(first, second []byte) address {
 		a.released[class] = address(binary.LittleEndian.Uint64(a.bytes(at, cell)))
 	} else {
 		if len(a.chunks) == 0 || a.used+cell > chunkSize {
-			a.chunks, a.used = append(a.chunks, a.memory.Take(int(max(chunkSize, cell)))), 0
+			a.chunks, a.used = append(a.chunks, paged.Make[byte](&a.memory, int(max(chunkSize, cell)))), 0
 		}
 		at = address(len(a.chunks))<<32 | address(a.used)
 		a.used += cell

@@ -1,8 +1,7 @@
 // Package index maps keys to encoded objects, compactly.
 //
 // A master may hold 100 million keys, so the index has no pointer per key for
-// the garbage collector to trace, and no step that takes longer as it grows: it
-// is a linear-hashing table, which splits one bucket per insertion.
+// the garbage collector to trace, and no step that takes longer as it grows.
 //
 // An Index is not safe for concurrent use.
 package index
@@ -13,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/mooncake/mooncake/internal/paged"
+	"github.com/mooncake/mooncake/internal/table"
 )
 
 // ID names an entry for as long as it exists. IDs are dense, start at 1, are
@@ -23,40 +23,33 @@ type ID = uint32
 const None ID = 0
 
 type entry[T any] struct {
-	at          address // of the key, followed by the value
-	hash        uint32
-	next        ID // in the bucket, or among the unused entries
+	at          address // of the key, followed by the value; while unused, the next unused ID
+	keyLength   uint32  // 0 while unused
 	valueLength uint32
-	keyLength   uint32 // 0 while unused
 	extra       T
 }
 
 // Index holds a key, a value and a T, which must be free of pointers, per entry.
 type Index[T any] struct {
 	seed    maphash.Seed
+	byHash  *table.Table
 	arena   arena
 	entries paged.Array[entry[T]]
 	end     ID
 	unused  ID
-	count   int
 
-	// Buckets below split have been split, and use one more bit of the hash.
-	buckets     paged.Array[ID]
-	mask, split uint32
-
-	warmed byte // keeps the loads of Warm from being optimised away
+	warmed uint32 // keeps the loads of Warm from being optimised away
 }
 
 // New returns an empty index.
 func New[T any]() *Index[T] {
-	x := &Index[T]{seed: maphash.MakeSeed(), end: 1}
-	x.buckets.Grow(0)
+	x := &Index[T]{seed: maphash.MakeSeed(), byHash: table.New(0), end: 1}
 	x.entries.Grow(None)
 	return x
 }
 
 // Len is the number of entries.
-func (x *Index[T]) Len() int { return x.count }
+func (x *Index[T]) Len() int { return x.byHash.Len() }
 
 // End is above every ID in use.
 func (x *Index[T]) End() ID { return x.end }
@@ -69,49 +62,39 @@ func (x *Index[T]) Hash(key []byte) uint64 { return maphash.Bytes(x.seed, key) }
 
 // Find returns the entry of key, or None.
 func (x *Index[T]) Find(key []byte, hash uint64) ID {
-	for id := *x.bucket(uint32(hash)); id != None; {
-		e := x.entries.At(id)
-		if e.hash == uint32(hash) && bytes.Equal(x.arena.bytes(e.at, e.keyLength), key) {
+	for search := x.byHash.Search(uint32(hash)); ; {
+		if id := search.Next(); id == None || bytes.Equal(x.Key(id), key) {
 			return id
 		}
-		id = e.next
 	}
-	return None
 }
 
 // Warm brings into the processor's cache what Find will read for these hashes.
 // Find waits for three loads in turn; here those of many keys are in flight at once.
 func (x *Index[T]) Warm(hashes []uint64) {
-	var ids [64]ID
-	for some := range slices.Chunk(hashes, len(ids)) {
-		for i, hash := range some {
-			ids[i] = *x.bucket(uint32(hash))
+	var room [128]ID
+	sum := x.warmed
+	for some := range slices.Chunk(hashes, len(room)) {
+		for _, hash := range some {
+			sum += x.byHash.Touch(uint32(hash))
 		}
-		for range 2 { // Most chains are no longer.
-			x.warmEntries(ids[:len(some)])
-			for i, hash := range some {
-				if e := x.entries.At(ids[i]); e.hash != uint32(hash) {
-					ids[i] = e.next
-				}
+		ids := room[:0]
+		for _, hash := range some {
+			search := x.byHash.Search(uint32(hash))
+			if id := search.Next(); id != None {
+				ids = append(ids, id)
 			}
 		}
-		x.warmEntries(ids[:len(some)])
-		for _, id := range ids[:len(some)] {
-			if e := x.entries.At(id); id != None {
-				b := x.arena.bytes(e.at, e.keyLength+e.valueLength)
-				x.warmed += b[0] + b[len(b)/2] + b[len(b)-1]
-			}
+		for _, id := range ids {
+			sum += x.entries.At(id).keyLength + uint32(x.entries.LastByte(id))
+		}
+		for _, id := range ids {
+			e := x.entries.At(id)
+			b := x.arena.bytes(e.at, e.keyLength+e.valueLength)
+			sum += uint32(b[0] + b[len(b)/2] + b[len(b)-1])
 		}
 	}
-}
-
-// warmEntries reads the entry of None too, which is all zeros, to spare a branch.
-func (x *Index[T]) warmEntries(ids []ID) {
-	var sum uint32
-	for _, id := range ids {
-		sum += x.entries.At(id).hash
-	}
-	x.warmed += byte(sum)
+	x.warmed = sum
 }
 
 // Key returns an entry's key, valid until the entry changes.
@@ -138,13 +121,9 @@ func (x *Index[T]) Insert(key []byte, hash uint64, value []byte) ID {
 		x.entries.Grow(id)
 	}
 	e := x.entries.At(id)
-	x.unused = e.next
-	*e = entry[T]{at: x.arena.store(key, value), hash: uint32(hash),
-		keyLength: uint32(len(key)), valueLength: uint32(len(value))}
-	x.link(id)
-	if x.count++; x.count > int(x.mask)+int(x.split) {
-		x.splitOne()
-	}
+	x.unused = ID(e.at)
+	*e = entry[T]{at: x.arena.store(key, value), keyLength: uint32(len(key)), valueLength: uint32(len(value))}
+	x.byHash.Add(uint32(hash), id)
 	return id
 }
 
@@ -159,41 +138,8 @@ func (x *Index[T]) SetValue(id ID, value []byte) {
 // Delete removes an entry.
 func (x *Index[T]) Delete(id ID) {
 	e := x.entries.At(id)
-	link := x.bucket(e.hash)
-	for *link != id {
-		link = &x.entries.At(*link).next
-	}
-	*link = e.next
+	x.byHash.Remove(uint32(x.Hash(x.Key(id))), id)
 	x.arena.release(e.at, e.keyLength+e.valueLength)
-	*e = entry[T]{next: x.unused}
+	*e = entry[T]{at: address(x.unused)}
 	x.unused = id
-	x.count--
-}
-
-func (x *Index[T]) bucket(hash uint32) *ID {
-	if hash&x.mask < x.split {
-		return x.buckets.At(hash & (x.mask<<1 | 1))
-	}
-	return x.buckets.At(hash & x.mask)
-}
-
-func (x *Index[T]) link(id ID) {
-	e := x.entries.At(id)
-	head := x.bucket(e.hash)
-	e.next, *head = *head, id
-}
-
-func (x *Index[T]) splitOne() {
-	x.buckets.Grow(x.mask + 1 + x.split)
-	head := x.buckets.At(x.split)
-	id := *head
-	*head = None
-	if x.split++; x.split > x.mask {
-		x.mask, x.split = x.mask<<1|1, 0
-	}
-	for id != None {
-		next := x.entries.At(id).next
-		x.link(id)
-		id = next
-	}
 }

@@ -29,7 +29,10 @@ func (s *State) Apply(entry []byte, term uint64, now clock.Time) error {
 	}
 	s.entries++
 	a := applier{State: s, r: &r, now: now}
-	for r.More() {
+	for warmed := 0; r.More(); warmed-- {
+		if warmed <= 0 {
+			warmed = a.warm()
+		}
 		tag := r.Uint()
 		if err := a.apply(tag); err != nil {
 			return fmt.Errorf("operation %d of log entry %d: %w", tag, s.entries, err)
@@ -83,6 +86,33 @@ func (a *applier) apply(tag uint64) error {
 		return a.demote()
 	}
 	return errors.New("this build does not know the operation; run the release that wrote it, or a later one")
+}
+
+// warm readies the index for the keys of the next operations, and returns how many
+// operations it has looked at. It stops at one that is not made for each key of a put.
+func (a *applier) warm() (n int) {
+	var room [128]uint64
+	r, hashes := *a.r, room[:0]
+	for known := true; known && len(hashes) < len(room); n++ {
+		switch r.Uint() {
+		case opStore:
+			r.Skip(1)
+			hashes = append(hashes, a.objects.Hash(r.Bytes()))
+			r.Bytes()
+		case opDelete, opDemote:
+			hashes = append(hashes, a.objects.Hash(r.Bytes()))
+			r.Skip(1)
+		case opReserve:
+			r.Skip(2)
+			object.SkipReplica(&r)
+		default:
+			known = false
+		}
+	}
+	if len(hashes) > 1 {
+		a.objects.Warm(hashes)
+	}
+	return n
 }
 
 var errMismatch = errors.New("it does not match the state")
@@ -193,7 +223,13 @@ func (a *applier) reserve() error {
 }
 
 func (s *State) addReservation(c *session, replica object.Replica, stash bool) {
-	res := &reservation{stash: stash}
+	var res *reservation
+	if n := len(s.unused); n > 0 {
+		res, s.unused = s.unused[n-1], s.unused[:n-1]
+	} else {
+		res = new(reservation)
+	}
+	res.stash = stash
 	res.Replica = object.Replica{ID: replica.ID, Extents: append(res.only[:0], replica.Extents...)}
 	c.reservations[res.ID] = res
 	s.count(c, res, res.Size())
@@ -215,6 +251,9 @@ func (a *applier) dropReservation(c *session, res *reservation) {
 	a.count(c, res, -res.Size())
 	delete(c.reservations, res.ID)
 	a.claims.drop(res.ID)
+	if res.usedIn = nil; len(a.unused) < pb.MaxKeys {
+		a.unused = append(a.unused, res)
+	}
 	if c.endedIn != 0 && len(c.reservations) == 0 {
 		delete(a.sessions, c.id)
 	}
@@ -237,7 +276,7 @@ func (a *applier) store() error {
 	a.incoming.Reset()
 	encoded := codec.NewReader(value)
 	next := a.incoming.Object(&encoded)
-	if err := a.check(len(key) > 0 && encoded.Err() == nil); err != nil {
+	if err := a.check(len(key) > 0 && encoded.Err() == nil && !encoded.More()); err != nil {
 		return err
 	}
 	hash := a.objects.Hash(key)
@@ -257,6 +296,7 @@ func (a *applier) store() error {
 	if id != index.None && before.Version == next.Version {
 		a.preserve(id)
 		a.objects.SetValue(id, value)
+		a.objects.Extra(id).home = homeOf(&next)
 		a.setRanked(id, hash, rankable(&next))
 		return nil
 	}
@@ -266,7 +306,7 @@ func (a *applier) store() error {
 		a.forget(id)
 	}
 	id = a.objects.Insert(key, hash, value)
-	*a.objects.Extra(id) = slot{readAt: readAt, snapshotEpoch: a.snapshotEpoch}
+	*a.objects.Extra(id) = slot{readAt: readAt, snapshotEpoch: a.snapshotEpoch, home: homeOf(&next)}
 	a.setRanked(id, hash, rankable(&next))
 	a.spillAhead(id, &next)
 	a.joinGroup(id, next.Group)

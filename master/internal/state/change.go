@@ -11,6 +11,7 @@ import (
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/table"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
@@ -83,6 +84,7 @@ func (p *Plan) Change(ref *pb.Session, change *pb.Change) (*pb.Outcome, error) {
 }
 
 // checkCommit refuses a commit that would make an entry which cannot apply.
+// It leaves the commit's reservations in p.named.
 func (p *Plan) checkCommit(c *session, change *pb.Change) error {
 	commit := change.Commit
 	if commit == nil {
@@ -97,12 +99,14 @@ func (p *Plan) checkCommit(c *session, change *pb.Change) error {
 	if len(slices.Compact(ids)) != len(ids) {
 		return fmt.Errorf("%w: it names a reservation twice", ErrInvalid)
 	}
-	ids = commit.Reservations
+	ids, p.named = commit.Reservations, p.named[:0]
 	for _, n := range commit.Counts {
 		for i, id := range ids[:n] {
-			if res := c.reservations[id]; res == nil || res.usedIn == p || i > 0 && res.Size() != c.reservations[ids[0]].Size() {
+			res := c.reservations[id]
+			if res == nil || res.usedIn == p || i > 0 && res.Size() != p.named[len(p.named)-1].Size() {
 				return fmt.Errorf("%w: reservation %d is not the session's, or differs in size from its twin", ErrInvalid, id)
 			}
+			p.named = append(p.named, res)
 		}
 		ids = ids[n:]
 	}
@@ -117,28 +121,29 @@ func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
 		o.SoftPinEnd = p.now.UnixMilli + uint64(ttl.Milliseconds())
 	}
 	if p.newKeys == nil {
-		p.newKeys = make(map[uint64]struct{}, commit.Keys.Len())
+		p.newKeys = table.New(commit.Keys.Len())
 	}
-	statuses, ids, groups := make([]byte, commit.Keys.Len()), commit.Reservations, commit.Groups.GetData()
-	hashes := p.hashAll(c.tenant, commit.Keys)
-	for i, key := range commit.Keys.All() {
+	statuses, named, groups := make([]byte, commit.Keys.Len()), p.named, commit.Groups.GetData()
+	keys := p.scopeAll(c.tenant, commit.Keys)
+	for i := range statuses {
 		if o.HasChecksum {
 			o.Checksum = commit.Checksums[i]
 		}
 		if commit.Groups.Len() > 0 {
 			o.Group, groups = groups[:commit.Groups.Lengths[i]], groups[commit.Groups.Lengths[i]:]
 		}
-		statuses[i] = byte(p.commitOne(c, p.scoped(c.tenant, key), hashes[i], ids[:commit.Counts[i]], commit, &o))
-		ids = ids[commit.Counts[i]:]
+		key, hash := keys.at(i)
+		statuses[i] = byte(p.commitOne(c, key, hash, named[:commit.Counts[i]], commit, &o))
+		named = named[commit.Counts[i]:]
 	}
 	return statuses
 }
 
 // commitOne stores o, with the given reservations as its replicas, unless the
 // key has a value that is not to be replaced: the first commit wins.
-func (p *Plan) commitOne(c *session, key []byte, hash uint64, reservations []uint64, commit *pb.Commit, o *object.Object) pb.Status {
-	id := p.objects.Find(key, hash)
-	if _, isNew := p.newKeys[hash]; isNew || id != index.None && p.objects.Extra(id).changing {
+func (p *Plan) commitOne(c *session, key []byte, hash uint64, reservations []*reservation, commit *pb.Commit, o *object.Object) pb.Status {
+	id, isNew := p.objects.Find(key, hash), p.newKeys.Search(uint32(hash))
+	if isNew.Next() != 0 || id != index.None && p.objects.Extra(id).changing {
 		return pb.Status_STATUS_AGAIN
 	}
 	old, exists := p.standing(id)
@@ -155,8 +160,8 @@ func (p *Plan) commitOne(c *session, key []byte, hash uint64, reservations []uin
 		o = inherit(*o, &old, commit)
 	}
 	o.Replicas = o.Replicas[:0]
-	for _, reservation := range reservations {
-		if res := c.reservations[reservation]; refusal != pb.Status_STATUS_OK || p.leaving(res.Replica) {
+	for _, res := range reservations {
+		if refusal != pb.Status_STATUS_OK || p.leaving(res.Replica) {
 			p.release(c, res)
 		} else {
 			p.useUp(res)
@@ -171,7 +176,8 @@ func (p *Plan) commitOne(c *session, key []byte, hash uint64, reservations []uin
 	case id != index.None:
 		p.mark(id)
 	}
-	p.newKeys[hash] = struct{}{}
+	p.newKeys.Add(uint32(hash), 1)
+	p.keysAdded++
 	o.Version = o.Replicas[0].ID
 	p.repair.again = p.repair.again || len(o.Replicas) < min(int(o.Wanted), len(p.ring))
 	p.counts.noteStored(o.Size())

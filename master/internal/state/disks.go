@@ -109,7 +109,7 @@ func (a *applier) demote() error {
 	o.Replicas = nil
 	a.preserve(id)
 	a.value = o.Append(a.value[:0])
-	a.objects.SetValue(id, a.value)
+	a.objects.SetValue(id, a.value) // It had no home, and has none.
 	a.setRanked(id, 0, false)
 	return nil
 }

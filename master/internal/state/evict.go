@@ -18,26 +18,26 @@ const (
 	maxPassedOver = 1024
 )
 
-// nextVictim returns an object whose eviction frees eligible space at once. If
-// there is none, the status says whether to ask again, to wait or to give up.
-func (pl *placer) nextVictim() (index.ID, pb.Status) {
+// nextVictim returns an object whose eviction frees eligible space at once, as it
+// stands. If there is none, the status says whether to ask again, to wait or to give up.
+func (pl *placer) nextVictim() (index.ID, *object.Object, pb.Status) {
 	pl.returnParked(&pl.leased)
 	pl.returnParked(&pl.pinned)
 	for pl.mayEvict && len(pl.passedOver) < maxPassedOver {
 		if pl.effort--; pl.effort < 0 {
-			return index.None, pb.Status_STATUS_AGAIN
+			return index.None, nil, pb.Status_STATUS_AGAIN
 		}
 		if len(pl.unspilled) == maxUnspilled {
-			return index.None, pb.Status_STATUS_SPILLING
+			return index.None, nil, pb.Status_STATUS_SPILLING
 		}
 		id, inLine := pl.policy.Take()
 		if !inLine && len(pl.unspilled) > 0 {
-			return index.None, pb.Status_STATUS_SPILLING
+			return index.None, nil, pb.Status_STATUS_SPILLING
 		}
 		if !inLine {
 			// Soft-pinned objects go last, and never for a stash.
 			if id = pl.pinned.first().id; id == index.None || !pl.config.EvictSoftPinned || pl.stash {
-				return index.None, pl.outlook()
+				return index.None, nil, pl.outlook()
 			}
 		}
 		pl.unpark(id)
@@ -49,32 +49,33 @@ func (pl *placer) nextVictim() (index.ID, pb.Status) {
 			continue
 		}
 		if end := pl.leaseEnd(id); pl.now.Time < end {
-			pl.park(&pl.leased, id, end)
+			pl.leased.park(id, end)
 			continue
 		}
-		if pl.now.Time < pl.windowEnd(id) {
+		if pl.inWindow(id, pl.now.Time) {
 			// The reign has just begun, and this holds for nearly every object.
 			pl.policy.Return(id)
-			return index.None, pb.Status_STATUS_WAIT
+			return index.None, nil, pb.Status_STATUS_WAIT
 		}
-		o, _ := pl.standing(id)
+		o := &pl.victim
+		*o, _ = pl.standing(id)
 		switch {
 		case len(o.Replicas) == 0:
-			return id, pb.Status_STATUS_OK
+			return id, o, pb.Status_STATUS_OK
 		case inLine && o.SoftPinEnd > pl.now.UnixMilli:
-			pl.park(&pl.pinned, id, pl.now.Add(time.Duration(o.SoftPinEnd-pl.now.UnixMilli)*time.Millisecond))
-		case pl.uses(&o, pl.eligible):
-			if !pl.awaitsDisk(id, &o) {
-				return id, pb.Status_STATUS_OK
+			pl.pinned.park(id, pl.now.Add(time.Duration(o.SoftPinEnd-pl.now.UnixMilli)*time.Millisecond))
+		case pl.uses(o, pl.eligible):
+			if !pl.awaitsDisk(id, o) {
+				return id, o, pb.Status_STATUS_OK
 			}
 			pl.unspilled = append(pl.unspilled, id)
-		case pl.uses(&o, func(seg *segment) bool { return seg.open(pl.request.Avoid) }):
+		case pl.uses(o, func(seg *segment) bool { return seg.open(pl.request.Avoid) }):
 			pl.passedOver = append(pl.passedOver, id)
 		default:
-			pl.park(&pl.leased, id, pl.now.Add(soon))
+			pl.leased.park(id, pl.now.Add(soon))
 		}
 	}
-	return index.None, pb.Status_STATUS_NO_SPACE
+	return index.None, nil, pb.Status_STATUS_NO_SPACE
 }
 
 // outlook says whether space will come free without anything else happening.
@@ -101,24 +102,23 @@ func (pl *placer) uses(o *object.Object, match func(*segment) bool) bool {
 
 // evict takes the victim's group with it, but for members that are pinned or may
 // still be being read. A very large group goes in several parts.
-func (pl *placer) evict(id index.ID) {
-	pl.evictOne(id)
+func (pl *placer) evict(id index.ID, victim *object.Object) {
+	pl.evictOne(id, victim)
 	for other := range pl.fellows(id) {
 		if pl.effort--; pl.effort < 0 {
 			return
 		}
-		if slot := pl.objects.Extra(other); !slot.ranked || slot.changing || pl.now.Time < pl.windowEnd(other) {
+		if slot := pl.objects.Extra(other); !slot.ranked || slot.changing || pl.inWindow(other, pl.now.Time) {
 			continue
 		}
 		if o, _ := pl.standing(other); o.SoftPinEnd <= pl.now.UnixMilli && !pl.awaitsDisk(other, &o) {
-			pl.evictOne(other)
+			pl.evictOne(other, &o)
 		}
 	}
 }
 
-func (pl *placer) evictOne(id index.ID) {
-	o, _ := pl.standing(id)
-	pl.counts.Evicted.note(&o)
+func (pl *placer) evictOne(id index.ID, o *object.Object) {
+	pl.counts.Evicted.note(o)
 	for _, replica := range o.Replicas {
 		for _, e := range replica.Extents {
 			if seg := pl.segments[e.Segment]; seg != nil && seg.open(pl.request.Avoid) {
@@ -128,9 +128,9 @@ func (pl *placer) evictOne(id index.ID) {
 		}
 	}
 	if o.Spilled() {
-		pl.takeMemory(id, opDemote)
+		pl.takeMemory(id, o, opDemote)
 	} else {
-		pl.delete(id)
+		pl.delete(id, o)
 	}
 }
 

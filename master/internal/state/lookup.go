@@ -18,9 +18,9 @@ func (s *State) Lookup(tenant string, lookup *pb.Lookup, found *pb.Found, now cl
 	found.WindowNs = int64(s.window())
 	found.Statuses = slices.Grow(found.Statuses, lookup.Keys.Len()-len(found.Statuses))
 	s.looked = s.looked[:0]
-	hashes := s.hashAll(tenant, lookup.Keys)
-	for i, key := range lookup.Keys.All() {
-		key, hash := s.scoped(tenant, key), hashes[i]
+	keys := s.scopeAll(tenant, lookup.Keys)
+	for i := range keys.hashes {
+		key, hash := keys.at(i)
 		id := s.objects.Find(key, hash)
 		switch {
 		case i < len(found.Statuses):
@@ -48,38 +48,51 @@ func (s *State) orClaimed(status pb.Status, key []byte, now clock.Time) pb.Statu
 }
 
 func (s *State) lookUp(id index.ID, lookup *pb.Lookup, found *pb.Found, now clock.Time) pb.Status {
-	o, present := s.standing(id)
-	if !present {
+	if id == index.None {
 		return pb.Status_STATUS_NOT_FOUND
 	}
-	if lookup.Purpose != pb.Lookup_PURPOSE_VERIFY {
-		o.Replicas = slices.DeleteFunc(o.Replicas, func(r object.Replica) bool {
-			return slices.ContainsFunc(r.Extents, func(e object.Extent) bool {
-				return !s.segments[e.Segment].reachable(lookup.Avoid)
-			})
-		})
-		if o.Spilled() && !s.disks[o.OnDisk.Disk].reachable(lookup.Avoid) {
-			o.OnDisk = object.OnDisk{}
+	slot, purpose := s.objects.Extra(id), lookup.Purpose
+	describe := purpose != pb.Lookup_PURPOSE_EXISTS && purpose != pb.Lookup_PURPOSE_PEEK
+	if home := s.segments[slot.home]; home != nil && home.reachable(lookup.Avoid) {
+		// Nothing is to be left out, so the object need not be decoded.
+		if describe {
+			found.Objects = append(found.Objects, s.objects.Value(id)...)
 		}
-		if len(o.Replicas) == 0 && !o.Spilled() {
-			return pb.Status_STATUS_UNREACHABLE
-		}
-		if lookup.Purpose == pb.Lookup_PURPOSE_PEEK {
-			return pb.Status_STATUS_OK
-		}
-		if len(o.Replicas) == 0 && lookup.Purpose == pb.Lookup_PURPOSE_READ {
+	} else if o, status := s.withinReach(id, lookup); status != pb.Status_STATUS_OK {
+		return status
+	} else if describe {
+		found.Objects = o.Append(found.Objects)
+		if len(o.Replicas) == 0 && purpose == pb.Lookup_PURPOSE_READ {
 			s.noteDiskRead(id, &o)
 		}
-		slot := s.objects.Extra(id)
-		slot.readAt = now
-		if slot.grouped {
+	}
+	if purpose != pb.Lookup_PURPOSE_VERIFY && purpose != pb.Lookup_PURPOSE_PEEK {
+		if slot.readAt = now; slot.grouped {
 			s.groupOf(id).readAt = now
 		}
 	}
-	if lookup.Purpose != pb.Lookup_PURPOSE_EXISTS {
-		found.Objects = o.Append(found.Objects)
-	}
 	return pb.Status_STATUS_OK
+}
+
+// withinReach returns an object without the copies that the sender of a lookup cannot use.
+func (s *State) withinReach(id index.ID, lookup *pb.Lookup) (object.Object, pb.Status) {
+	o, present := s.standing(id)
+	if !present {
+		return o, pb.Status_STATUS_NOT_FOUND
+	}
+	if lookup.Purpose == pb.Lookup_PURPOSE_VERIFY {
+		return o, pb.Status_STATUS_OK
+	}
+	o.Replicas = slices.DeleteFunc(o.Replicas, func(r object.Replica) bool {
+		return slices.ContainsFunc(r.Extents, func(e object.Extent) bool { return !s.segments[e.Segment].reachable(lookup.Avoid) })
+	})
+	if o.Spilled() && !s.disks[o.OnDisk.Disk].reachable(lookup.Avoid) {
+		o.OnDisk = object.OnDisk{}
+	}
+	if len(o.Replicas) == 0 && !o.Spilled() {
+		return o, pb.Status_STATUS_UNREACHABLE
+	}
+	return o, pb.Status_STATUS_OK
 }
 
 // window is how long after a lookup its extents are not reused.
@@ -97,20 +110,15 @@ func (s *State) leaseEnd(id index.ID) clock.Time {
 	return readAt.Add(s.config.LeaseTTL)
 }
 
-// windowEnd is when the last reader stops trusting an object's extents unasked.
+// inWindow reports whether a reader may still trust an object's extents unasked.
 // A leader cannot know what an earlier one answered, so it assumes the worst.
-func (s *State) windowEnd(id index.ID) (end clock.Time) {
-	slot := s.objects.Extra(id)
-	if slot.readAt != 0 {
-		end = slot.readAt.Add(s.window())
-	}
-	if object.VersionOf(s.objects.Value(id)) < s.reignFirstID {
-		end = max(end, s.reignStart.Add(MaxWindow))
-	}
-	return end
+func (s *State) inWindow(id index.ID, now clock.Time) bool {
+	readAt := s.objects.Extra(id).readAt
+	return readAt != 0 && now < readAt.Add(s.window()) ||
+		now < s.reignStart.Add(MaxWindow) && object.VersionOf(s.objects.Value(id)) < s.reignFirstID
 }
 
-// cooledAt is windowEnd for an extent that has left its object.
+// cooledAt is when the window closes on an extent that has left its object.
 func (s *State) cooledAt(c cooling) clock.Time {
 	return max(c.since.Add(s.window()), s.reignStart.Add(MaxWindow))
 }

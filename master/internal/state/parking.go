@@ -12,6 +12,7 @@ import (
 type parking struct {
 	objects *index.Index[slot]
 	items   []parked
+	sign    int32 // of parkedAt
 }
 
 type parked struct {
@@ -26,34 +27,32 @@ func (p *parking) first() parked {
 	return p.items[0]
 }
 
-func (s *State) park(in *parking, id index.ID, until clock.Time) {
-	s.objects.Extra(id).parkedPinned = in == &s.pinned
-	heap.Push(in, parked{id, until})
-}
+func (p *parking) park(id index.ID, until clock.Time) { heap.Push(p, parked{id, until}) }
 
 // unpark takes an object out of its parking, if it is in one.
 func (s *State) unpark(id index.ID) {
-	switch slot := s.objects.Extra(id); {
-	case slot.parkedAt == 0:
-	case slot.parkedPinned:
-		heap.Remove(&s.pinned, int(slot.parkedAt-1))
-	default:
-		heap.Remove(&s.leased, int(slot.parkedAt-1))
+	switch at := int(s.objects.Extra(id).parkedAt); {
+	case at > 0:
+		heap.Remove(&s.leased, at-1)
+	case at < 0:
+		heap.Remove(&s.pinned, -at-1)
 	}
 }
+
+func (p *parking) note(i int) { p.objects.Extra(p.items[i].id).parkedAt = p.sign * int32(i+1) }
 
 func (p *parking) Len() int           { return len(p.items) }
 func (p *parking) Less(i, j int) bool { return p.items[i].until < p.items[j].until }
 
 func (p *parking) Swap(i, j int) {
 	p.items[i], p.items[j] = p.items[j], p.items[i]
-	p.objects.Extra(p.items[i].id).parkedAt = uint32(i + 1)
-	p.objects.Extra(p.items[j].id).parkedAt = uint32(j + 1)
+	p.note(i)
+	p.note(j)
 }
 
 func (p *parking) Push(item any) {
 	p.items = append(p.items, item.(parked))
-	p.objects.Extra(item.(parked).id).parkedAt = uint32(len(p.items))
+	p.note(len(p.items) - 1)
 }
 
 func (p *parking) Pop() any {

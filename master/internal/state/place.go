@@ -51,6 +51,7 @@ type placer struct {
 	otherHost  bool       // whether the next replica must avoid their hosts too
 	sharing    bool       // whether newcomers are held to their share
 	passedOver []index.ID
+	victim     object.Object
 }
 
 func (p *Plan) newPlacer(c *session, request *pb.Reserve) *placer {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/table"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
@@ -35,7 +36,8 @@ type Plan struct {
 	stashed    uint64
 	thawed     int
 	changing   []index.ID
-	newKeys    map[uint64]struct{} // hashes
+	newKeys    *table.Table // of their hashes alone; a collision only puts a commit off
+	keysAdded  int
 	busyLanes  map[*lane]struct{}
 	anyReserve bool
 }
@@ -44,7 +46,7 @@ type Plan struct {
 func (s *State) NewPlan(term uint64, now Now) *Plan {
 	entry := codec.AppendUints(s.draft[:0], Format, term, s.entries)
 	return &Plan{State: s, term: term, now: now, entry: entry, headerSize: len(entry),
-		effort: planEffort, nextID: s.nextID, stashed: s.stashed}
+		effort: planEffort, nextID: s.nextID, stashed: s.stashed, changing: s.marked[:0]}
 }
 
 // Entry ends the planning and returns the entry to log. Without operations it
@@ -57,7 +59,10 @@ func (p *Plan) Entry() []byte {
 
 // Finish is called once the entry has applied or failed. Lookups that the plan
 // held can then go on.
-func (p *Plan) Finish() { p.spare(0) }
+func (p *Plan) Finish() {
+	p.spare(0)
+	p.marked = p.changing
+}
 
 // spare takes back the marks on p.changing[from:].
 func (p *Plan) spare(from int) {
@@ -135,25 +140,24 @@ func (p *Plan) store(session uint64, key []byte, o *object.Object) {
 // rewrite logs a change of an object that takes no reservation. With its last copy the key goes.
 func (p *Plan) rewrite(id index.ID, o *object.Object) {
 	if len(o.Replicas) == 0 && !o.Spilled() {
-		p.delete(id)
+		p.delete(id, o)
 		return
 	}
 	p.mark(id)
 	p.store(0, p.objects.Key(id), o)
 }
 
-// delete logs the removal of an object. It invalidates decoded objects.
-func (p *Plan) delete(id index.ID) { p.takeMemory(id, opDelete) }
+// delete logs the removal of an object.
+func (p *Plan) delete(id index.ID, o *object.Object) { p.takeMemory(id, o, opDelete) }
 
-// takeMemory logs an operation that takes all of an object's replicas.
-func (p *Plan) takeMemory(id index.ID, op uint64) {
+// takeMemory logs an operation that takes all of an object's replicas. The rest of
+// the plan may use the space of those that o lists.
+func (p *Plan) takeMemory(id index.ID, o *object.Object, op uint64) {
 	p.mark(id)
-	cool := p.now.Time < p.windowEnd(id)
-	p.log(op)
-	p.entry = codec.AppendBytes(p.entry, p.objects.Key(id))
-	p.log(codec.Flag(cool))
+	cool := p.inWindow(id, p.now.Time)
+	p.entry = append(codec.AppendBytes(append(p.entry, byte(op)), p.objects.Key(id)), byte(codec.Flag(cool)))
 	if !cool {
-		for _, replica := range p.object(id).Replicas {
+		for _, replica := range o.Replicas {
 			p.free(replica.Extents...)
 		}
 	}

@@ -28,7 +28,7 @@ func (p *Plan) removeKey(c *session, key []byte, request *pb.Remove) pb.Status {
 		return status
 	}
 	if request.Segment == "" {
-		p.delete(id)
+		p.delete(id, &o)
 		return pb.Status_STATUS_OK
 	}
 	before := len(o.Replicas)
@@ -94,7 +94,7 @@ func (p *Plan) purge(tenant string, purge *pb.Purge) (removed uint64, cursor *pb
 		}
 		switch p.removable(id, &o, purge.Force) {
 		case pb.Status_STATUS_OK:
-			p.delete(id)
+			p.delete(id, &o)
 			removed++
 		case pb.Status_STATUS_AGAIN:
 			return removed, &pb.Cursor{Term: p.term, Next: id}

@@ -14,25 +14,23 @@ const (
 	stashShare = 201
 	// maxReservations bounds what one session can make the master remember.
 	maxReservations = 1 << 20
+	// usualGrant is about the encoded size of one replica in one extent.
+	usualGrant = 20
 )
 
 // reserve plans space for each size, and returns their statuses and the encoded
 // replicas of those that it granted.
 func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte) {
 	p.thaw()
-	statuses = make([]byte, len(request.Sizes))
-	hashes := p.hashAll(c.tenant, request.Keys)
-	for i, key := range request.Keys.All() {
-		id := p.objects.Find(p.scoped(c.tenant, key), hashes[i])
+	statuses, grants = make([]byte, len(request.Sizes)), make([]byte, 0, usualGrant*len(request.Sizes))
+	keys := p.scopeAll(c.tenant, request.Keys)
+	for i := range keys.hashes {
+		id := p.objects.Find(keys.at(i))
 		if _, exists := p.standing(id); exists && !request.Replace && !p.objects.Extra(id).changing {
 			statuses[i] = byte(pb.Status_STATUS_EXISTS)
 		} else if id == index.None && p.outOfKeys() {
 			statuses[i] = byte(pb.Status_STATUS_TOO_MANY_KEYS)
 		}
-	}
-	var toClaim [][]byte
-	if request.Claim {
-		toClaim = request.Keys.List()
 	}
 	pl := p.newPlacer(c, request)
 	defer pl.putBack(&pl.unspilled)
@@ -42,9 +40,13 @@ func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte
 		failedSize = 0
 	}
 	for i, size := range request.Sizes {
+		var toClaim []byte
+		if request.Claim {
+			toClaim, _ = keys.at(i)
+		}
 		switch {
 		case statuses[i] != byte(pb.Status_STATUS_OK):
-		case request.Claim && p.claims.holds(p.scoped(c.tenant, toClaim[i]), p.now.Time):
+		case request.Claim && p.claims.holds(toClaim, p.now.Time):
 			statuses[i] = byte(pb.Status_STATUS_EXISTS)
 		case size >= failedSize:
 			statuses[i] = byte(failure)
@@ -58,7 +60,7 @@ func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte
 			}
 			grants = object.AppendReplicas(grants, replicas)
 			if request.Claim {
-				p.claims.add(p.scoped(c.tenant, toClaim[i]), claim{c, replicas[0].ID, p.now.Time})
+				p.claims.add(toClaim, claim{c, replicas[0].ID, p.now.Time})
 			}
 		}
 	}
@@ -125,7 +127,7 @@ func (pl *placer) placeReplica(size uint64) pb.Status {
 			// A try costs more than an eviction, so a number of those come first.
 			retryAt = pl.free + size/fewExtents
 		}
-		id, status := pl.nextVictim()
+		id, victim, status := pl.nextVictim()
 		if id == index.None {
 			if pl.span(size) {
 				return pb.Status_STATUS_OK
@@ -140,7 +142,7 @@ func (pl *placer) placeReplica(size uint64) pb.Status {
 			}
 			return status
 		}
-		pl.evict(id)
+		pl.evict(id, victim)
 		pl.relieving = pl.relieving || pl.config.EvictionRatio > 0
 		if pl.fitLoosened(size) {
 			return pb.Status_STATUS_OK

@@ -145,11 +145,12 @@ func (s *restorer) readObjects(r *codec.Reader) {
 		s.decoder.Reset()
 		encoded, hash := codec.NewReader(value), s.objects.Hash(key)
 		o := s.decoder.Object(&encoded)
-		if len(key) == 0 || encoded.Err() != nil || s.objects.Find(key, hash) != index.None {
+		if len(key) == 0 || encoded.Err() != nil || encoded.More() || s.objects.Find(key, hash) != index.None {
 			r.Fail()
 			return
 		}
 		id := s.objects.Insert(key, hash, value)
+		s.objects.Extra(id).home = homeOf(&o)
 		s.joinGroup(id, o.Group)
 		s.census.count(&o, 1)
 		if rankable(&o) {

@@ -230,6 +230,9 @@ func audit(s *State) error {
 		}
 		o := s.object(id)
 		census.count(&o, 1)
+		if home := s.objects.Extra(id).home; home != homeOf(&o) {
+			return fmt.Errorf("%q has the home %d, want %d", s.objects.Key(id), home, homeOf(&o))
+		}
 		if s.objects.Extra(id).ranked != rankable(&o) {
 			return fmt.Errorf("%q is ranked: %v", s.objects.Key(id), !rankable(&o))
 		}

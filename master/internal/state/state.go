@@ -11,7 +11,7 @@
 //
 // Invariant: every byte of a segment is free, reserved, in an object, or cooling.
 // It becomes free only when no writer can reach it (see reclaim) and every
-// reader's window on it has closed (see windowEnd). One-sided transfers bypass
+// reader's window on it has closed (see inWindow). One-sided transfers bypass
 // the holder's CPU, so earlier reuse would serve one key's bytes as another's
 // with no error anywhere.
 package state
@@ -117,8 +117,11 @@ type State struct {
 	key     []byte
 	value   []byte
 	looked  []eviction.Key
-	hashes  []uint64
+	batch   scopedKeys
 	draft   []byte // of an entry
+	marked  []index.ID
+	named   []*reservation // by a commit
+	unused  []*reservation
 }
 
 type session struct {
@@ -182,12 +185,13 @@ type cooling struct {
 type slot struct {
 	readAt        clock.Time // the last lookup, or 0
 	snapshotEpoch uint32     // the latest snapshot that has it, or that began before it
-	parkedAt      uint32     // 1 + its place in a parking, or 0
-	parkedPinned  bool       // which parking
-	ranked        bool       // known to the policy: in memory, and not hard-pinned
-	changing      bool       // the plan in flight alters it
-	grouped       bool
-	diskReads     uint8 // since it left memory
+	parkedAt      int32      // 1 + its place in a parking, negated in that of the pinned, or 0
+	// home is its segment if it has one replica, there alone, and no copy on disk; otherwise 0.
+	home      object.SegmentID
+	ranked    bool // known to the policy: in memory, and not hard-pinned
+	changing  bool // the plan in flight alters it
+	grouped   bool
+	diskReads uint8 // since it left memory
 }
 
 // New returns the state before the first entry.
@@ -209,7 +213,7 @@ func New(config Config) *State {
 		census:      newCensus(),
 		policy:      policy,
 	}
-	s.leased.objects, s.pinned.objects = s.objects, s.objects
+	s.leased, s.pinned = parking{objects: s.objects, sign: 1}, parking{objects: s.objects, sign: -1}
 	return s
 }
 
@@ -249,32 +253,25 @@ func (s *State) Tenant(ref *pb.Session) (string, error) {
 	return c.tenant, nil
 }
 
-// scoped returns key as the index has it: behind its tenant, whose length comes
-// first so that no two tenants can spell the same key. It is valid until the next call.
-func (s *State) scoped(tenant string, key []byte) []byte {
-	s.key = append(codec.AppendBytes(s.key[:0], tenant), key...)
-	return s.key
-}
-
-func (s *State) find(key []byte) index.ID { return s.objects.Find(key, s.objects.Hash(key)) }
-
-// hashAll returns the hashes of a call's keys, valid until the next call, and readies the index for them.
-func (s *State) hashAll(tenant string, keys *pb.Keys) []uint64 {
-	s.hashes = s.hashes[:0]
-	for _, key := range keys.All() {
-		s.hashes = append(s.hashes, s.objects.Hash(s.scoped(tenant, key)))
-	}
-	if len(s.hashes) > 1 {
-		s.objects.Warm(s.hashes)
-	}
-	return s.hashes
-}
-
 // object decodes an indexed object, valid until the next call.
 func (s *State) object(id index.ID) object.Object {
 	s.decoder.Reset()
 	r := codec.NewReader(s.objects.Value(id))
 	return s.decoder.Object(&r)
+}
+
+// homeOf is what slot.home should be.
+func homeOf(o *object.Object) object.SegmentID {
+	if len(o.Replicas) != 1 || o.Spilled() {
+		return 0
+	}
+	home := o.Replicas[0].Extents[0].Segment
+	for _, e := range o.Replicas[0].Extents[1:] {
+		if e.Segment != home {
+			return 0
+		}
+	}
+	return home
 }
 
 // lost reports whether part of a replica was on a segment that has gone.
@@ -290,6 +287,9 @@ func (s *State) standing(id index.ID) (o object.Object, present bool) {
 		return o, false
 	}
 	o = s.object(id)
+	if s.segments[s.objects.Extra(id).home] != nil {
+		return o, true
+	}
 	o.Replicas = slices.DeleteFunc(o.Replicas, s.lost)
 	if !o.Spilled() {
 		return o, len(o.Replicas) > 0

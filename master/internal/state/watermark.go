@@ -34,11 +34,11 @@ func (p *Plan) relieve() {
 	target := (cmp.Or(p.config.EvictionHighWatermark, 1) - p.config.EvictionRatio) * float64(pl.capacity)
 	p.relieving = false
 	for float64(pl.capacity-pl.free) > target {
-		id, status := pl.nextVictim()
+		id, victim, status := pl.nextVictim()
 		if id == index.None {
 			p.relieving = status == pb.Status_STATUS_AGAIN
 			return
 		}
-		pl.evict(id)
+		pl.evict(id, victim)
 	}
 }
