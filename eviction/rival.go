@@ -1,5 +1,7 @@
 package eviction
 
+import "github.com/mooncake/mooncake/internal/table"
+
 const (
 	// rivalKeys bounds the rival's memory. In a larger pool it follows a sample of the keys.
 	rivalKeys = 4096
@@ -14,19 +16,27 @@ const (
 // policy can act as LRU whenever what it has learned stops paying.
 type rival struct {
 	line    queues[uint64] // of hashes
-	ids     map[uint64]ID
+	ids     *table.Table
 	unused  []ID
 	objects int // in the real pool
 	// lead is the real pool's hits less the rival's.
 	lead float64
 }
 
-func newRival() rival { return rival{line: newQueues[uint64](1), ids: map[uint64]ID{}} }
+func newRival() rival { return rival{line: newQueues[uint64](1), ids: table.New(0)} }
 
 func (r *rival) size() int { return min(r.objects, rivalKeys) }
 
 func (r *rival) follows(hash uint64) bool {
 	return uint64(uint32(hash>>16))*uint64(r.objects) < rivalKeys<<32
+}
+
+func (r *rival) find(hash uint64) ID {
+	for search := r.ids.Search(table.Hash(hash)); ; {
+		if id := search.Next(); id == 0 || *r.line.at(id) == hash {
+			return id
+		}
+	}
 }
 
 func (r *rival) winning() bool { return r.lead < -margin*float64(r.size()) }
@@ -40,7 +50,7 @@ func (r *rival) use(key Key, repeat bool) {
 	if !r.follows(key.Hash) {
 		return
 	}
-	held := r.ids[key.Hash] != 0
+	held := r.find(key.Hash) != 0
 	if held && !repeat {
 		r.lead -= 1 - allowance
 	}
@@ -58,20 +68,20 @@ func (r *rival) keep(hash uint64) {
 	if !r.follows(hash) {
 		return
 	}
-	if id := r.ids[hash]; id != 0 {
+	if id := r.find(hash); id != 0 {
 		r.line.moveToBack(0, id)
 		return
 	}
 	// Two for one, so that it shrinks with the pool.
-	for dropped := 0; dropped < 2 && len(r.ids) >= max(1, r.size()); dropped++ {
+	for dropped := 0; dropped < 2 && r.ids.Len() >= max(1, r.size()); dropped++ {
 		id, _ := r.line.take(0)
-		delete(r.ids, *r.line.at(id))
+		r.ids.Remove(table.Hash(*r.line.at(id)), id)
 		r.unused = append(r.unused, id)
 	}
-	id := ID(len(r.ids) + 1)
+	id := ID(r.ids.Len() + 1)
 	if n := len(r.unused); n > 0 {
 		id, r.unused = r.unused[n-1], r.unused[:n-1]
 	}
 	r.line.add(0, id, hash)
-	r.ids[hash] = id
+	r.ids.Add(table.Hash(hash), id)
 }

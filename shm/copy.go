@@ -13,8 +13,10 @@ import (
 )
 
 const (
-	// piece is how much a thread copies between looks at the contexts.
-	piece = 128 << 10
+	// A thread copies a piece between looks at the contexts. Pieces shrink toward
+	// the end of a job, so that its threads meet seldom and yet finish together.
+	minPiece, maxPiece = 64 << 10, 1 << 20
+	pieceShare         = 16
 	// minShare is the least that is worth waking a thread for.
 	minShare = 512 << 10
 	// Batches of these sizes go past the caches. What is written will not be
@@ -63,7 +65,7 @@ func copyOn(call, link context.Context, device *gpu.Device, op transport.Op, mem
 // copying when it returns.
 func copyRanges(call, link context.Context, op transport.Op, memory []byte, run []transport.Range) bool {
 	span := transport.SpanOf(run)
-	if span.Len() <= piece {
+	if span.Len() < minStreamWrite {
 		if call.Err() != nil || link.Err() != nil {
 			return false
 		}
@@ -134,7 +136,7 @@ func (j *job) take() (transport.Span, bool) {
 	}
 	j.copying.Add(1)
 	j.done.Add(1)
-	return j.rest.Take(piece), true
+	return j.rest.Take(min(max(j.rest.Len()/pieceShare, minPiece), maxPiece)), true
 }
 
 // finish waits for the helpers' pieces, and reports whether all was copied.
@@ -154,7 +156,7 @@ func (j *job) finish() bool {
 
 func copySpan(op transport.Op, memory []byte, span transport.Span, bulk bool) {
 	for span.Len() > 0 {
-		r := span.Next(piece)
+		r := span.Next(maxPiece)
 		to, from := r.Local, memory[r.Offset:][:len(r.Local)]
 		if op == transport.Write {
 			to, from = from, to

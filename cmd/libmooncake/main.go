@@ -14,6 +14,7 @@ import "C"
 
 import (
 	"runtime"
+	"runtime/debug"
 	"unsafe"
 )
 
@@ -22,7 +23,13 @@ import (
 // faster than any NIC.
 const maxProcs = 8
 
+// The heap is a few MiB and holds no values, so by default it would be collected every few calls.
+const gcPercent = 400
+
 func init() {
+	if chosen, _ := getenv("GOGC"); chosen == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	if chosen, _ := getenv("GOMAXPROCS"); chosen == "" && runtime.GOMAXPROCS(0) > maxProcs {
 		runtime.GOMAXPROCS(maxProcs)
 	}

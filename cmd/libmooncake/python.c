@@ -24,7 +24,45 @@ PYTHON PyObject *PyBytes_FromStringAndSize(const char *bytes, ssize_t size);
 PYTHON char *PyBytes_AsString(PyObject *object);
 PYTHON int PyByteArray_Resize(PyObject *object, ssize_t size);
 PYTHON char *PyByteArray_AsString(PyObject *object);
+PYTHON PyObject *PyByteArray_FromStringAndSize(const char *bytes, ssize_t size);
+PYTHON int PyBytes_AsStringAndSize(PyObject *object, char **bytes, ssize_t *size);
+PYTHON const char *PyUnicode_AsUTF8AndSize(PyObject *object, ssize_t *size);
+PYTHON ssize_t PyList_Size(PyObject *list);
+PYTHON PyObject *PyList_GetItem(PyObject *list, ssize_t index);
 PYTHON int PyList_SetItem(PyObject *list, ssize_t index, PyObject *item);
+
+static const char *text_of(PyObject *key, int encoded, ssize_t *length) {
+    char *bytes;
+    if (!encoded) {
+        return PyUnicode_AsUTF8AndSize(key, length);
+    }
+    return PyBytes_AsStringAndSize(key, &bytes, length) == 0 ? bytes : NULL;
+}
+
+/*
+ * Packs a list of str, or of bytes if `encoded`, into a bytearray that starts
+ * with their mooncake_strings. Raises for any other item. Called with the GIL.
+ */
+PyObject *mooncake_py_strings(PyObject *list, int encoded) {
+    ssize_t count = PyList_Size(list), total = 0, length;
+    for (ssize_t i = 0; i < count; i++, total += length) {
+        if (!text_of(PyList_GetItem(list, i), encoded, &length)) {
+            return NULL;
+        }
+    }
+    PyObject *packed = PyByteArray_FromStringAndSize(NULL, sizeof(mooncake_strings) + count * sizeof(size_t) + total);
+    if (packed) {
+        mooncake_strings *head = (mooncake_strings *)PyByteArray_AsString(packed);
+        size_t *lengths = (size_t *)(head + 1);
+        char *next = (char *)(lengths + count);
+        *head = (mooncake_strings){count, next, lengths};
+        for (ssize_t i = 0; i < count; i++, next += length) {
+            const char *text = text_of(PyList_GetItem(list, i), encoded, &length);
+            memcpy(next, text, lengths[i] = length);
+        }
+    }
+    return packed;
+}
 
 int mooncake_py_put(mooncake_store store, const mooncake_strings *keys, const mooncake_slices *slices,
                     const mooncake_put_options *options, int mode, int64_t *results) {

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"slices"
 )
 
 // ErrMalformed reports bytes that end early or hold an impossible number.
@@ -13,10 +14,17 @@ var ErrMalformed = errors.New("malformed data")
 
 // AppendUints appends numbers.
 func AppendUints(b []byte, numbers ...uint64) []byte {
+	at := len(b)
+	b = slices.Grow(b, len(numbers)*binary.MaxVarintLen64)
+	b = b[:cap(b)]
 	for _, n := range numbers {
-		b = binary.AppendUvarint(b, n)
+		for ; n >= 0x80; at, n = at+1, n>>7 {
+			b[at] = byte(n) | 0x80
+		}
+		b[at] = byte(n)
+		at++
 	}
-	return b
+	return b[:at]
 }
 
 // AppendBytes appends data behind its length.

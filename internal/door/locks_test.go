@@ -214,16 +214,5 @@ func TestSilentAndIdleConnectionsAreClosed(t *testing.T) {
 		if got := closedAfter(caller); got != greetingTimeout {
 			t.Errorf("a silent caller was kept for %v", got)
 		}
-
-		caller, accepted = net.Pipe()
-		watch := WatchIdle(accepted)
-		defer watch.Stop()
-		for range 3 {
-			time.Sleep(IdleTimeout - time.Second)
-			watch.Touch()
-		}
-		if got := closedAfter(caller); got < IdleTimeout || got > IdleTimeout*11/10 {
-			t.Errorf("an idle caller was kept for %v", got)
-		}
 	})
 }

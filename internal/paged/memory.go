@@ -12,6 +12,9 @@ const (
 	onHeap = 2 << 20
 	// Only the part of a mapping that has been used is resident.
 	mappingSize = 64 << 20
+	// A huge page takes up to milliseconds to create, so that is done this far ahead of need.
+	lead     = 512 << 10
+	hugePage = 2 << 20
 )
 
 // Memory hands out zeroed bytes for tables that only grow, and frees them all
@@ -39,7 +42,16 @@ func (m *Memory) take(n int) []byte {
 	}
 	taken := m.rest[:n:n]
 	m.rest = m.rest[n:]
+	start := uintptr(unsafe.Pointer(unsafe.SliceData(taken)))
+	if ahead := int((start+uintptr(n)+lead)&^(hugePage-1) - start); ahead > lead && 0 <= ahead-n && ahead-n < len(m.rest) {
+		go m.mappings[len(m.mappings)-1].populate(m.rest[ahead-n:][:1])
+	}
 	return taken
+}
+
+func (m *mapping) populate(at []byte) {
+	_ = unix.Madvise(at, unix.MADV_POPULATE_WRITE) // Otherwise its first use does.
+	runtime.KeepAlive(m)
 }
 
 func (m *Memory) mapMore(least int) bool {

@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 	conn, err := net.FileConn(file)
 	_ = file.Close()
 	if err == nil && kind == "sock" {
-		conn, err = WrapAccepted(conn)
+		conn, err = Wrap(conn)
 	}
 	if err != nil {
 		panic(err)

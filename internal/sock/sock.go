@@ -39,6 +39,7 @@ type Conn struct {
 	local, remote net.Addr
 	stall         time.Duration
 	in, out       side
+	spinner       spinner  // guarded by in.mu
 	session       *session // nil without TLS
 
 	closing   atomic.Bool
@@ -54,23 +55,10 @@ type side struct {
 	deadline atomic.Int64  // as of now(); 0 for none
 	wake     chan struct{} // tells a parked call to look again
 	vectors  []unix.Iovec
-	spinner  spinner
 }
 
-// Wrap takes over a connection that this process dialled, and closes conn
-// itself whether it succeeds or not. A read that has to wait spins briefly
-// first, since a reply is due.
+// Wrap takes over a connection, and closes conn itself whether it succeeds or not.
 func Wrap(conn net.Conn) (*Conn, error) {
-	c, err := WrapAccepted(conn)
-	if err == nil {
-		c.in.spinner.enabled = true
-	}
-	return c, err
-}
-
-// WrapAccepted is Wrap for the serving end, which never spins: it cannot know
-// when the next request will come, and its caller may need the core.
-func WrapAccepted(conn net.Conn) (*Conn, error) {
 	secured, _ := conn.(*TLS)
 	if secured != nil {
 		conn = secured.carrier.Conn

@@ -14,17 +14,17 @@ import (
 // A call that finds its socket not ready waits in three stages, each cheaper to
 // stay in and dearer to leave than the last:
 //
-//  1. It spins for up to spinTime. No thread has to be woken.
+//  1. A read spins for up to spinTime, yielding its core. No thread has to be woken.
 //  2. It blocks its thread in poll for up to blockTime. One has to be.
 //  3. It parks its goroutine in the lot, and holds no thread.
 //
 // Only a few calls may be in the first two stages at once, so threads stay few,
 // and an idle connection ends in the third, where it costs nothing.
 const (
-	spinTime  = 60 * time.Microsecond
+	spinTime  = 150 * time.Microsecond
 	blockTime = time.Millisecond
 	// maxSpinPause is the most waits that go without spinning after spins in vain.
-	maxSpinPause = 64
+	maxSpinPause = 255
 	// stallTicks is the number of parts in which a stall timeout is counted.
 	// Each counts as one however long it took, so the time for which this
 	// process was frozen is not held against the peer.
@@ -60,33 +60,32 @@ func (q *quota) release() { q.used.Add(-1) }
 
 // wait returns nil when the system call is worth another try.
 func (c *Conn) wait(ctx context.Context, s *side) error {
-	if s.spinner.spin(c.fd, s.event) || block(c.fd, s.event) {
+	if s == &c.in && c.spinner.spin(c.fd) || block(c.fd, s.event) {
 		return nil
 	}
 	return c.park(ctx, s)
 }
 
 // spinner stops spinning for a while when that does not pay: the peer is far
-// away, or needs this very core to answer.
-type spinner struct {
-	enabled     bool
-	skip, pause int
-}
+// away or idle, or other work takes the core that is yielded.
+type spinner struct{ skip, pause int }
 
-func (s *spinner) spin(fd int, event int16) bool {
+func (s *spinner) spin(fd int) bool {
 	if s.skip > 0 {
 		s.skip--
 		return false
 	}
-	if !s.enabled || !spinners.take() {
+	if !spinners.take() {
 		return false
 	}
 	defer spinners.release()
 	for end := now() + spinTime; now() < end; {
-		if ready(fd, event) {
+		if ready(fd, unix.POLLIN) {
 			s.pause /= 2
 			return true
 		}
+		// The kernel often wakes the peer on this very core.
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 	s.skip, s.pause = s.pause, min(2*s.pause+1, maxSpinPause)
 	return false

@@ -4,11 +4,10 @@ import ctypes
 import struct
 from array import array
 from collections.abc import Collection, Iterable, Sequence
-from itertools import chain
 from operator import index
 from typing import Any, TypeAlias
 
-from ._native import Slices, Strings
+from ._native import Slices, Strings, lib
 
 Key: TypeAlias = str | bytes
 # Any object with the buffer protocol; Python has no type for that before 3.12.
@@ -54,18 +53,13 @@ def words(numbers: Collection[int]) -> bytes:
 
 
 def strings(keys: Sequence[Key]) -> Strings:
-    keys = listed(keys)
+    if type(keys) is not list:
+        keys = listed(keys)
     try:
-        text = "".join(keys)  # type: ignore[arg-type]
-        plain = text.isascii()
+        packed = lib.py_strings(keys, False)
     except TypeError:
-        plain = False
-    if plain:  # then characters are bytes, and no key needs encoding on its own
-        joined = text.encode()
-    else:
-        keys = encoded = [encode(key) for key in keys]
-        joined = b"".join(encoded)
-    return Strings(len(keys), joined, struct.pack(f"{len(keys)}N", *map(len, keys)))
+        packed = lib.py_strings([encode(key) for key in keys], True)
+    return Strings.from_buffer(packed)
 
 
 def slices(count: int, addresses: Sequence[int], sizes: Sequence[int]) -> Slices:
@@ -84,7 +78,14 @@ def flatten(count: int, *columns: Sequence[Sequence[int]]) -> list[bytes]:
         raise RejectedError(
             f"the nested lists differ in length; for each of the {count} keys, pass lists with one entry per slice"
         )
-    return [words(counts), *(words(list(chain.from_iterable(column))) for column in columns)]
+    return [words(counts), *(words(_joined(column)) for column in columns)]
+
+
+def _joined(rows: Sequence[Sequence[int]]) -> list[int]:
+    joined: list[int] = []
+    for row in rows:
+        joined.extend(row)
+    return joined
 
 
 _ZERO = array("q", [0])

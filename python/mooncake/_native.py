@@ -149,6 +149,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "query_task": (c_int, _STORE, TaskId, POINTER(POINTER(Task))),
     "mount": (c_int, _STORE, c_int64, c_char_p, c_int64, POINTER(c_uint64)),
     "unmount": (c_int, _STORE, c_uint64, c_int64),
+    "py_strings": (py_object, py_object, c_int),
     "py_put": (c_int, _STORE, _KEYS, POINTER(Slices), POINTER(PutOptions), c_int, _RESULTS),
     "py_put_one": (c_int, _STORE, c_char_p, c_size_t, c_void_p, c_size_t, POINTER(PutOptions), c_int),
     "py_get_one": (c_int64, _STORE, c_char_p, c_size_t, c_void_p, c_size_t),

@@ -61,7 +61,7 @@ func (t *Table) Accept(raw net.Conn) (*sock.Conn, *Link, error) {
 		_ = raw.Close()
 		return nil, nil, err
 	}
-	conn, err := sock.WrapAccepted(raw)
+	conn, err := sock.Wrap(raw)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -71,7 +71,7 @@ func checkBuffers(t *testing.T, count uint64, input []byte, words []uint64) {
 	var err error
 	fuzztest.Exchange(t, input, func(raw net.Conn) {
 		var conn *sock.Conn
-		if conn, err = sock.WrapAccepted(raw); err == nil {
+		if conn, err = sock.Wrap(raw); err == nil {
 			list, err = readBuffers(t.Context(), conn, count)
 			_ = conn.Close()
 		}

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"context"
 	"errors"
 	"net"
 	"time"
@@ -8,15 +9,21 @@ import (
 	"github.com/mooncake/mooncake/internal/clock"
 	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/sock"
 	"github.com/mooncake/mooncake/master/internal/state"
 )
 
 // ServeLane answers the calls on one lane until it closes or falls idle.
-func (s *Service) ServeLane(conn net.Conn) {
-	defer func() { _ = conn.Close() }()
-	idle := door.WatchIdle(conn)
-	defer idle.Stop()
-	for framer := pb.NewFramer(conn); ; idle.Touch() {
+func (s *Service) ServeLane(raw net.Conn) {
+	conn, err := sock.Wrap(raw)
+	if err != nil {
+		s.log.Warn("cannot serve a client's connection", "error", err)
+		return
+	}
+	defer conn.Close()
+	defer context.AfterFunc(s.closed, func() { _ = conn.Close() })()
+	conn.SetStallTimeout(door.IdleTimeout)
+	for framer := pb.NewFramer(conn); ; {
 		request := &pb.Request{}
 		err := framer.Receive(request)
 		if errors.Is(err, pb.ErrFrame) {
@@ -24,6 +31,10 @@ func (s *Service) ServeLane(conn net.Conn) {
 		}
 		if err != nil || framer.Send(s.answer(request)) != nil {
 			return
+		}
+		if s.mu.TryLock() { // Otherwise there is no time to spare.
+			s.state.Rank()
+			s.mu.Unlock()
 		}
 	}
 }

@@ -47,6 +47,9 @@ type Service struct {
 	life    context.Context
 	end     context.CancelFunc
 	running sync.WaitGroup
+	// closed ends after life, once Raft has stopped, and takes the lanes with it.
+	closed     context.Context
+	markClosed context.CancelFunc
 
 	ledger  ledger
 	history history
@@ -68,6 +71,7 @@ func Start(config Config) (*Service, error) {
 	s := &Service{config: config, log: config.Node.Logger, state: state.New(config.State),
 		turn: make(chan struct{}, 1), renew: make(chan struct{}, 1)}
 	s.life, s.end = context.WithCancel(context.Background())
+	s.closed, s.markClosed = context.WithCancel(context.Background())
 	s.planDone.L = &s.mu
 	config.Node.FSM, config.Node.Alone = fsm{s}, len(config.Peers) == 0
 	var err error
@@ -85,6 +89,7 @@ func Start(config Config) (*Service, error) {
 
 // Close stops serving, hands the leadership on, and stops Raft.
 func (s *Service) Close() error {
+	defer s.markClosed()
 	s.end()
 	s.running.Wait()
 	// One more entry shows Raft which followers are there to take over.

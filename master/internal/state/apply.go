@@ -38,7 +38,7 @@ func (s *State) Apply(entry []byte, term uint64, now clock.Time) error {
 			return fmt.Errorf("operation %d of log entry %d: %w", tag, s.entries, err)
 		}
 	}
-	s.rankAdded()
+	s.ranking.open = false
 	return r.Err()
 }
 
@@ -141,16 +141,16 @@ func (a *applier) end() error {
 	}
 	a.dropSegments(func(seg *segment) bool { return seg.holder == c })
 	a.detach(c.disk)
-	if len(c.reservations) == 0 {
+	if c.reservations.len() == 0 {
 		delete(a.sessions, c.id)
 		return nil
 	}
-	for _, res := range c.reservations {
+	for res := range c.reservations.all() {
 		a.count(c, res, -res.Size())
 	}
 	a.roster++
 	c.endedIn, c.lanes = a.roster, [pb.MaxLanes]lane{}
-	for _, res := range c.reservations {
+	for res := range c.reservations.all() {
 		a.count(c, res, res.Size())
 	}
 	return nil
@@ -223,16 +223,7 @@ func (a *applier) reserve() error {
 }
 
 func (s *State) addReservation(c *session, replica object.Replica, stash bool) {
-	var res *reservation
-	if n := len(s.unused); n > 0 {
-		res, s.unused = s.unused[n-1], s.unused[:n-1]
-	} else {
-		res = new(reservation)
-	}
-	res.stash = stash
-	res.Replica = object.Replica{ID: replica.ID, Extents: append(res.only[:0], replica.Extents...)}
-	c.reservations[res.ID] = res
-	s.count(c, res, res.Size())
+	s.count(c, c.reservations.add(replica, stash), replica.Size())
 }
 
 // count adds bytes, which may have wrapped to subtract, to the totals that res belongs in.
@@ -249,23 +240,20 @@ func (s *State) count(c *session, res *reservation, bytes uint64) {
 
 func (a *applier) dropReservation(c *session, res *reservation) {
 	a.count(c, res, -res.Size())
-	delete(c.reservations, res.ID)
 	a.claims.drop(res.ID)
-	if res.usedIn = nil; len(a.unused) < pb.MaxKeys {
-		a.unused = append(a.unused, res)
-	}
-	if c.endedIn != 0 && len(c.reservations) == 0 {
+	c.reservations.remove(res)
+	if c.endedIn != 0 && c.reservations.len() == 0 {
 		delete(a.sessions, c.id)
 	}
 }
 
 func (a *applier) release() error {
 	c, id := a.sessions[a.r.Uint()], a.r.Uint()
-	if err := a.check(c != nil && c.reservations[id] != nil); err != nil {
+	if err := a.check(c != nil && c.reservations.find(id) != nil); err != nil {
 		return err
 	}
-	a.discard(c.reservations[id].Extents, false)
-	a.dropReservation(c, c.reservations[id])
+	a.discard(c.reservations.find(id).Extents, false)
+	a.dropReservation(c, c.reservations.find(id))
 	return nil
 }
 
@@ -321,7 +309,7 @@ func (a *applier) transfer(c *session, before, after []object.Replica) error {
 		}
 		var res *reservation
 		if c != nil {
-			res = c.reservations[replica.ID]
+			res = c.reservations.find(replica.ID)
 		}
 		switch kept := slices.IndexFunc(before, same); {
 		case kept >= 0:
@@ -401,6 +389,6 @@ func (a *applier) answer() error {
 		return err
 	}
 	c.lanes[number] = lane{sequence, slices.Clone(outcome)}
-	a.rankAdded() // An answer ends each change.
+	a.ranking.open = false // An answer ends each change.
 	return nil
 }

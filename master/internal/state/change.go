@@ -44,7 +44,7 @@ func (p *Plan) Change(ref *pb.Session, change *pb.Change) (*pb.Outcome, error) {
 	p.busyLanes[last] = struct{}{}
 
 	for _, id := range change.Release {
-		if res := c.reservations[id]; res != nil && res.usedIn != p {
+		if res := c.reservations.find(id); res != nil && res.usedIn != p {
 			p.release(c, res)
 		}
 	}
@@ -102,7 +102,7 @@ func (p *Plan) checkCommit(c *session, change *pb.Change) error {
 	ids, p.named = commit.Reservations, p.named[:0]
 	for _, n := range commit.Counts {
 		for i, id := range ids[:n] {
-			res := c.reservations[id]
+			res := c.reservations.find(id)
 			if res == nil || res.usedIn == p || i > 0 && res.Size() != p.named[len(p.named)-1].Size() {
 				return fmt.Errorf("%w: reservation %d is not the session's, or differs in size from its twin", ErrInvalid, id)
 			}

@@ -97,7 +97,7 @@ func (pl *placer) order(j job) (*pb.Order, []object.Replica, pb.Status) {
 // and the value has been neither removed nor replaced. A disk checks for itself
 // that it gives the version asked for.
 func (p *Plan) adopt(c *session, copied *pb.Copy) {
-	res := c.reservations[copied.Reservation]
+	res := c.reservations.find(copied.Reservation)
 	if res == nil || res.usedIn == p {
 		return
 	}

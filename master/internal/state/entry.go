@@ -46,7 +46,7 @@ func appendSession(b []byte, c *session) []byte {
 
 func readSession(r *codec.Reader) *session {
 	return &session{id: r.Uint(), nonce: r.Uint(), tenant: string(r.Bytes()), name: string(r.Bytes()),
-		reservations: map[uint64]*reservation{}}
+		reservations: newReservations()}
 }
 
 func appendSegment(b []byte, seg *pb.Segment) []byte {

@@ -30,7 +30,7 @@ func (pl *placer) nextVictim() (index.ID, *object.Object, pb.Status) {
 		if len(pl.unspilled) == maxUnspilled {
 			return index.None, nil, pb.Status_STATUS_SPILLING
 		}
-		id, inLine := pl.policy.Take()
+		id, inLine := pl.ranked().Take()
 		if !inLine && len(pl.unspilled) > 0 {
 			return index.None, nil, pb.Status_STATUS_SPILLING
 		}
@@ -45,7 +45,7 @@ func (pl *placer) nextVictim() (index.ID, *object.Object, pb.Status) {
 			continue // Finish puts it back in line
 		}
 		if pl.catchUp(id) {
-			pl.policy.Use([]eviction.Key{pl.rankedKey(id)}, eviction.Read)
+			pl.ranked().Use([]eviction.Key{pl.rankedKey(id)}, eviction.Read)
 			continue
 		}
 		if end := pl.leaseEnd(id); pl.now.Time < end {
@@ -54,7 +54,7 @@ func (pl *placer) nextVictim() (index.ID, *object.Object, pb.Status) {
 		}
 		if pl.inWindow(id, pl.now.Time) {
 			// The reign has just begun, and this holds for nearly every object.
-			pl.policy.Return(id)
+			pl.ranked().Return(id)
 			return index.None, nil, pb.Status_STATUS_WAIT
 		}
 		o := &pl.victim
@@ -139,14 +139,14 @@ func (pl *placer) returnParked(from *parking) {
 	for next := from.first(); next.id != index.None && next.until <= pl.now.Time && pl.effort > 0; next = from.first() {
 		pl.effort--
 		pl.unpark(next.id)
-		pl.policy.Return(next.id)
+		pl.ranked().Return(next.id)
 	}
 }
 
 // putBack returns candidates that were passed over to where they were in line.
 func (pl *placer) putBack(taken *[]index.ID) {
 	for _, id := range slices.Backward(*taken) {
-		pl.policy.Return(id)
+		pl.ranked().Return(id)
 	}
 	*taken = (*taken)[:0]
 }

@@ -17,6 +17,7 @@ import (
 func (s *State) Lookup(tenant string, lookup *pb.Lookup, found *pb.Found, now clock.Time) (done bool) {
 	found.WindowNs = int64(s.window())
 	found.Statuses = slices.Grow(found.Statuses, lookup.Keys.Len()-len(found.Statuses))
+	s.Rank()
 	s.looked = s.looked[:0]
 	keys := s.scopeAll(tenant, lookup.Keys)
 	for i := range keys.hashes {
@@ -35,7 +36,7 @@ func (s *State) Lookup(tenant string, lookup *pb.Lookup, found *pb.Found, now cl
 			s.looked = append(s.looked, eviction.Key{ID: id, Hash: hash})
 		}
 	}
-	s.rankLooked(lookup.Purpose)
+	s.noteLooked(lookup.Purpose)
 	return true
 }
 

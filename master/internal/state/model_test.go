@@ -267,7 +267,7 @@ func TestLargeJobsGoInSteps(t *testing.T) {
 	if dump(restored) != before {
 		t.Fatal("the snapshot shows changes made after it began")
 	}
-	if id, _ := restored.policy.Take(); string(restored.objects.Key(id)) != "\x000" {
+	if id, _ := restored.ranked().Take(); string(restored.objects.Key(id)) != "\x000" {
 		t.Fatalf("after a restore %q goes first, not the oldest", restored.objects.Key(id))
 	}
 }

@@ -71,7 +71,7 @@ func (p *Plan) spare(from int) {
 		if slot := p.objects.Extra(id); slot.changing {
 			slot.changing = false
 			if slot.ranked {
-				p.policy.Return(id)
+				p.ranked().Return(id)
 			}
 		}
 	}

@@ -22,7 +22,7 @@ const (
 // replicas of those that it granted.
 func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte) {
 	p.thaw()
-	statuses, grants = make([]byte, len(request.Sizes)), make([]byte, 0, usualGrant*len(request.Sizes))
+	statuses, grants = make([]byte, len(request.Sizes)), make([]byte, 0, usualGrant*(len(request.Sizes)+2))
 	keys := p.scopeAll(c.tenant, request.Keys)
 	for i := range keys.hashes {
 		id := p.objects.Find(keys.at(i))
@@ -36,7 +36,7 @@ func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte
 	defer pl.putBack(&pl.unspilled)
 	// Once a size has failed, larger ones would too, at the same cost each.
 	failedSize, failure := uint64(object.MaxSize+1), pb.Status_STATUS_NO_SPACE
-	if len(c.reservations) >= maxReservations {
+	if c.reservations.len() >= maxReservations {
 		failedSize = 0
 	}
 	for i, size := range request.Sizes {

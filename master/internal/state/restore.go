@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/mooncake/mooncake/allocator"
+	"github.com/mooncake/mooncake/eviction"
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/master/internal/index"
@@ -54,8 +55,7 @@ func Restore(config Config, from io.Reader) (*State, error) {
 	}
 	slices.SortFunc(s.ages, func(a, b age) int { return cmp.Compare(a.version, b.version) })
 	for _, a := range s.ages {
-		s.added = append(s.added, s.rankedKey(a.id))
-		s.rankAdded()
+		s.ranked().Add([]eviction.Key{s.rankedKey(a.id)})
 	}
 	return s.State, nil
 }
@@ -131,7 +131,7 @@ func (s *restorer) readSession(r *codec.Reader) {
 	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
 		s.decoder.Reset()
 		replica := s.decoder.Replica(r)
-		if replica.ID >= s.nextID || c.reservations[replica.ID] != nil {
+		if replica.ID == 0 || replica.ID >= s.nextID || c.reservations.find(replica.ID) != nil {
 			r.Fail()
 		}
 		s.addReservation(c, replica, r.Bool())

@@ -212,7 +212,7 @@ func audit(s *State) error {
 	census := newCensus()
 	census.pinsFrom = s.census.pinsFrom
 	for _, c := range s.sessions {
-		for _, res := range c.reservations {
+		for res := range c.reservations.all() {
 			use(res.Extents...)
 			sums.count(c, res, res.Size())
 		}

@@ -80,8 +80,8 @@ func (s *State) appendTables(b []byte) []byte {
 		for _, l := range c.lanes {
 			b = codec.AppendBytes(codec.AppendUints(b, l.sequence), l.outcome)
 		}
-		b = codec.AppendUints(b, uint64(len(c.reservations)))
-		for _, res := range inOrder(c.reservations) {
+		b = codec.AppendUints(b, uint64(c.reservations.len()))
+		for _, res := range c.reservations.inOrder() {
 			b = codec.AppendUints(res.Append(b), codec.Flag(res.stash))
 		}
 	}

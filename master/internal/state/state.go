@@ -91,9 +91,8 @@ type State struct {
 	census   census
 
 	// Soft state.
-	policy        eviction.Policy
-	added         []eviction.Key // stored by the change being applied, and not yet known to the policy
-	relieving     bool           // see relieve
+	ranking       ranking
+	relieving     bool // see relieve
 	refused       Refusals
 	diskBypasses  uint64
 	counts        Counts
@@ -121,13 +120,12 @@ type State struct {
 	draft   []byte // of an entry
 	marked  []index.ID
 	named   []*reservation // by a commit
-	unused  []*reservation
 }
 
 type session struct {
 	id, nonce    uint64
 	tenant, name string
-	reservations map[uint64]*reservation
+	reservations reservations
 	lanes        [pb.MaxLanes]lane
 	// endedIn is the first roster that revokes the session, or 0 while it lives.
 	// An ended session stays until its reservations have been reclaimed.
@@ -148,14 +146,6 @@ type session struct {
 type lane struct {
 	sequence uint64
 	outcome  []byte
-}
-
-type reservation struct {
-	object.Replica
-	stash bool
-	only  [1]object.Extent // spares the usual replica an allocation
-	// usedIn is the plan that commits or releases it.
-	usedIn *Plan
 }
 
 type segment struct {
@@ -211,7 +201,7 @@ func New(config Config) *State {
 		objects:     index.New[slot](),
 		groups:      groups{byName: index.New[group]()},
 		census:      newCensus(),
-		policy:      policy,
+		ranking:     ranking{policy: policy},
 	}
 	s.leased, s.pinned = parking{objects: s.objects, sign: 1}, parking{objects: s.objects, sign: -1}
 	return s

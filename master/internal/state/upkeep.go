@@ -26,7 +26,7 @@ func (s *State) Tick(now clock.Time) (due bool) {
 		c.repairCredit = min(s.config.RepairRate, c.repairCredit+int64(float64(s.config.RepairRate)*step.Seconds()))
 		due = due || s.expired(c)
 		if c.endedIn != 0 && !due {
-			for _, res := range c.reservations {
+			for res := range c.reservations.all() {
 				due = due || s.fenced(c, res)
 			}
 		}
@@ -85,7 +85,7 @@ func (p *Plan) reclaim(c *session) {
 	if c.endedIn == 0 {
 		return
 	}
-	for _, res := range inOrder(c.reservations) {
+	for _, res := range c.reservations.inOrder() {
 		if p.effort > 0 && p.fenced(c, res) {
 			p.effort--
 			p.release(c, res)
