@@ -1,6 +1,9 @@
 package eviction
 
-import "github.com/mooncake/mooncake/internal/paged"
+import (
+	"github.com/mooncake/mooncake/internal/paged"
+	"github.com/mooncake/mooncake/internal/prefetch"
+)
 
 const (
 	// A bucket is one cache line. Its first slots are for keys that were asked
@@ -61,6 +64,11 @@ func (g *ghosts) locate(hash uint64) (in *bucket, fingerprint uint16) {
 		i = uint32(hash) & (g.mask<<1 | 1)
 	}
 	return g.buckets.At(i), max(1, uint16(hash>>48))
+}
+
+func (g *ghosts) prefetch(hash uint64) {
+	in, _ := g.locate(hash)
+	prefetch.Item(in)
 }
 
 func (g *ghosts) find(hash uint64) ghost {

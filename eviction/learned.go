@@ -18,7 +18,8 @@ const (
 	minEpoch = 8
 	// minMemory, in stores, gives a small pool enough evidence to go by.
 	minMemory = 1 << 18
-	maxGone   = 128
+	// lookAhead is how many keys ahead of its use memory is prefetched.
+	lookAhead = 12
 )
 
 // learned evicts the object that promises the fewest hits for the time that it
@@ -45,8 +46,7 @@ type learned struct {
 
 	gone []removal // not yet among the ghosts
 
-	call   []sighting // scratch space
-	warmed uint16     // keeps the loads of warm from being optimised away
+	call []sighting // scratch space
 }
 
 type object struct {
@@ -72,10 +72,10 @@ func (p *learned) queueOf(l life) queue { return queueAt(l.class, p.model.age(l)
 func (p *learned) Add(keys []Key) {
 	p.bury()
 	p.call = p.call[:0]
-	for _, key := range keys {
-		p.warm(Key{Hash: key.Hash})
-	}
-	for _, key := range keys {
+	for i, key := range keys {
+		for _, next := range ahead(keys, i) {
+			p.ghosts.prefetch(next.Hash)
+		}
 		p.call = append(p.call, p.recall(key.Hash, false))
 	}
 	p.classify()
@@ -95,25 +95,17 @@ func (p *learned) Add(keys []Key) {
 func (p *learned) Use(keys []Key, access Access) {
 	p.bury()
 	p.leading, p.call = true, p.call[:0]
-	for _, key := range keys {
-		p.warm(key)
-	}
-	for _, key := range keys {
-		if key.ID != 0 {
-			p.warmed += uint16(p.queues.touchNeighbours(key.ID))
+	for i, key := range keys {
+		for _, next := range ahead(keys, i) {
+			p.prefetch(next)
 		}
-	}
-	for _, key := range keys {
-		if key.ID == 0 {
-			p.call = append(p.call, p.recall(key.Hash, true))
-			continue
-		}
-		o := p.queues.at(key.ID)
-		p.call = append(p.call, sighting{class: o.class, known: true, repeat: p.model.age(o.life) < young || o.checked && access == Read})
-		o.checked = access == Check
+		p.call = append(p.call, p.sight(key, access))
 	}
 	p.classify()
 	for i, key := range slices.Backward(keys) {
+		if i >= lookAhead {
+			p.queues.prefetchNeighbours(keys[i-lookAhead].ID)
+		}
 		s := p.call[i]
 		p.rival.use(key, s.repeat)
 		switch {
@@ -126,13 +118,31 @@ func (p *learned) Use(keys []Key, access Access) {
 	}
 }
 
-// warm starts to load what is known of a key. In a loop of its own, the loads of many keys overlap.
-func (p *learned) warm(key Key) {
+// sight says what is known of a key that is being looked up.
+func (p *learned) sight(key Key, access Access) sighting {
+	if key.ID == 0 {
+		return p.recall(key.Hash, true)
+	}
+	o := p.queues.at(key.ID)
+	s := sighting{class: o.class, known: true, repeat: p.model.age(o.life) < young || o.checked && access == Read}
+	o.checked = access == Check
+	return s
+}
+
+// ahead returns the items to prefetch when that of index i is reached.
+func ahead[T any](items []T, i int) []T {
+	end := min(i+lookAhead+1, len(items))
+	if i == 0 {
+		return items[1:end]
+	}
+	return items[min(i+lookAhead, end):end]
+}
+
+func (p *learned) prefetch(key Key) {
 	if key.ID != 0 {
-		p.warmed += p.queues.at(key.ID).call
+		p.queues.prefetch(key.ID)
 	} else {
-		in, _ := p.ghosts.locate(key.Hash)
-		p.warmed += in.prints[0]
+		p.ghosts.prefetch(key.Hash)
 	}
 }
 
@@ -185,16 +195,14 @@ func (p *learned) advance() {
 func (p *learned) Remove(key Key) {
 	p.queues.unlink(key.ID)
 	p.objects--
-	if p.gone = append(p.gone, removal{key.Hash, p.queues.at(key.ID).life}); len(p.gone) == maxGone {
+	p.ghosts.prefetch(key.Hash)
+	if p.gone = append(p.gone, removal{key.Hash, p.queues.at(key.ID).life}); len(p.gone) == 4*lookAhead {
 		p.bury()
 	}
 }
 
-// bury makes ghosts of the removed keys. Together, their cache misses overlap.
+// bury makes ghosts of the removed keys, whose buckets have been prefetched meanwhile.
 func (p *learned) bury() {
-	for _, r := range p.gone {
-		p.warm(Key{Hash: r.hash})
-	}
 	for _, r := range p.gone {
 		p.ghosts.remember(r.hash, r.life, false, p.model.now)
 	}

@@ -1,6 +1,9 @@
 package eviction
 
-import "github.com/mooncake/mooncake/internal/paged"
+import (
+	"github.com/mooncake/mooncake/internal/paged"
+	"github.com/mooncake/mooncake/internal/prefetch"
+)
 
 // queue names one of a fixed number of lists, from 0.
 type queue = uint32
@@ -54,13 +57,14 @@ func (qs *queues[T]) restore(q queue, id ID) {
 
 func (qs *queues[T]) inLine(id ID) bool { return qs.nodes.At(qs.count+id).next != outOfLine }
 
-// touchNeighbours loads what unlink will write to, and returns a number that means nothing.
-func (qs *queues[T]) touchNeighbours(id ID) uint32 {
-	n := qs.nodes.At(qs.count + id)
-	if n.next == outOfLine {
-		return 0
+func (qs *queues[T]) prefetch(id ID) { prefetch.Item(qs.nodes.At(qs.count + id)) }
+
+// prefetchNeighbours starts to load what unlink will write to. The id may be 0.
+func (qs *queues[T]) prefetchNeighbours(id ID) {
+	if n := qs.nodes.At(qs.count + id); id != 0 && n.next != outOfLine {
+		prefetch.Item(qs.nodes.At(n.prev))
+		prefetch.Item(qs.nodes.At(n.next))
 	}
-	return qs.nodes.At(n.prev).next + qs.nodes.At(n.next).prev
 }
 
 // unlink takes an object out of its queue, if it is in one.

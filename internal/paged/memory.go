@@ -9,7 +9,7 @@ import (
 
 const (
 	// onHeap is how much a Memory takes from Go's heap first, so that a small one costs no mapping.
-	onHeap = 2 << 20
+	onHeap = 1 << 20
 	// Only the part of a mapping that has been used is resident.
 	mappingSize = 64 << 20
 	// A huge page takes up to milliseconds to create, so that is done this far ahead of need.

@@ -2,8 +2,6 @@
 // ten-millionth item pauses its owner no longer than adding the first.
 package paged
 
-import "unsafe"
-
 const (
 	pageBits = 12
 	pageSize = 1 << pageBits
@@ -24,9 +22,4 @@ func (a *Array[T]) Grow(i uint32) {
 	for int(i>>pageBits) >= len(a.pages) {
 		a.pages = append(a.pages, (*[pageSize]T)(Make[T](&a.memory, pageSize)))
 	}
-}
-
-// LastByte reads the end of item i, which may lie in another cache line than its start.
-func (a *Array[T]) LastByte(i uint32) byte {
-	return *(*byte)(unsafe.Add(unsafe.Pointer(a.At(i)), unsafe.Sizeof(*new(T))-1))
 }

@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/mooncake/mooncake/internal/paged"
+	"github.com/mooncake/mooncake/internal/prefetch"
 )
 
 const (
@@ -79,11 +80,10 @@ func (s *Search) Next() uint32 {
 	}
 }
 
-// Touch loads the memory that a search will read first. The result means nothing,
-// and is for the caller to keep, so that the compiler keeps the load.
-func (t *Table) Touch(hash uint32) uint32 {
+// Prefetch starts to load what a search will read first.
+func (t *Table) Prefetch(hash uint32) {
 	slots := t.partOf(hash).slots
-	return slots[hash&uint32(len(slots)-1)].id
+	prefetch.Item(&slots[hash&uint32(len(slots)-1)])
 }
 
 // Add adds an id.

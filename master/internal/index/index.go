@@ -9,9 +9,9 @@ package index
 import (
 	"bytes"
 	"hash/maphash"
-	"slices"
 
 	"github.com/mooncake/mooncake/internal/paged"
+	"github.com/mooncake/mooncake/internal/prefetch"
 	"github.com/mooncake/mooncake/internal/table"
 )
 
@@ -37,8 +37,6 @@ type Index[T any] struct {
 	entries paged.Array[entry[T]]
 	end     ID
 	unused  ID
-
-	warmed uint32 // keeps the loads of Warm from being optimised away
 }
 
 // New returns an empty index.
@@ -69,32 +67,34 @@ func (x *Index[T]) Find(key []byte, hash uint64) ID {
 	}
 }
 
-// Warm brings into the processor's cache what Find will read for these hashes.
-// Find waits for three loads in turn; here those of many keys are in flight at once.
-func (x *Index[T]) Warm(hashes []uint64) {
-	var room [128]ID
-	sum := x.warmed
-	for some := range slices.Chunk(hashes, len(room)) {
-		for _, hash := range some {
-			sum += x.byHash.Touch(uint32(hash))
+// Anticipate is called before the Find of hashes[i], for each i in turn. Find waits
+// for three loads, one after another; this starts each of them some keys ahead.
+func (x *Index[T]) Anticipate(hashes []uint64, i int) {
+	const stride = 4
+	from := func(ahead int) []uint64 {
+		first := min(i+ahead, len(hashes))
+		if i == 0 {
+			first = 1
 		}
-		ids := room[:0]
-		for _, hash := range some {
-			search := x.byHash.Search(uint32(hash))
-			if id := search.Next(); id != None {
-				ids = append(ids, id)
-			}
-		}
-		for _, id := range ids {
-			sum += x.entries.At(id).keyLength + uint32(x.entries.LastByte(id))
-		}
-		for _, id := range ids {
-			e := x.entries.At(id)
-			b := x.arena.bytes(e.at, e.keyLength+e.valueLength)
-			sum += uint32(b[0] + b[len(b)/2] + b[len(b)-1])
+		return hashes[first:min(i+ahead+1, len(hashes))]
+	}
+	for _, hash := range from(3 * stride) {
+		x.byHash.Prefetch(uint32(hash))
+	}
+	for _, hash := range from(2 * stride) {
+		prefetch.Item(x.likely(hash))
+	}
+	for _, hash := range from(stride) {
+		if e := x.likely(hash); e.keyLength != 0 {
+			prefetch.Bytes(x.arena.bytes(e.at, e.keyLength+e.valueLength))
 		}
 	}
-	x.warmed = sum
+}
+
+// likely returns the first entry with that hash, or the unused one of None.
+func (x *Index[T]) likely(hash uint64) *entry[T] {
+	search := x.byHash.Search(uint32(hash))
+	return x.entries.At(search.Next())
 }
 
 // Key returns an entry's key, valid until the entry changes.

@@ -45,9 +45,11 @@ func Open(dir string, opts Options) (*Store, error) {
 		ErrorIfNotExists: opts.MustExist,
 		// Named, since raising it is a change of stored format.
 		FormatMajorVersion: pebble.FormatWALSyncChunks,
-		MemTableSize:       8 << 20,
-		CacheSize:          1 << 20,
-		Logger:             pebblelog.Logger{Log: opts.Logger, Name: "log store", Fail: opts.Fail},
+		MemTableSize:       4 << 20,
+		// Room for the entries that arrive while a flush waits for the disk.
+		MemTableStopWritesThreshold: 16,
+		CacheSize:                   1 << 20,
+		Logger:                      pebblelog.Logger{Log: opts.Logger, Name: "log store", Fail: opts.Fail},
 		EventListener: &pebble.EventListener{BackgroundError: opts.Fail,
 			DataCorruption: func(info pebble.DataCorruptionInfo) { opts.Damaged(info.Details) }},
 	}

@@ -25,7 +25,7 @@ const (
 	electionTimeout = 250 * time.Millisecond
 	// trailingLogs lets a follower that lags a little catch up without a snapshot.
 	trailingLogs = 2048
-	cachedLogs   = 16
+	cachedLogs   = 8
 )
 
 // Config configures a Node.

@@ -28,11 +28,9 @@ func (s *State) Apply(entry []byte, term uint64, now clock.Time) error {
 		return ErrVoid
 	}
 	s.entries++
+	s.upcoming = s.upcoming[:0]
 	a := applier{State: s, r: &r, now: now}
-	for warmed := 0; r.More(); warmed-- {
-		if warmed <= 0 {
-			warmed = a.warm()
-		}
+	for r.More() {
 		tag := r.Uint()
 		if err := a.apply(tag); err != nil {
 			return fmt.Errorf("operation %d of log entry %d: %w", tag, s.entries, err)
@@ -49,6 +47,7 @@ type applier struct {
 	r        *codec.Reader
 	now      clock.Time
 	incoming object.Decoder
+	keysDone int // of State.upcoming
 }
 
 func (a *applier) apply(tag uint64) error {
@@ -88,12 +87,20 @@ func (a *applier) apply(tag uint64) error {
 	return errors.New("this build does not know the operation; run the release that wrote it, or a later one")
 }
 
-// warm readies the index for the keys of the next operations, and returns how many
-// operations it has looked at. It stops at one that is not made for each key of a put.
-func (a *applier) warm() (n int) {
-	var room [128]uint64
-	r, hashes := *a.r, room[:0]
-	for known := true; known && len(hashes) < len(room); n++ {
+// findNext is find for the key of a store, a delete or a demote, once all of that
+// operation has been read. It looks ahead in the entry, to anticipate the next keys.
+func (a *applier) findNext(key []byte) (id index.ID, hash uint64) {
+	if hash = a.objects.Hash(key); a.keysDone == len(a.upcoming) {
+		a.upcoming, a.keysDone = a.hashesAhead(append(a.upcoming[:0], hash)), 0
+	}
+	a.objects.Anticipate(a.upcoming, a.keysDone)
+	a.keysDone++
+	return a.objects.Find(key, hash), hash
+}
+
+// hashesAhead appends the hashes of the keys that follow, up to an operation that puts do not make for each key.
+func (a *applier) hashesAhead(hashes []uint64) []uint64 {
+	for r := *a.r; ; {
 		switch r.Uint() {
 		case opStore:
 			r.Skip(1)
@@ -106,13 +113,9 @@ func (a *applier) warm() (n int) {
 			r.Skip(2)
 			object.SkipReplica(&r)
 		default:
-			known = false
+			return hashes
 		}
 	}
-	if len(hashes) > 1 {
-		a.objects.Warm(hashes)
-	}
-	return n
 }
 
 var errMismatch = errors.New("it does not match the state")
@@ -267,8 +270,7 @@ func (a *applier) store() error {
 	if err := a.check(len(key) > 0 && encoded.Err() == nil && !encoded.More()); err != nil {
 		return err
 	}
-	hash := a.objects.Hash(key)
-	id := a.objects.Find(key, hash)
+	id, hash := a.findNext(key)
 	var before object.Object
 	if id != index.None {
 		before = a.object(id)
@@ -327,7 +329,8 @@ func (a *applier) transfer(c *session, before, after []object.Replica) error {
 }
 
 func (a *applier) delete() error {
-	id, cool := a.find(a.r.Bytes()), a.r.Bool()
+	key, cool := a.r.Bytes(), a.r.Bool()
+	id, _ := a.findNext(key)
 	if err := a.check(id != index.None); err != nil {
 		return err
 	}

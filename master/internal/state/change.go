@@ -54,8 +54,8 @@ func (p *Plan) Change(ref *pb.Session, change *pb.Change) (*pb.Outcome, error) {
 	if change.Reserve != nil {
 		outcome.Reserved, outcome.Grants = p.reserve(c, change.Reserve)
 	}
-	for _, key := range change.Remove.GetKeys().All() {
-		outcome.Removed = append(outcome.Removed, byte(p.removeKey(c, p.scoped(c.tenant, key), change.Remove)))
+	if change.Remove != nil {
+		outcome.Removed = p.remove(c, change.Remove)
 	}
 	if change.Purge != nil {
 		outcome.Purged, outcome.Cursor = p.purge(c.tenant, change.Purge)
@@ -124,7 +124,7 @@ func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
 		p.newKeys = table.New(commit.Keys.Len())
 	}
 	statuses, named, groups := make([]byte, commit.Keys.Len()), p.named, commit.Groups.GetData()
-	keys := p.scopeAll(c.tenant, commit.Keys)
+	keys := p.findEach(c.tenant, commit.Keys)
 	for i := range statuses {
 		if o.HasChecksum {
 			o.Checksum = commit.Checksums[i]
@@ -132,17 +132,17 @@ func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
 		if commit.Groups.Len() > 0 {
 			o.Group, groups = groups[:commit.Groups.Lengths[i]], groups[commit.Groups.Lengths[i]:]
 		}
-		key, hash := keys.at(i)
-		statuses[i] = byte(p.commitOne(c, key, hash, named[:commit.Counts[i]], commit, &o))
+		statuses[i] = byte(p.commitOne(c, keys, named[:commit.Counts[i]], commit, &o))
 		named = named[commit.Counts[i]:]
 	}
 	return statuses
 }
 
-// commitOne stores o, with the given reservations as its replicas, unless the
-// key has a value that is not to be replaced: the first commit wins.
-func (p *Plan) commitOne(c *session, key []byte, hash uint64, reservations []*reservation, commit *pb.Commit, o *object.Object) pb.Status {
-	id, isNew := p.objects.Find(key, hash), p.newKeys.Search(uint32(hash))
+// commitOne stores o under the next key, with the given reservations as its replicas,
+// unless the key has a value that is not to be replaced: the first commit wins.
+func (p *Plan) commitOne(c *session, keys *finder, reservations []*reservation, commit *pb.Commit, o *object.Object) pb.Status {
+	id, key, hash := keys.next()
+	isNew := p.newKeys.Search(uint32(hash))
 	if isNew.Next() != 0 || id != index.None && p.objects.Extra(id).changing {
 		return pb.Status_STATUS_AGAIN
 	}

@@ -101,7 +101,8 @@ func (a *applier) expire() error {
 
 // demote leaves an object with only its copy on disk.
 func (a *applier) demote() error {
-	id, cool := a.find(a.r.Bytes()), a.r.Bool()
+	key, cool := a.r.Bytes(), a.r.Bool()
+	id, _ := a.findNext(key)
 	if err := a.check(id != index.None && a.object(id).OnDisk.Disk != 0); err != nil {
 		return err
 	}

@@ -20,30 +20,36 @@ func (s *State) scoped(tenant string, key []byte) []byte {
 
 func (s *State) find(key []byte) index.ID { return s.objects.Find(key, s.objects.Hash(key)) }
 
-// scopedKeys is the keys of one call.
-type scopedKeys struct {
-	data   []byte
-	bounds []int
-	hashes []uint64
+// finder goes through the keys of one call.
+type finder struct {
+	objects *index.Index[slot]
+	scoped  []byte
+	bounds  []int // of each key in scoped
+	hashes  []uint64
+	at      int
 }
 
-func (k *scopedKeys) at(i int) (key []byte, hash uint64) {
-	return k.data[k.bounds[i]:k.bounds[i+1]], k.hashes[i]
-}
-
-// scopeAll returns a call's keys, valid until the next call, and readies the index for them.
-func (s *State) scopeAll(tenant string, keys *pb.Keys) *scopedKeys {
-	k := &s.batch
-	data, bounds, hashes := k.data[:0], append(k.bounds[:0], 0), k.hashes[:0]
+// findEach returns a finder that is valid until the next call, as are the keys that it gives.
+func (s *State) findEach(tenant string, keys *pb.Keys) *finder {
+	f := &s.finder
+	scoped, bounds, hashes := f.scoped[:0], append(f.bounds[:0], 0), f.hashes[:0]
 	for _, key := range keys.All() {
-		data = appendScoped(data, tenant, key)
-		bounds = append(bounds, len(data))
+		scoped = appendScoped(scoped, tenant, key)
+		bounds = append(bounds, len(scoped))
 	}
 	for i := range keys.Len() {
-		hashes = append(hashes, s.objects.Hash(data[bounds[i]:bounds[i+1]]))
+		hashes = append(hashes, s.objects.Hash(scoped[bounds[i]:bounds[i+1]]))
 	}
-	if *k = (scopedKeys{data, bounds, hashes}); len(hashes) > 1 {
-		s.objects.Warm(hashes)
-	}
-	return k
+	*f = finder{s.objects, scoped, bounds, hashes, 0}
+	return f
+}
+
+func (f *finder) key(i int) []byte { return f.scoped[f.bounds[i]:f.bounds[i+1]] }
+
+// next returns the next key's entry or None, and the scoped key.
+func (f *finder) next() (id index.ID, key []byte, hash uint64) {
+	f.objects.Anticipate(f.hashes, f.at)
+	key, hash = f.key(f.at), f.hashes[f.at]
+	f.at++
+	return f.objects.Find(key, hash), key, hash
 }

@@ -19,10 +19,9 @@ func (s *State) Lookup(tenant string, lookup *pb.Lookup, found *pb.Found, now cl
 	found.Statuses = slices.Grow(found.Statuses, lookup.Keys.Len()-len(found.Statuses))
 	s.Rank()
 	s.looked = s.looked[:0]
-	keys := s.scopeAll(tenant, lookup.Keys)
-	for i := range keys.hashes {
-		key, hash := keys.at(i)
-		id := s.objects.Find(key, hash)
+	keys := s.findEach(tenant, lookup.Keys)
+	for i := range lookup.Keys.Len() {
+		id, key, hash := keys.next()
 		switch {
 		case i < len(found.Statuses):
 		case lookup.Leading && i > 0 && pb.Status(found.Statuses[i-1]) != pb.Status_STATUS_OK:

@@ -13,10 +13,18 @@ import (
 // matchSteps is how many steps of a regular expression count as examining one object.
 const matchSteps = 256
 
+func (p *Plan) remove(c *session, request *pb.Remove) []byte {
+	statuses, keys := make([]byte, request.Keys.Len()), p.findEach(c.tenant, request.Keys)
+	for i := range statuses {
+		id, key, _ := keys.next()
+		statuses[i] = byte(p.removeKey(c, id, key, request))
+	}
+	return statuses
+}
+
 // removeKey treats a key that this entry stores as absent: the two requests are
 // concurrent, and the removal counts as the earlier.
-func (p *Plan) removeKey(c *session, key []byte, request *pb.Remove) pb.Status {
-	id := p.find(key)
+func (p *Plan) removeKey(c *session, id index.ID, key []byte, request *pb.Remove) pb.Status {
 	o, present := p.standing(id)
 	if !present && !o.Spilled() { // The disk of an absent holder must not bring it back.
 		return p.orClaimed(pb.Status_STATUS_NOT_FOUND, key, p.now.Time)

@@ -23,9 +23,9 @@ const (
 func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte) {
 	p.thaw()
 	statuses, grants = make([]byte, len(request.Sizes)), make([]byte, 0, usualGrant*(len(request.Sizes)+2))
-	keys := p.scopeAll(c.tenant, request.Keys)
-	for i := range keys.hashes {
-		id := p.objects.Find(keys.at(i))
+	keys := p.findEach(c.tenant, request.Keys)
+	for i := range request.Keys.Len() {
+		id, _, _ := keys.next()
 		if _, exists := p.standing(id); exists && !request.Replace && !p.objects.Extra(id).changing {
 			statuses[i] = byte(pb.Status_STATUS_EXISTS)
 		} else if id == index.None && p.outOfKeys() {
@@ -40,13 +40,9 @@ func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte
 		failedSize = 0
 	}
 	for i, size := range request.Sizes {
-		var toClaim []byte
-		if request.Claim {
-			toClaim, _ = keys.at(i)
-		}
 		switch {
 		case statuses[i] != byte(pb.Status_STATUS_OK):
-		case request.Claim && p.claims.holds(toClaim, p.now.Time):
+		case request.Claim && p.claims.holds(keys.key(i), p.now.Time):
 			statuses[i] = byte(pb.Status_STATUS_EXISTS)
 		case size >= failedSize:
 			statuses[i] = byte(failure)
@@ -60,7 +56,7 @@ func (p *Plan) reserve(c *session, request *pb.Reserve) (statuses, grants []byte
 			}
 			grants = object.AppendReplicas(grants, replicas)
 			if request.Claim {
-				p.claims.add(toClaim, claim{c, replicas[0].ID, p.now.Time})
+				p.claims.add(keys.key(i), claim{c, replicas[0].ID, p.now.Time})
 			}
 		}
 	}

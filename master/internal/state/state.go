@@ -111,15 +111,16 @@ type State struct {
 	snapshotEpoch uint32
 
 	// Scratch space, to spare allocations.
-	journal allocator.Journal
-	decoder object.Decoder
-	key     []byte
-	value   []byte
-	looked  []eviction.Key
-	batch   scopedKeys
-	draft   []byte // of an entry
-	marked  []index.ID
-	named   []*reservation // by a commit
+	journal  allocator.Journal
+	decoder  object.Decoder
+	key      []byte
+	value    []byte
+	looked   []eviction.Key
+	finder   finder
+	draft    []byte // of an entry
+	marked   []index.ID
+	upcoming []uint64
+	named    []*reservation // by a commit
 }
 
 type session struct {
