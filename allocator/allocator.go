@@ -34,6 +34,7 @@ func (r Range) End() uint64 { return r.Offset + r.Length }
 type Allocator struct {
 	size, available uint64
 	blocks          blocks
+	lastFreed       uint64 // the offset of the block that the last Free ended in
 }
 
 // New returns an allocator for size bytes, all free.
@@ -86,11 +87,11 @@ func (a *Allocator) Allocate(n uint64) (Range, bool) {
 }
 
 // Claim takes a range that another allocator chose, and fails unless all of it
-// is free. It takes constant time for any choice that Allocate can make, and
-// searches for a range in the middle of a block.
+// is free. It takes constant time for any choice that Allocate can make and
+// for the range that was freed last, and otherwise searches.
 func (a *Allocator) Claim(r Range) error {
 	if a.contains(r) {
-		if id := a.blocks.around(r); id != none {
+		if id := a.blocks.around(r, a.lastFreed); id != none {
 			a.carve(id, r)
 			return nil
 		}
@@ -99,7 +100,7 @@ func (a *Allocator) Claim(r Range) error {
 }
 
 // Free returns a range that is in use.
-func (a *Allocator) Free(r Range) { a.free(r) }
+func (a *Allocator) Free(r Range) { a.lastFreed = a.free(r) }
 
 func (a *Allocator) contains(r Range) bool {
 	return r.Length > 0 && r.Length <= a.size && r.Offset <= a.size-r.Length

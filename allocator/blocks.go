@@ -154,13 +154,16 @@ func (b *blocks) largest() Range {
 	return b.at(b.heads[power][bits.Len16(b.stepsInUse[power])-1])
 }
 
-// around finds the block that holds all of r, which is not empty.
-func (b *blocks) around(r Range) blockID {
+// around finds the block that holds all of r, which is not empty. It may start at likely.
+func (b *blocks) around(r Range, likely uint64) blockID {
 	holds := func(id blockID) bool { return b.all[id].Offset <= r.Offset && r.End() <= b.all[id].End() }
 	if id := b.starting(r.Offset); holds(id) {
 		return id
 	}
 	if id := b.ending(r.End()); holds(id) {
+		return id
+	}
+	if id := b.starting(likely); holds(id) {
 		return id
 	}
 	for id := range blockID(len(b.all)) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime"
 	"time"
 
 	"github.com/mooncake/mooncake/internal/clock"
@@ -32,14 +33,23 @@ func (s *Service) ServeLane(raw net.Conn) {
 		if err != nil || framer.Send(s.answer(request)) != nil {
 			return
 		}
-		if s.mu.TryLock() { // Otherwise there is no time to spare.
-			s.state.Rank()
-			s.mu.Unlock()
-		}
+		s.betweenCalls()
+	}
+}
+
+// betweenCalls uses the time until a lane's next call, for which it will spin.
+func (s *Service) betweenCalls() {
+	if s.answering.Load() > 0 {
+		runtime.Gosched() // The call that was waiting for this one is queued behind it.
+	} else if s.mu.TryLock() {
+		s.state.Rank()
+		s.mu.Unlock()
 	}
 }
 
 func (s *Service) answer(request *pb.Request) *pb.Reply {
+	s.answering.Add(1)
+	defer s.answering.Add(-1)
 	reply, arrived := &pb.Reply{}, time.Now()
 	err := request.Check()
 	switch {

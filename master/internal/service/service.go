@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/mooncake/mooncake/internal/clock"
 	"github.com/mooncake/mooncake/internal/pb"
@@ -51,8 +52,9 @@ type Service struct {
 	closed     context.Context
 	markClosed context.CancelFunc
 
-	ledger  ledger
-	history history
+	answering atomic.Int32 // calls on lanes
+	ledger    ledger
+	history   history
 
 	mu       sync.Mutex
 	planDone sync.Cond // on mu

@@ -100,6 +100,22 @@ func (pl *placer) uses(o *object.Object, match func(*segment) bool) bool {
 	return false
 }
 
+// takePlaceOf gives the replica being placed the very extent of a victim of its size,
+// which is the usual case, and then the allocator need not see the plan at all.
+func (pl *placer) takePlaceOf(id index.ID, victim *object.Object, size uint64) bool {
+	slot := pl.objects.Extra(id)
+	home := pl.segments[slot.home]
+	if home == nil || slot.grouped || victim.Replicas[0].Extents[0].Length != size || victim.Size() != size || !pl.eligible(home) {
+		return false
+	}
+	pl.counts.Evicted.note(victim)
+	pl.free += size
+	pl.extents = append(pl.extents, victim.Replicas[0].Extents[0])
+	pl.mark(id)
+	pl.logTaking(opDelete, id, false) // A victim is out of its window.
+	return true
+}
+
 // evict takes the victim's group with it, but for members that are pinned or may
 // still be being read. A very large group goes in several parts.
 func (pl *placer) evict(id index.ID, victim *object.Object) {

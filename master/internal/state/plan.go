@@ -155,12 +155,15 @@ func (p *Plan) delete(id index.ID, o *object.Object) { p.takeMemory(id, o, opDel
 func (p *Plan) takeMemory(id index.ID, o *object.Object, op uint64) {
 	p.mark(id)
 	cool := p.inWindow(id, p.now.Time)
-	p.entry = append(codec.AppendBytes(append(p.entry, byte(op)), p.objects.Key(id)), byte(codec.Flag(cool)))
-	if !cool {
+	if p.logTaking(op, id, cool); !cool {
 		for _, replica := range o.Replicas {
 			p.free(replica.Extents...)
 		}
 	}
+}
+
+func (p *Plan) logTaking(op uint64, id index.ID, cool bool) {
+	p.entry = codec.AppendUints(codec.AppendBytes(codec.AppendUints(p.entry, op), p.objects.Key(id)), codec.Flag(cool))
 }
 
 // thaw frees the extents that have cooled.

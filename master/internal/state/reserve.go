@@ -138,9 +138,11 @@ func (pl *placer) placeReplica(size uint64) pb.Status {
 			}
 			return status
 		}
-		pl.evict(id, victim)
 		pl.relieving = pl.relieving || pl.config.EvictionRatio > 0
-		if pl.fitLoosened(size) {
+		if pl.takePlaceOf(id, victim, size) {
+			return pb.Status_STATUS_OK
+		}
+		if pl.evict(id, victim); pl.fitLoosened(size) {
 			return pb.Status_STATUS_OK
 		}
 	}
