@@ -29,6 +29,8 @@ type Options struct {
 // Store implements raft.LogStore. Writes are synced unless SkipSyncs was called.
 type Store struct {
 	db        *pebble.DB
+	dir       string
+	fs        lazyFS
 	mark      mark
 	fail      func(error)
 	skipSyncs atomic.Bool
@@ -40,8 +42,9 @@ func Open(dir string, opts Options) (*Store, error) {
 	if opts.FS == nil {
 		opts.FS = vfs.Default
 	}
+	s.dir, s.fs = dir, lazyFS{opts.FS, &s.skipSyncs}
 	options := &pebble.Options{
-		FS:               walFS{opts.FS, &s.skipSyncs},
+		FS:               s.fs,
 		ErrorIfNotExists: opts.MustExist,
 		// Named, since raising it is a change of stored format.
 		FormatMajorVersion: pebble.FormatWALSyncChunks,
@@ -77,10 +80,10 @@ func Open(dir string, opts Options) (*Store, error) {
 // process but not the host, until Sync or Close.
 func (s *Store) SkipSyncs() { s.skipSyncs.Store(true) }
 
-// Sync makes all writes durable, past and future.
+// Sync makes all writes durable, past and future, those of an earlier process too.
 func (s *Store) Sync() error {
 	s.skipSyncs.Store(false)
-	return s.db.Flush()
+	return errors.Join(s.db.Flush(), s.fs.catchUp(s.dir))
 }
 
 // Close syncs and closes the log.

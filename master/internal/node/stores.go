@@ -39,19 +39,9 @@ func (n *Node) openStores(config *raft.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	n.snapshots = snapshots{files, n}
-	return removeUnfinished(filepath.Join(stores, "snapshots"))
-}
-
-// removeUnfinished removes the snapshots that a crash cut short, which Raft leaves for ever.
-func removeUnfinished(dir string) error {
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		if strings.HasSuffix(entry.Name(), ".tmp") {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
-		}
-	}
-	return err
+	store := snapshots{files, filepath.Join(stores, "snapshots"), n}
+	n.snapshots = store
+	return store.removeUnfinished()
 }
 
 // isFull goes by the text, since Raft and bbolt do not wrap their causes.
@@ -104,37 +94,5 @@ func (v votes) SetUint64(key []byte, value uint64) error {
 		v.node.diskFailed(err)
 		v.node.stallIfRunning()
 	}
-	return err
-}
-
-// snapshots stops the member on a snapshot that it cannot write, its own or the
-// leader's. Raft would try again without end.
-type snapshots struct {
-	*raft.FileSnapshotStore
-	node *Node
-}
-
-func (s snapshots) Create(version raft.SnapshotVersion, index, term uint64, members raft.Configuration, membersIndex uint64,
-	transport raft.Transport,
-) (raft.SnapshotSink, error) {
-	sink, err := s.FileSnapshotStore.Create(version, index, term, members, membersIndex, transport)
-	s.node.diskFailed(err)
-	return snapshotSink{sink, s.node}, err
-}
-
-type snapshotSink struct {
-	raft.SnapshotSink
-	node *Node
-}
-
-func (s snapshotSink) Write(data []byte) (int, error) {
-	n, err := s.SnapshotSink.Write(data)
-	s.node.diskFailed(err)
-	return n, err
-}
-
-func (s snapshotSink) Close() error {
-	err := s.SnapshotSink.Close()
-	s.node.diskFailed(err)
 	return err
 }

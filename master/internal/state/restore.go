@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"github.com/mooncake/mooncake/allocator"
 	"github.com/mooncake/mooncake/eviction"
@@ -25,7 +26,7 @@ type restorer struct {
 
 type age struct {
 	version uint64
-	id      index.ID
+	eviction.Key
 }
 
 // Restore reads a snapshot. Objects are then ranked in the order of their puts,
@@ -48,16 +49,30 @@ func Restore(config Config, from io.Reader) (*State, error) {
 			return nil, fmt.Errorf("the snapshot is damaged: it has bytes on segment %d, which was never mounted", id)
 		}
 	}
+	var ranking sync.WaitGroup
+	ranking.Go(s.rankByAge)
+	defer ranking.Wait()
 	for _, seg := range s.ring {
 		if seg.space, err = allocator.Rebuild(seg.Size, s.used[seg.Id]); err != nil {
 			return nil, fmt.Errorf("the snapshot is damaged: segment %d: %w", seg.Id, err)
 		}
 	}
-	slices.SortFunc(s.ages, func(a, b age) int { return cmp.Compare(a.version, b.version) })
-	for _, a := range s.ages {
-		s.ranked().Add([]eviction.Key{s.rankedKey(a.id)})
-	}
 	return s.State, nil
+}
+
+func (s *restorer) rankByAge() {
+	// To the policy, a call of this size has no end that is worth less than the rest.
+	var call [64]eviction.Key
+	slices.SortFunc(s.ages, func(a, b age) int { return cmp.Compare(a.version, b.version) })
+	for ages, n := s.ages, 0; len(ages) > 0; ages = ages[n:] {
+		if n = len(call); n > len(ages) {
+			n = 1
+		}
+		for i, a := range ages[:n] {
+			call[n-1-i] = a.Key // A call is queued from its end.
+		}
+		s.ranked().Add(call[:n])
+	}
 }
 
 func (s *restorer) readFrames(in io.Reader) error {
@@ -140,22 +155,27 @@ func (s *restorer) readSession(r *codec.Reader) {
 }
 
 func (s *restorer) readObjects(r *codec.Reader) {
-	for r.More() {
-		key, value := r.Bytes(), r.Bytes()
+	s.upcoming = s.upcoming[:0]
+	for ahead := *r; ahead.More(); ahead.Bytes() {
+		s.upcoming = append(s.upcoming, s.objects.Hash(ahead.Bytes()))
+	}
+	for i, hash := range s.upcoming {
+		s.objects.Anticipate(s.upcoming, i)
+		key, encoded := r.Bytes(), r.Bytes()
 		s.decoder.Reset()
-		encoded, hash := codec.NewReader(value), s.objects.Hash(key)
-		o := s.decoder.Object(&encoded)
-		if len(key) == 0 || encoded.Err() != nil || encoded.More() || s.objects.Find(key, hash) != index.None {
+		value := codec.NewReader(encoded)
+		o := s.decoder.Object(&value)
+		if len(key) == 0 || value.Err() != nil || value.More() || s.objects.Find(key, hash) != index.None {
 			r.Fail()
 			return
 		}
-		id := s.objects.Insert(key, hash, value)
+		id := s.objects.Insert(key, hash, encoded)
 		s.objects.Extra(id).home = homeOf(&o)
 		s.joinGroup(id, o.Group)
 		s.census.count(&o, 1)
 		if rankable(&o) {
 			s.objects.Extra(id).ranked = true
-			s.ages = append(s.ages, age{o.Version, id})
+			s.ages = append(s.ages, age{o.Version, eviction.Key{ID: id, Hash: hash}})
 		}
 		for _, replica := range o.Replicas {
 			s.use(replica.Extents...)
