@@ -1,6 +1,7 @@
 package paged
 
 import (
+	"os"
 	"runtime"
 	"unsafe"
 
@@ -12,9 +13,10 @@ const (
 	onHeap = 1 << 20
 	// Only the part of a mapping that has been used is resident.
 	mappingSize = 64 << 20
-	// A huge page takes up to milliseconds to create, so that is done this far ahead of need.
-	lead     = 512 << 10
-	hugePage = 2 << 20
+	hugePage    = 2 << 20
+	// A huge page takes up to milliseconds to create, so another thread does that ahead of need.
+	minLead, maxLead = 512 << 10, 16 << 20
+	leadShare        = 128
 )
 
 // Memory hands out zeroed bytes for tables that only grow, and frees them all
@@ -23,9 +25,10 @@ const (
 // Large tables lie outside Go's heap for two reasons: the collector lets garbage
 // grow as large as the heap, and lookups all over a table need huge pages.
 type Memory struct {
-	taken    int
-	rest     []byte
-	mappings []*mapping
+	taken     int
+	rest      []byte
+	populated int // of rest
+	mappings  []*mapping
 }
 
 type mapping struct{ bytes []byte }
@@ -42,15 +45,20 @@ func (m *Memory) take(n int) []byte {
 	}
 	taken := m.rest[:n:n]
 	m.rest = m.rest[n:]
-	start := uintptr(unsafe.Pointer(unsafe.SliceData(taken)))
-	if ahead := int((start+uintptr(n)+lead)&^(hugePage-1) - start); ahead > lead && 0 <= ahead-n && ahead-n < len(m.rest) {
-		go m.mappings[len(m.mappings)-1].populate(m.rest[ahead-n:][:1])
+	m.populated = max(0, m.populated-n)
+	lead := min(max(m.taken/leadShare, minLead), maxLead, len(m.rest))
+	if m.populated < lead {
+		// Up to the end of a huge page.
+		end := min(lead+int(-(uintptr(unsafe.Pointer(&m.rest[0]))+uintptr(lead))%hugePage), len(m.rest))
+		go m.mappings[len(m.mappings)-1].populate(len(m.rest)-m.populated, len(m.rest)-end)
+		m.populated = end
 	}
 	return taken
 }
 
-func (m *mapping) populate(at []byte) {
-	_ = unix.Madvise(at, unix.MADV_POPULATE_WRITE) // Otherwise its first use does.
+// populate creates the pages between two distances from the mapping's end. If it fails, their first use does.
+func (m *mapping) populate(from, to int) {
+	_ = unix.Madvise(m.bytes[(len(m.bytes)-from)&^(os.Getpagesize()-1):len(m.bytes)-to], unix.MADV_POPULATE_WRITE)
 	runtime.KeepAlive(m)
 }
 
@@ -62,6 +70,6 @@ func (m *Memory) mapMore(least int) bool {
 	_ = unix.Madvise(bytes, unix.MADV_HUGEPAGE) // Small pages are only slower.
 	owner := &mapping{bytes}
 	runtime.AddCleanup(owner, func(bytes []byte) { _ = unix.Munmap(bytes) }, bytes)
-	m.rest, m.mappings = bytes, append(m.mappings, owner)
+	m.rest, m.populated, m.mappings = bytes, 0, append(m.mappings, owner)
 	return true
 }

@@ -2,9 +2,12 @@ package node
 
 import (
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/raft"
 	"golang.org/x/sys/unix"
@@ -14,21 +17,22 @@ const (
 	// These are Raft's names for a snapshot that is being written, and for its bytes.
 	unfinished = ".tmp"
 	stateFile  = "state.bin"
-	// writeBackStep bounds what a snapshot has waiting for the disk. Left to its
-	// last sync, a gigabyte would hold up the log's writes for a second.
-	writeBackStep = 4 << 20
+	// A snapshot is written to the disk, and freed, in steps of this size. A gigabyte
+	// at once would hold up the log's writes for up to a second.
+	step = 4 << 20
 )
 
 // snapshots stops the member on a snapshot that it cannot write, its own or the
 // leader's. Raft would try again without end.
 type snapshots struct {
 	*raft.FileSnapshotStore
-	dir  string
-	node *Node
+	dir     string
+	node    *Node
+	readers atomic.Int32
 }
 
 // removeUnfinished removes the snapshots that a crash cut short, which Raft leaves for ever.
-func (s snapshots) removeUnfinished() error {
+func (s *snapshots) removeUnfinished() error {
 	entries, err := os.ReadDir(s.dir)
 	for _, entry := range entries {
 		if strings.HasSuffix(entry.Name(), unfinished) {
@@ -38,30 +42,62 @@ func (s snapshots) removeUnfinished() error {
 	return err
 }
 
-func (s snapshots) Create(version raft.SnapshotVersion, index, term uint64, members raft.Configuration, membersIndex uint64,
+func (s *snapshots) Open(id string) (*raft.SnapshotMeta, io.ReadCloser, error) {
+	s.readers.Add(1)
+	done := sync.OnceFunc(func() { s.readers.Add(-1) })
+	meta, data, err := s.FileSnapshotStore.Open(id)
+	if err != nil {
+		done()
+		return nil, nil, err
+	}
+	return meta, snapshotReader{data, done}, nil
+}
+
+type snapshotReader struct {
+	io.ReadCloser
+	done func()
+}
+
+func (r snapshotReader) Close() error {
+	defer r.done()
+	return r.ReadCloser.Close()
+}
+
+// free closes a snapshot's file. If Raft has removed it and nobody reads it, it is emptied in steps first.
+func (s *snapshots) free(file *os.File) {
+	var stat unix.Stat_t
+	if unix.Fstat(int(file.Fd()), &stat) == nil && stat.Nlink == 0 && s.readers.Load() == 0 {
+		for size := stat.Size - step; size > 0 && file.Truncate(size) == nil; {
+			size -= step
+		}
+	}
+	_ = file.Close()
+}
+
+func (s *snapshots) Create(version raft.SnapshotVersion, index, term uint64, members raft.Configuration, membersIndex uint64,
 	transport raft.Transport,
 ) (raft.SnapshotSink, error) {
 	sink, err := s.FileSnapshotStore.Create(version, index, term, members, membersIndex, transport)
 	if s.node.diskFailed(err); err != nil {
 		return nil, err
 	}
-	return &snapshotSink{SnapshotSink: sink, node: s.node, path: filepath.Join(s.dir, sink.ID()+unfinished, stateFile)}, nil
+	return &snapshotSink{SnapshotSink: sink, store: s, path: filepath.Join(s.dir, sink.ID()+unfinished, stateFile)}, nil
 }
 
 type snapshotSink struct {
 	raft.SnapshotSink
-	node    *Node
+	store   *snapshots
 	path    string
 	waiting int
 }
 
 func (s *snapshotSink) Write(data []byte) (int, error) {
 	n, err := s.SnapshotSink.Write(data)
-	if s.waiting += n; s.waiting >= writeBackStep {
+	if s.waiting += n; s.waiting >= step {
 		s.waiting = 0
 		s.writeBack()
 	}
-	s.node.diskFailed(err)
+	s.store.node.diskFailed(err)
 	return n, err
 }
 
@@ -74,7 +110,13 @@ func (s *snapshotSink) writeBack() {
 }
 
 func (s *snapshotSink) Close() error {
+	earlier, _ := s.store.List() // Without them, Raft frees each at once.
+	for _, meta := range earlier {
+		if file, err := os.OpenFile(filepath.Join(s.store.dir, meta.ID, stateFile), os.O_WRONLY, 0); err == nil {
+			defer s.store.free(file)
+		}
+	}
 	err := s.SnapshotSink.Close()
-	s.node.diskFailed(err)
+	s.store.node.diskFailed(err)
 	return err
 }

@@ -39,7 +39,7 @@ func (n *Node) openStores(config *raft.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	store := snapshots{files, filepath.Join(stores, "snapshots"), n}
+	store := &snapshots{FileSnapshotStore: files, dir: filepath.Join(stores, "snapshots"), node: n}
 	n.snapshots = store
 	return store.removeUnfinished()
 }

@@ -15,7 +15,9 @@ import (
 const (
 	// entryOverhead is what an entry counts for beside its bytes, so that many
 	// small ones, which are slow to replay, also lead to a snapshot.
-	entryOverhead   = 256
+	entryOverhead = 256
+	// quickReplay is a size of log that replays in a few seconds.
+	quickReplay     = 256 << 20
 	compactInterval = 250 * time.Millisecond
 )
 
@@ -100,7 +102,8 @@ func (s snapshot) Release() {
 }
 
 // compact bounds the log. It waits until the log is as large as the last
-// snapshot, so that snapshots at most double what is written.
+// snapshot, so that snapshots at most double what is written. Where replaying that
+// much would slow a restart, it waits for half.
 func (s *Service) compact() {
 	ticker := time.NewTicker(compactInterval)
 	defer ticker.Stop()
@@ -111,7 +114,7 @@ func (s *Service) compact() {
 		case <-ticker.C:
 		}
 		s.mu.Lock()
-		due := s.logBytes >= max(s.config.SnapshotAfter, s.snapshotBytes)
+		due := s.logBytes >= max(s.config.SnapshotAfter, min(s.snapshotBytes, max(s.snapshotBytes/2, quickReplay)))
 		s.mu.Unlock()
 		if due {
 			// The node stops on a failure of the disk. Others pass, such as a change of members under way.

@@ -3,10 +3,10 @@ package state
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"encoding/binary"
 	"fmt"
 	"io"
+	"math/bits"
 	"slices"
 	"sync"
 
@@ -20,13 +20,7 @@ import (
 // restorer rebuilds what a snapshot leaves out because it can be derived.
 type restorer struct {
 	*State
-	used map[object.SegmentID][]allocator.Range
-	ages []age
-}
-
-type age struct {
-	version uint64
-	eviction.Key
+	used map[object.SegmentID]*[]allocator.Range
 }
 
 // Restore reads a snapshot. Objects are then ranked in the order of their puts,
@@ -40,7 +34,7 @@ func Restore(config Config, from io.Reader) (*State, error) {
 	if err := checkFormat("the snapshot", format); err != nil {
 		return nil, err
 	}
-	s := restorer{State: New(config), used: map[object.SegmentID][]allocator.Range{}}
+	s := restorer{State: New(config), used: map[object.SegmentID]*[]allocator.Range{}}
 	if err := s.readFrames(in); err != nil {
 		return nil, fmt.Errorf("the snapshot is damaged: %w", err)
 	}
@@ -53,7 +47,7 @@ func Restore(config Config, from io.Reader) (*State, error) {
 	ranking.Go(s.rankByAge)
 	defer ranking.Wait()
 	for _, seg := range s.ring {
-		if seg.space, err = allocator.Rebuild(seg.Size, s.used[seg.Id]); err != nil {
+		if seg.space, err = allocator.Rebuild(seg.Size, *s.usedOf(seg.Id)); err != nil {
 			return nil, fmt.Errorf("the snapshot is damaged: segment %d: %w", seg.Id, err)
 		}
 	}
@@ -61,15 +55,22 @@ func Restore(config Config, from io.Reader) (*State, error) {
 }
 
 func (s *restorer) rankByAge() {
+	// Each is the high bits of a version, and then an id.
+	ages, shift := make([]uint64, 0, s.objects.Len()), max(0, bits.Len64(s.nextID)-32)
+	for id := index.ID(1); id < s.objects.End(); id++ {
+		if s.objects.Extra(id).ranked {
+			ages = append(ages, object.VersionOf(s.objects.Value(id))>>shift<<32|uint64(id))
+		}
+	}
+	slices.Sort(ages)
 	// To the policy, a call of this size has no end that is worth less than the rest.
 	var call [64]eviction.Key
-	slices.SortFunc(s.ages, func(a, b age) int { return cmp.Compare(a.version, b.version) })
-	for ages, n := s.ages, 0; len(ages) > 0; ages = ages[n:] {
+	for n := 0; len(ages) > 0; ages = ages[n:] {
 		if n = len(call); n > len(ages) {
 			n = 1
 		}
-		for i, a := range ages[:n] {
-			call[n-1-i] = a.Key // A call is queued from its end.
+		for i, age := range ages[:n] {
+			call[n-1-i] = s.rankedKey(index.ID(age)) // A call is queued from its end.
 		}
 		s.ranked().Add(call[:n])
 	}
@@ -110,6 +111,9 @@ func (s *restorer) readTables(r *codec.Reader) {
 	}
 	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
 		e := object.Extent{Segment: r.Uint32(), Offset: r.Uint(), Length: r.Uint()}
+		if e.Length == 0 || max(e.Offset, e.Length) > object.MaxSize {
+			r.Fail()
+		}
 		s.cooling = append(s.cooling, cooling{Extent: e})
 		s.use(e)
 	}
@@ -173,18 +177,30 @@ func (s *restorer) readObjects(r *codec.Reader) {
 		s.objects.Extra(id).home = homeOf(&o)
 		s.joinGroup(id, o.Group)
 		s.census.count(&o, 1)
-		if rankable(&o) {
-			s.objects.Extra(id).ranked = true
-			s.ages = append(s.ages, age{o.Version, eviction.Key{ID: id, Hash: hash}})
-		}
+		s.objects.Extra(id).ranked = rankable(&o)
 		for _, replica := range o.Replicas {
 			s.use(replica.Extents...)
 		}
 	}
 }
 
+func (s *restorer) usedOf(id object.SegmentID) *[]allocator.Range {
+	used := s.used[id]
+	if used == nil {
+		used = new([]allocator.Range)
+		s.used[id] = used
+	}
+	return used
+}
+
+// use joins neighbours as they come, which often leaves few ranges to sort.
 func (s *restorer) use(extents ...object.Extent) {
 	for _, e := range extents {
-		s.used[e.Segment] = append(s.used[e.Segment], rangeOf(e))
+		used, r := s.usedOf(e.Segment), rangeOf(e)
+		if n := len(*used) - 1; n >= 0 && ((*used)[n].End() == r.Offset || r.End() == (*used)[n].Offset) {
+			(*used)[n] = allocator.Range{Offset: min((*used)[n].Offset, r.Offset), Length: (*used)[n].Length + r.Length}
+		} else {
+			*used = append(*used, r)
+		}
 	}
 }
