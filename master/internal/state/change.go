@@ -11,7 +11,6 @@ import (
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/object"
 	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/table"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
@@ -120,9 +119,7 @@ func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
 		ttl := cmp.Or(time.Duration(commit.SoftPinNs), p.config.SoftPinTTL)
 		o.SoftPinEnd = p.now.UnixMilli + uint64(ttl.Milliseconds())
 	}
-	if p.newKeys == nil {
-		p.newKeys = table.New(commit.Keys.Len())
-	}
+	p.newKeys.expect(commit.Keys.Len())
 	statuses, named, groups := make([]byte, commit.Keys.Len()), p.named, commit.Groups.GetData()
 	keys := p.findEach(c.tenant, commit.Keys)
 	for i := range statuses {
@@ -142,8 +139,7 @@ func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
 // unless the key has a value that is not to be replaced: the first commit wins.
 func (p *Plan) commitOne(c *session, keys *finder, reservations []*reservation, commit *pb.Commit, o *object.Object) pb.Status {
 	id, key, hash := keys.next()
-	isNew := p.newKeys.Search(uint32(hash))
-	if isNew.Next() != 0 || id != index.None && p.objects.Extra(id).changing {
+	if p.newKeys.has(hash) || id != index.None && p.objects.Extra(id).changing {
 		return pb.Status_STATUS_AGAIN
 	}
 	old, exists := p.standing(id)
@@ -176,8 +172,7 @@ func (p *Plan) commitOne(c *session, keys *finder, reservations []*reservation, 
 	case id != index.None:
 		p.mark(id)
 	}
-	p.newKeys.Add(uint32(hash), 1)
-	p.keysAdded++
+	p.newKeys.add(hash)
 	o.Version = o.Replicas[0].ID
 	p.repair.again = p.repair.again || len(o.Replicas) < min(int(o.Wanted), len(p.ring))
 	p.counts.noteStored(o.Size())

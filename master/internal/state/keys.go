@@ -3,6 +3,7 @@ package state
 import (
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/table"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
@@ -52,4 +53,30 @@ func (f *finder) next() (id index.ID, key []byte, hash uint64) {
 	key, hash = f.key(f.at), f.hashes[f.at]
 	f.at++
 	return f.objects.Find(key, hash), key, hash
+}
+
+// hashSet knows keys by their hashes alone, the low half as the table's hash and the high half as its id.
+type hashSet struct {
+	halves *table.Table
+	count  int
+}
+
+// expect precedes add and has.
+func (s *hashSet) expect(n int) {
+	if s.halves == nil {
+		s.halves = table.New(n)
+	}
+}
+
+func (s *hashSet) add(hash uint64) {
+	s.halves.Add(uint32(hash), uint32(hash>>32)|1)
+	s.count++
+}
+
+func (s *hashSet) has(hash uint64) bool {
+	for search := s.halves.Search(uint32(hash)); ; {
+		if high := search.Next(); high == 0 || high == uint32(hash>>32)|1 {
+			return high != 0
+		}
+	}
 }

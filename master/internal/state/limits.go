@@ -4,7 +4,7 @@ import "fmt"
 
 // outOfKeys reports whether a new key would be one too many.
 func (p *Plan) outOfKeys() bool {
-	return p.config.MaxKeys > 0 && p.objects.Len()+p.keysAdded >= p.config.MaxKeys
+	return p.config.MaxKeys > 0 && p.objects.Len()+p.newKeys.count >= p.config.MaxKeys
 }
 
 func pastLimit(limit int, what string) error {

@@ -5,7 +5,6 @@ import (
 
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/table"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
@@ -36,8 +35,7 @@ type Plan struct {
 	stashed    uint64
 	thawed     int
 	changing   []index.ID
-	newKeys    *table.Table // of their hashes alone; a collision only puts a commit off
-	keysAdded  int
+	newKeys    hashSet
 	busyLanes  map[*lane]struct{}
 	anyReserve bool
 }
