@@ -125,6 +125,7 @@ func (g *getter) exhausted() error {
 func (g *getter) round(ctx context.Context, batch []int) (again []int, err error) {
 	asked := clock.Now()
 	keys := pb.NewKeys(len(batch), func(j int) string { return g.reads[batch[j]].Key })
+	defer keys.Recycle()
 	locations, window, err := g.locate(ctx, keys, pb.Lookup_PURPOSE_READ, g.failures.segments)
 	if err != nil {
 		return batch, err

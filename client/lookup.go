@@ -99,7 +99,9 @@ func (c *Client) exists(ctx context.Context, keys []string, purpose pb.Lookup_Pu
 	}
 	c.inBatches(ctx, len(keys), func(i int) error { return checkReadKey(keys[i]) }, fail,
 		func(s *session, batch []int) ([]int, error) {
-			found, err := s.ask(ctx, &pb.Lookup{Keys: keysOf(keys, batch), Purpose: purpose}, nil)
+			packed := keysOf(keys, batch)
+			defer packed.Recycle()
+			found, err := s.ask(ctx, &pb.Lookup{Keys: packed, Purpose: purpose}, nil)
 			if err != nil {
 				return batch, err
 			}

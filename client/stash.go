@@ -13,7 +13,9 @@ import (
 const (
 	// stashIdle is how long unused reservations are kept.
 	stashIdle = 500 * time.Millisecond
-	maxShapes = 64
+	// crowdedIdle is that time while the master refuses more.
+	crowdedIdle = 10 * time.Millisecond
+	maxShapes   = 64
 	// stashShare mirrors the master's cap on all stashes together, 0.5% of the
 	// pool. A batch above it could never be served from a stash alone.
 	stashShare = 200
@@ -48,8 +50,8 @@ func shapeOf(options *PutOptions) shape {
 }
 
 // take gives each write a stashed reservation, if there is one.
-func (st *stash) take(t *topology, options *PutOptions, writes []write) {
-	key, now := shapeOf(options), time.Now()
+func (st *stash) take(t *topology, options *PutOptions, writes []write, now time.Time) {
+	key := shapeOf(options)
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	var from *shelf
@@ -103,13 +105,19 @@ func (st *stash) worthRefilling(t *topology, options *PutOptions, writes []*writ
 	return total <= t.capacity/stashShare
 }
 
-// refill keeps the grants that are not nil.
-func (st *stash) refill(options *PutOptions, granted [][]object.Replica) {
-	key := shapeOf(options)
+// refill keeps the grants that are not nil. If some are, shapes that have gone out of use make room for the next.
+func (st *stash) refill(options *PutOptions, granted [][]object.Replica, began time.Time) {
+	key, refused := shapeOf(options), false
+	defer func() {
+		if refused {
+			st.expire(began.Add(-crowdedIdle))
+		}
+	}()
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	for _, replicas := range granted {
 		if replicas == nil {
+			refused = true
 			continue
 		}
 		key.size = replicas[0].Size()

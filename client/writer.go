@@ -32,6 +32,7 @@ type writer struct {
 	errs     []error
 	pending  []write
 	failures failures
+	began    time.Time
 	// uploading is set when the caller does the writing, between reserve and commit.
 	uploading bool
 	waited    time.Duration // for space, since a value last got some
@@ -62,7 +63,8 @@ func (w *writer) put(ctx context.Context, batch []int) (left []int, err error) {
 			}
 		}
 	}
-	w.stash.take(w.topology.Load(), w.options, w.pending)
+	w.began = time.Now()
+	w.stash.take(w.topology.Load(), w.options, w.pending, w.began)
 	for len(w.pending) > 0 && err == nil {
 		before := len(w.pending)
 		var mustWait bool
@@ -285,6 +287,7 @@ func (w *writer) commit(ctx context.Context) error {
 		Reservations: make([]uint64, 0, len(writes)), WantedReplicas: uint32(w.options.Replicas),
 		HardPin: w.options.HardPin, SoftPin: w.options.SoftPin, SoftPinNs: int64(w.options.SoftPinTTL),
 		Replace: w.options.Replace, EndSoftPin: w.options.EndSoftPin}
+	defer commit.Keys.Recycle()
 	for j, p := range writes {
 		commit.Counts[j] = uint32(len(p.replicas))
 		if w.client.config.Checksum && !w.uploading {
@@ -315,6 +318,6 @@ func (w *writer) commit(ctx context.Context) error {
 		}
 	}
 	granted, err := grants(outcome)
-	w.stash.refill(w.options, granted)
+	w.stash.refill(w.options, granted, w.began)
 	return err
 }

@@ -31,6 +31,9 @@ PYTHON ssize_t PyList_Size(PyObject *list);
 PYTHON PyObject *PyList_GetItem(PyObject *list, ssize_t index);
 PYTHON int PyList_SetItem(PyObject *list, ssize_t index, PyObject *item);
 
+/* Keys are scattered over the heap, so each is prefetched this many ahead. */
+enum { KEYS_AHEAD = 12 };
+
 static const char *text_of(PyObject *key, int encoded, ssize_t *length) {
     char *bytes;
     if (!encoded) {
@@ -46,6 +49,10 @@ static const char *text_of(PyObject *key, int encoded, ssize_t *length) {
 PyObject *mooncake_py_strings(PyObject *list, int encoded) {
     ssize_t count = PyList_Size(list), total = 0, length;
     for (ssize_t i = 0; i < count; i++, total += length) {
+        if (i + KEYS_AHEAD < count) {
+            const char *later = (const char *)PyList_GetItem(list, i + KEYS_AHEAD);
+            __builtin_prefetch(later), __builtin_prefetch(later + 64), __builtin_prefetch(later + 128);
+        }
         if (!text_of(PyList_GetItem(list, i), encoded, &length)) {
             return NULL;
         }

@@ -2,7 +2,11 @@
 // `make proto` generates, its limits, and the framing of lanes.
 package pb
 
-import "iter"
+import (
+	"iter"
+	"slices"
+	"sync"
+)
 
 // Limits of one request. Clients split larger batches.
 const (
@@ -32,19 +36,25 @@ const (
 	MaxControlReply = 64 << 20
 )
 
+var spareKeys = sync.Pool{New: func() any { return &Keys{} }}
+
 // NewKeys packs n keys, of which key gives each.
 func NewKeys(n int, key func(i int) string) *Keys {
-	keys, total := &Keys{Lengths: make([]uint32, n)}, 0
+	keys := spareKeys.Get().(*Keys)
+	data, lengths := keys.Data[:0], slices.Grow(keys.Lengths[:0], n)[:n]
 	for i := range n {
-		keys.Lengths[i] = uint32(len(key(i)))
-		total += len(key(i))
+		next := key(i)
+		if i == 0 {
+			data = slices.Grow(data, n*len(next))
+		}
+		data, lengths[i] = append(data, next...), uint32(len(next))
 	}
-	keys.Data = make([]byte, 0, total)
-	for i := range n {
-		keys.Data = append(keys.Data, key(i)...)
-	}
+	keys.Data, keys.Lengths = data, lengths
 	return keys
 }
+
+// Recycle lets NewKeys reuse k, which nothing may use afterwards.
+func (k *Keys) Recycle() { spareKeys.Put(k) }
 
 // Append adds a key.
 func (k *Keys) Append(key []byte) {

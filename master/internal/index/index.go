@@ -22,6 +22,9 @@ type ID = uint32
 // None is the ID of no entry.
 const None ID = 0
 
+// stride is how many keys apart Anticipate starts the loads for one.
+const stride = 4
+
 type entry[T any] struct {
 	at          address // of the key, followed by the value; while unused, the next unused ID
 	keyLength   uint32  // 0 while unused
@@ -37,6 +40,7 @@ type Index[T any] struct {
 	entries paged.Array[entry[T]]
 	end     ID
 	unused  ID
+	likely  [4 * stride]ID // see Anticipate
 }
 
 // New returns an empty index.
@@ -69,32 +73,32 @@ func (x *Index[T]) Find(key []byte, hash uint64) ID {
 
 // Anticipate is called before the Find of hashes[i], for each i in turn. Find waits
 // for three loads, one after another; this starts each of them some keys ahead.
-func (x *Index[T]) Anticipate(hashes []uint64, i int) {
-	const stride = 4
-	from := func(ahead int) []uint64 {
-		first := min(i+ahead, len(hashes))
-		if i == 0 {
-			first = 1
+// It returns the first entry that had that hash some calls ago, or None.
+func (x *Index[T]) Anticipate(hashes []uint64, i int) ID {
+	if i == 0 {
+		for early := -3 * stride; early < 0; early++ {
+			x.anticipate(hashes, early)
 		}
-		return hashes[first:min(i+ahead+1, len(hashes))]
 	}
-	for _, hash := range from(3 * stride) {
-		x.byHash.Prefetch(uint32(hash))
+	x.anticipate(hashes, i)
+	return x.likely[uint(i)%uint(len(x.likely))]
+}
+
+func (x *Index[T]) anticipate(hashes []uint64, i int) {
+	n, ring := uint(len(hashes)), uint(len(x.likely))
+	if at := uint(i + 3*stride); at < n {
+		x.byHash.Prefetch(uint32(hashes[at]))
 	}
-	for _, hash := range from(2 * stride) {
-		prefetch.Item(x.likely(hash))
+	if at := uint(i + 2*stride); at < n {
+		search := x.byHash.Search(uint32(hashes[at]))
+		x.likely[at%ring] = search.Next()
+		prefetch.Item(x.entries.At(x.likely[at%ring]))
 	}
-	for _, hash := range from(stride) {
-		if e := x.likely(hash); e.keyLength != 0 {
+	if at := uint(i + stride); at < n {
+		if e := x.entries.At(x.likely[at%ring]); e.keyLength != 0 {
 			prefetch.Bytes(x.arena.bytes(e.at, e.keyLength+e.valueLength))
 		}
 	}
-}
-
-// likely returns the first entry with that hash, or the unused one of None.
-func (x *Index[T]) likely(hash uint64) *entry[T] {
-	search := x.byHash.Search(uint32(hash))
-	return x.entries.At(search.Next())
 }
 
 // Key returns an entry's key, valid until the entry changes.

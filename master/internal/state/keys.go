@@ -1,6 +1,8 @@
 package state
 
 import (
+	"bytes"
+
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/internal/table"
@@ -21,7 +23,7 @@ func (s *State) scoped(tenant string, key []byte) []byte {
 
 func (s *State) find(key []byte) index.ID { return s.objects.Find(key, s.objects.Hash(key)) }
 
-// finder goes through the keys of one call.
+// finder goes through the keys of one call. The index must not change meanwhile.
 type finder struct {
 	objects *index.Index[slot]
 	scoped  []byte
@@ -49,10 +51,12 @@ func (f *finder) key(i int) []byte { return f.scoped[f.bounds[i]:f.bounds[i+1]] 
 
 // next returns the next key's entry or None, and the scoped key.
 func (f *finder) next() (id index.ID, key []byte, hash uint64) {
-	f.objects.Anticipate(f.hashes, f.at)
-	key, hash = f.key(f.at), f.hashes[f.at]
+	id, key, hash = f.objects.Anticipate(f.hashes, f.at), f.key(f.at), f.hashes[f.at]
 	f.at++
-	return f.objects.Find(key, hash), key, hash
+	if id != index.None && !bytes.Equal(f.objects.Key(id), key) {
+		id = f.objects.Find(key, hash)
+	}
+	return id, key, hash
 }
 
 // hashSet knows keys by their hashes alone, the low half as the table's hash and the high half as its id.
