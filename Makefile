@@ -147,7 +147,7 @@ bench-peer:
 include python/tests/peers.mk
 
 clean:
-	rm -rf build
+	rm -rf $(BUILD) $(DIST)
 
 $(VENV)/.ready: python/requirements-dev.txt
 	$(PYTHON) -m venv --clear $(VENV)

@@ -30,7 +30,7 @@ func (r Range) End() uint64 { return r.Offset + r.Length }
 //
 // Invariant: no two free blocks touch. The blocks therefore depend only on
 // which bytes are free, so a follower that replays the leader's choices finds
-// each at the edge of a block, in constant time.
+// each in constant time: at the edge of a block, or where it has just freed.
 type Allocator struct {
 	size, available uint64
 	blocks          blocks

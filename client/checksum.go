@@ -27,8 +27,8 @@ func checksum(slices [][]byte, size uint64) (sum uint32, err error) {
 	return sum, nil
 }
 
-// checkSum returns ErrChecksum unless slices that hold a whole value match its checksum, if it has one.
-func checkSum(o *object.Object, slices [][]byte) error {
+// compareChecksum returns ErrChecksum unless slices that hold a whole value match its checksum, if it has one.
+func compareChecksum(o *object.Object, slices [][]byte) error {
 	if !o.HasChecksum {
 		return nil
 	}

@@ -11,13 +11,13 @@ import (
 
 	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/logging"
+	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/internal/setting"
 	"github.com/mooncake/mooncake/segment"
 )
 
 const (
-	defaultMaster   = "127.0.0.1:50051"
 	defaultTimeout  = 10 * time.Second
 	defaultHugePage = 2 << 20
 )
@@ -32,11 +32,13 @@ type Config struct {
 	// Its Security also covers the connections to masters, with a SharedEngine too.
 	Engine engine.Config
 	// SharedEngine, if set, is used in place of an engine of the client's own, and
-	// gives the client its name. The caller closes it after the client.
+	// gives the client its name. The caller closes it after the client. At most one
+	// of an engine's clients may have a DiskPath.
 	SharedEngine *engine.Engine
 	// SegmentSize is how much of this process's memory joins the pool: 0, or 1 MiB and more.
 	SegmentSize int64
-	// HugePageSize puts the segment on reserved huge pages of 2 MiB or 1 GiB.
+	// HugePageSize puts the segment on reserved huge pages of 2 MiB or 1 GiB, or of
+	// 512 MiB where pages have 64 KiB.
 	HugePageSize int64
 	// DiskPath, if set, is a folder in which this holder keeps values once they are
 	// evicted from its memory, and through restarts. Holders may share one.
@@ -61,7 +63,10 @@ type Config struct {
 // The lookup function is like os.LookupEnv.
 func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 	useHuge, hugeSize := c.HugePageSize != 0, cmp.Or(c.HugePageSize, defaultHugePage)
-	err := errors.Join(c.Engine.ReadEnv(lookup),
+	if err := c.Engine.ReadEnv(lookup); err != nil {
+		return invalid(err)
+	}
+	err := errors.Join(
 		setting.FromEnv(lookup, "MC_STORE_USE_HUGEPAGE", setting.ParseBool, &useHuge),
 		setting.FromEnv(lookup, "MC_STORE_HUGEPAGE_SIZE", setting.ParseSize, &hugeSize),
 		setting.FromEnv(lookup, "MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES", setting.ParseSize, &c.DiskLimit),
@@ -79,18 +84,15 @@ func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 // complete fills in the defaults and checks the result.
 func (c *Config) complete() error {
 	if c.Masters = setting.ParseList(strings.Join(c.Masters, ",")); len(c.Masters) == 0 {
-		c.Masters = []string{defaultMaster}
+		c.Masters = []string{masterlink.DefaultAddress}
 	}
 	if c.Tenant == "default" {
 		c.Tenant = ""
 	}
 	c.Timeout, c.Logger = cmp.Or(c.Timeout, defaultTimeout), logging.Limit(c.Logger)
 	c.Engine.Logger = cmp.Or(c.Engine.Logger, c.Logger)
-	for _, address := range c.Masters {
-		if _, port, err := net.SplitHostPort(address); err != nil || port == "" || strings.Contains(address, "/") {
-			return fmt.Errorf("%w: %q is not a master's address; write host:port, or for a group its members' "+
-				"addresses with commas between", ErrInvalid, address)
-		}
+	if err := masterlink.CheckAddresses(c.Masters); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	switch {
 	case c.SegmentSize != 0 && c.SegmentSize < segment.MinSize:

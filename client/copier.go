@@ -11,15 +11,13 @@ import (
 
 // startCopier makes the copies that the master has for this holder, unless that
 // is under way. They serve tasks, restore lost replicas, empty holders that
-// drain, and bring values back from disk. The caller holds s.beating.
+// drain, and bring values back from disk.
 func (s *session) startCopier() {
 	if !s.copying.CompareAndSwap(false, true) {
 		return
 	}
-	into := s.retainSegments()
 	go func() {
 		defer s.copying.Store(false)
-		defer into.release()
 		for done := []*pb.Copy(nil); ; {
 			outcome, err := s.change(s.life, &pb.Change{Copied: done, Fetch: true})
 			if err != nil {
@@ -30,7 +28,7 @@ func (s *session) startCopier() {
 			if len(outcome.GetOrders()) == 0 {
 				return // The next heartbeat says whether there is more.
 			}
-			done = s.copyAll(outcome, into)
+			done = s.copyAll(outcome)
 		}
 	}()
 }
@@ -38,16 +36,19 @@ func (s *session) startCopier() {
 // ownSegments keeps a holder's memory valid, by the master's ids, until release.
 type ownSegments map[object.SegmentID]*segment.Segment
 
-// retainSegments needs s.beating to be held.
+// retainSegments returns those that are mounted now, or none once the session has ended.
 func (s *session) retainSegments() ownSegments {
 	own := ownSegments{}
-	for _, memory := range s.segments {
-		for _, h := range s.topology.Load().ordered {
-			if h.Region == uint64(memory.ID()) && memory.Retain() {
-				own[h.Id] = memory
+	_ = s.alone(s.life, func() error {
+		for _, memory := range s.segments {
+			for _, h := range s.topology.Load().ordered {
+				if h.Region == uint64(memory.ID()) && memory.Retain() {
+					own[h.Id] = memory
+				}
 			}
 		}
-	}
+		return nil
+	})
 	return own
 }
 
@@ -81,13 +82,18 @@ type copyOrder struct {
 // copyAll returns the copies that succeeded, and releases the space of the
 // others. It needs no read window: the master takes a copy only if its source
 // still stands.
-func (s *session) copyAll(outcome *pb.Outcome, memory ownSegments) (done []*pb.Copy) {
-	orders := decodeOrders(outcome, memory)
+func (s *session) copyAll(outcome *pb.Outcome) (done []*pb.Copy) {
+	orders := decodeOrders(outcome)
 	t := transfer{expected: len(orders)}
-	var err error
-	t.topology, err = s.covering(s.life, len(orders), func(i int) *object.Object { return &orders[i].object })
+	_, err := s.coveringSpace(s.life, len(orders), func(i int) []object.Replica { return []object.Replica{orders[i].grant} })
+	if err == nil {
+		t.topology, err = s.covering(s.life, len(orders), func(i int) *object.Object { return &orders[i].object })
+	}
+	memory := s.retainSegments()
+	defer memory.release()
 	for i := 0; i < len(orders) && err == nil; i++ {
 		o := &orders[i]
+		o.into = memory.bytes(o.grant)
 		if from, ok := t.topology.choose(&o.object, i, nil); ok && o.into != nil {
 			o.source = from
 			t.readWhole(from, o.into)
@@ -101,7 +107,7 @@ func (s *session) copyAll(outcome *pb.Outcome, memory ownSegments) (done []*pb.C
 		if ok {
 			ok, _ = t.got(o.source)
 		}
-		if !ok || checkSum(&o.object, o.into) != nil {
+		if !ok || compareChecksum(&o.object, o.into) != nil {
 			s.stash.release(o.grant.ID)
 			continue
 		}
@@ -111,7 +117,7 @@ func (s *session) copyAll(outcome *pb.Outcome, memory ownSegments) (done []*pb.C
 }
 
 // decodeOrders stops at the first that is malformed.
-func decodeOrders(outcome *pb.Outcome, memory ownSegments) (orders []copyOrder) {
+func decodeOrders(outcome *pb.Outcome) (orders []copyOrder) {
 	var decoder object.Decoder
 	grants := codec.NewReader(outcome.Grants)
 	for _, order := range outcome.Orders {
@@ -120,7 +126,7 @@ func decodeOrders(outcome *pb.Outcome, memory ownSegments) (orders []copyOrder) 
 		if encoded.Err() != nil || grants.Err() != nil {
 			break
 		}
-		o.grant, o.into = granted[0], memory.bytes(granted[0])
+		o.grant = granted[0]
 		orders = append(orders, o)
 	}
 	return orders

@@ -196,7 +196,7 @@ func (g *getter) isCorrupt(ctx context.Context, a attempt, t *topology) bool {
 	if read.Offsets != nil {
 		return false
 	}
-	if err := checkSum(a.Object, into); !errors.Is(err, ErrChecksum) {
+	if err := compareChecksum(a.Object, into); !errors.Is(err, ErrChecksum) {
 		if err != nil {
 			g.fail(a.index, err)
 		}

@@ -76,13 +76,19 @@ func (c *Client) Mount(ctx context.Context, options MountOptions) (MountID, erro
 	return id, nil
 }
 
-// prepare makes new memory that peers can reach.
+// prepare makes the memory of a mount.
 func (c *Client) prepare(options MountOptions) (*segment.Segment, error) {
-	kind := segment.Options{File: options.File, Offset: options.Offset, Logger: c.config.Logger}
+	kind := segment.Options{File: options.File, Offset: options.Offset}
 	if options.File == "" {
 		kind.HugePageSize = c.config.HugePageSize
 	}
-	memory, err := segment.New(options.Size, kind)
+	return c.expose(options.Size, kind)
+}
+
+// expose makes new memory that peers can reach.
+func (c *Client) expose(size int64, kind segment.Options) (*segment.Segment, error) {
+	kind.Logger = c.config.Logger
+	memory, err := segment.New(size, kind)
 	if err != nil {
 		return nil, invalid(err)
 	}

@@ -36,7 +36,7 @@ func (c *Client) openTier() (err error) {
 	if err != nil {
 		return invalid(err)
 	}
-	if t.window, err = c.prepare(MountOptions{Size: disk.WindowSize}); err != nil {
+	if t.window, err = c.expose(disk.WindowSize, segment.Options{}); err != nil {
 		return errors.Join(err, t.Close())
 	}
 	t.server = disk.NewServer(t.Disk, t.window.Bytes(), uint64(t.window.ID()))

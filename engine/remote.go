@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
 )
@@ -86,15 +87,21 @@ func (rs *remotes) makeRoom(now time.Time) {
 	for _, r := range rs.byName {
 		switch {
 		case r.users > 0:
-		case now.Sub(r.used) > remoteIdle:
+		case now.Sub(r.used) > remoteIdle && !r.unsettled():
 			rs.drop(r)
-		case longest == nil || r.used.Before(longest.used):
+		case longest == nil || cmp.Or(cmp.Compare(codec.Flag(r.unsettled()), codec.Flag(longest.unsettled())), r.used.Compare(longest.used)) < 0:
 			longest = r
 		}
 	}
 	if len(rs.byName) >= maxRemotes && longest != nil {
 		rs.drop(longest)
 	}
+}
+
+// unsettled reports whether a failed write may still land. Dropping the remote would forget that.
+func (r *remote) unsettled() bool {
+	known := r.known.Load()
+	return known != nil && known.peer.dialer.Unsettled()
 }
 
 func (rs *remotes) drop(r *remote) {

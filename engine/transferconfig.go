@@ -28,7 +28,8 @@ const (
 type TransferConfig struct {
 	// Engine says where to listen and which paths to use. Its ports default to
 	// 15000 and 17000. With a metadata service, Host defaults to an address at
-	// which the service's other users are likely to reach this host.
+	// which the service's other users are likely to reach this host. Its StallTimeout
+	// bounds only the calls of a store that shares the engine.
 	Engine Config
 	// Metadata is the URL of an HTTP metadata service, as in
 	// http://host:8080/metadata. Peers then call this end Name, which may be any

@@ -109,6 +109,8 @@ mooncake_store mooncake_create_strict(void);
  *   protocol             tcp or rdma (tcp)
  *   rdma_devices         a comma list; empty to detect them
  *   tenant_id            the key space (default)
+ *   enable_ssd_offload, ssd_offload_path
+ *                        keep evicted values on disk (false)
  *   enable_client_http_server, client_http_port
  *                        serve /health and /metrics (false, 9300)
  *
@@ -120,7 +122,7 @@ int mooncake_setup(mooncake_store store, const char *const *settings);
 /*
  * Starts a pool of the store's own, with a master in this process that listens
  * on loopback. Its data folder is under $TMPDIR, and goes when the store closes.
- * It takes the settings from global_segment_size on, without those of RDMA.
+ * It takes global_segment_size, and the settings from tenant_id on.
  */
 int mooncake_setup_local(mooncake_store store, const char *const *settings);
 

@@ -4,6 +4,7 @@
  *
  * What mooncake.h says of threads, log lines and fork holds here too. After a
  * fork, calls give MOONCAKE_ENGINE_FAILED, or 0 where that is their failure.
+ * The log gives the cause of a failure; mooncake_last_error does not.
  *
  * Memory. Buffers may be the host's or a CUDA device's, at either end. The
  * library does not touch a transfer's local side once it has reported the result.

@@ -20,7 +20,8 @@ import (
 
 // Config configures a master. Start from DefaultConfig.
 type Config struct {
-	// Address is where clients and other masters connect. Port 0 picks a free one.
+	// Address is where clients and other masters connect. Port 0 picks a free one,
+	// and empty means 0.0.0.0:50051.
 	Address string
 	// Peers lists host:port of each member of the group, this one included. Empty
 	// means a lone master, or the group that DataDir is already in.

@@ -177,7 +177,7 @@ func (m *Master) release() (err error) {
 		_ = server.Close()
 	}
 	if m.service != nil {
-		err = m.service.Close()
+		err = m.service.Close() // It closes the lanes, which the doors wait for.
 		m.grpc.Stop()
 		m.doors.Close()
 	}

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"sort"
 	"sync/atomic"
-	"unsafe"
 
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/rdma/internal/verbs"
 	"github.com/mooncake/mooncake/transport"
 )
@@ -81,7 +81,7 @@ func (s *regionSet) remove(gone regions) {
 	s.Store(new(slices.DeleteFunc(slices.Clone(*s.Load()), func(r region) bool { return gone.at(r.Start) != nil })))
 }
 
-func addressOf(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
+func addressOf(b []byte) uint64 { return uint64(gpu.Address(b)) }
 
 // planner cuts a span, which both sides' regions cover, into work for one pair of ports.
 type planner struct {

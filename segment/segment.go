@@ -5,7 +5,8 @@
 // because a page is charged to the cgroup of whoever touches it first. A
 // segment can also be a range of a user's file, which peers do not map.
 //
-// It is a building block, and may change between releases.
+// It is a building block. Apart from New, Options, and a Segment's ID, Bytes and
+// Close, which engine.Expose needs, it may change between releases.
 package segment
 
 import (

@@ -73,7 +73,7 @@ func copyRanges(call, link context.Context, op transport.Op, memory []byte, run 
 		return true
 	}
 	j := &job{call: call, link: link, op: op, memory: memory, rest: span}
-	j.bulk = span.Len() >= minStreamRead || op == transport.Write && span.Len() >= minStreamWrite
+	j.bulk = span.Len() >= minStreamRead || op == transport.Write
 	j.recruit(span.Len()/minShare - 1)
 	j.work()
 	return j.finish()

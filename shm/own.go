@@ -41,7 +41,7 @@ func (o Own) MoveDevice(ctx context.Context, op transport.Op, device *gpu.Device
 			return err
 		}
 		for i := 0; op == transport.Write && i < len(run); i++ {
-			region.Prepare(run[i].Offset, len(run[i].Local))
+			l.Prepare(ctx, region, int64(run[i].Offset), len(run[i].Local))
 		}
 		if err := copyOn(ctx, l.Context(), device, op, region.Bytes, run); !errors.Is(err, errInterrupted) {
 			return err

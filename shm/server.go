@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/guard"
 	"github.com/mooncake/mooncake/segment"
@@ -133,11 +134,7 @@ func (s *Server) share(conn *net.UnixConn, l *link.Link, seg *segment.Segment) {
 		}
 	}()
 
-	var mayWrite uint64
-	if l.MayWrite {
-		mayWrite = 1
-	}
-	welcome := link.Words(s.self.Engine, 0, uint64(seg.Size()), mayWrite, uint64(seg.Populated()))
+	welcome := link.Words(s.self.Engine, 0, uint64(seg.Size()), codec.Flag(l.MayWrite), uint64(seg.Populated()))
 	_, _, err := conn.WriteMsgUnix(welcome, unix.UnixRights(seg.File()), nil)
 	for err == nil {
 		err = s.populate(conn, seg)

@@ -168,7 +168,7 @@ func (h *handler) receive() error {
 	h.bufs = h.bufs[:0]
 	for rest := h.pieces; len(rest) > 0; {
 		if p := rest[0]; p.region.Device == nil {
-			p.region.Prepare(uint64(p.offset), len(p.bytes))
+			h.link.Prepare(h.ctx, p.region, p.offset, len(p.bytes))
 			h.bufs, rest = append(h.bufs, p.bytes), rest[1:]
 			continue
 		}

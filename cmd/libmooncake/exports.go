@@ -52,8 +52,8 @@ func runCount(handle C.mooncake_store, name string, body func(*compat.Call) (int
 }
 
 // runText writes body's text as snprintf would.
-func runText(handle C.mooncake_store, into *C.char, capacity C.size_t, body func(*compat.Call) string) C.int {
-	return C.int(runCount(handle, "name", func(call *compat.Call) (int64, error) {
+func runText(handle C.mooncake_store, name string, into *C.char, capacity C.size_t, body func(*compat.Call) string) C.int {
+	return C.int(runCount(handle, name, func(call *compat.Call) (int64, error) {
 		text := body(call)
 		buf, err := compat.Memory(uintptr(unsafe.Pointer(into)), uintptr(capacity))
 		if len(buf) > 0 {
@@ -79,12 +79,12 @@ func mooncakeGoSetup(handle C.mooncake_store, way C.int, settings **C.char) C.in
 
 //export mooncakeGoName
 func mooncakeGoName(handle C.mooncake_store, into *C.char, capacity C.size_t) C.int {
-	return runText(handle, into, capacity, (*compat.Call).Name)
+	return runText(handle, "name", into, capacity, (*compat.Call).Name)
 }
 
 //export mooncakeGoMasters
 func mooncakeGoMasters(handle C.mooncake_store, into *C.char, capacity C.size_t) C.int {
-	return runText(handle, into, capacity, (*compat.Call).Masters)
+	return runText(handle, "masters", into, capacity, (*compat.Call).Masters)
 }
 
 //export mooncakeGoPing

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -35,34 +35,25 @@ func engineCommand() *cli.Command {
 			&cli.StringFlag{Name: "target", Usage: "measure against the --serve at this `HOST:PORT`"},
 			jsonFlag(),
 		},
-		Action: o.runEngine,
+		Action: measuring(o.runEngine),
 	}
 }
 
-func (o *options) runEngine(c *cli.Context) (err error) {
-	switch {
-	case c.Args().Present():
-		return fmt.Errorf("unexpected word %q; write lists with commas, as in --size=4KiB,1MiB", c.Args().First())
-	case c.IsSet("serve") && c.IsSet("target"):
-		return errors.New("--serve and --target are the two ends; give only one")
+func (o *options) runEngine(c *cli.Context, show showFunc, log *slog.Logger) (_ report, err error) {
+	if c.IsSet("serve") && c.IsSet("target") {
+		return nil, errors.New("--serve and --target are the two ends; give only one")
 	}
 	if o.Shapes, err = o.shapes(true); err != nil {
-		return err
+		return nil, err
 	}
-	if o.Logger, err = bench.NewLogger(); err != nil {
-		return err
-	}
+	o.Progress, o.Logger = show, log
 	if c.IsSet("serve") {
 		target := bench.Target{Host: c.String("serve"), Memory: cmp.Or(strings.Join(o.Memory, ","), bench.MemoryHost),
 			Size: o.WorkingSet, Protocol: o.Protocol, Devices: o.Devices}
-		return bench.ServeTarget(c.Context, target, o.Logger, func(addr string) {
+		return nil, bench.ServeTarget(c.Context, target, o.Logger, func(addr string) {
 			fmt.Fprintf(c.App.Writer, "Serving; on another host, run mooncake_bench engine --protocol=%s --target=%s\n", o.Protocol, addr)
 			<-c.Done()
 		})
 	}
-	progress := newProgress(os.Stderr)
-	o.Progress = progress.show
-	report, err := bench.Transfers(c.Context, o.Config, c.String("target"))
-	progress.clear()
-	return conclude(c, report, err)
+	return bench.Transfers(c.Context, o.Config, c.String("target"))
 }

@@ -56,31 +56,22 @@ func newApp() *cli.App {
 			&cli.IntFlag{Name: "masters", Value: 1, Destination: &o.Members, Usage: "how many masters to start; 3 measures a group"},
 			jsonFlag(),
 		},
-		Action:   o.run,
+		Action:   measuring(o.run),
 		Commands: []*cli.Command{failoverCommand(), metaCommand(), crowdCommand(), diskCommand(), engineCommand(), traceCommand()},
 	}
 }
 
 func jsonFlag() cli.Flag { return &cli.BoolFlag{Name: "json", Usage: "print the report as JSON"} }
 
-func (o *options) run(c *cli.Context) (err error) {
-	if c.Args().Present() {
-		return fmt.Errorf("unexpected word %q; write lists with commas, as in --size=4KiB,1MiB", c.Args().First())
-	}
+func (o *options) run(c *cli.Context, show showFunc, log *slog.Logger) (_ report, err error) {
 	if o.Shapes, err = o.shapes(c.IsSet("size") || c.IsSet("slices") || c.IsSet("batch")); err != nil {
-		return err
+		return nil, err
 	}
 	for _, path := range o.paths {
 		o.Paths = append(o.Paths, engine.Path(path))
 	}
-	if o.Logger, err = bench.NewLogger(); err != nil {
-		return err
-	}
-	progress := newProgress(os.Stderr)
-	o.Progress = progress.show
-	report, err := bench.Run(c.Context, o.Config)
-	progress.clear()
-	return conclude(c, report, err)
+	o.Progress, o.Logger = show, log
+	return bench.Run(c.Context, o.Config)
 }
 
 type report interface {
@@ -90,11 +81,12 @@ type report interface {
 
 type showFunc = func(step, steps int, what string)
 
-// measuring is the action of a subcommand that takes only flags.
+// measuring is the action of a command that takes only flags. One that only serves gives no report.
 func measuring(measure func(*cli.Context, showFunc, *slog.Logger) (report, error)) cli.ActionFunc {
 	return func(c *cli.Context) error {
 		if c.Args().Present() {
-			return fmt.Errorf("unexpected word %q; %s takes only flags, which --help lists", c.Args().First(), c.Command.Name)
+			return fmt.Errorf("unexpected word %q; %s takes only flags, and lists with commas, as in --size=4KiB,1MiB",
+				c.Args().First(), c.Command.Name)
 		}
 		logger, err := bench.NewLogger()
 		if err != nil {
@@ -112,7 +104,7 @@ func conclude(c *cli.Context, report report, err error) error {
 	switch {
 	case err != nil && c.Err() != nil:
 		return errors.New("interrupted")
-	case err != nil:
+	case err != nil || report == nil:
 		return err
 	case c.Bool("json"):
 		return report.WriteJSON(c.App.Writer)

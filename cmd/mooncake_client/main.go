@@ -13,6 +13,7 @@ import (
 	"github.com/mooncake/mooncake/internal/cliflag"
 	"github.com/mooncake/mooncake/internal/glogflag"
 	"github.com/mooncake/mooncake/internal/holder"
+	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/setting"
 	"github.com/mooncake/mooncake/internal/standalone"
 )
@@ -24,7 +25,7 @@ var dialect = cliflag.Dialect{
 
 func main() {
 	o, port := holder.Defaults(4<<30), standalone.DefaultPort
-	o.Masters = []string{"127.0.0.1:50051"}
+	o.Masters = []string{masterlink.DefaultAddress}
 	glogflag.Main(dialect, &cli.App{
 		Name:        "mooncake_client",
 		Usage:       "add this host's memory to a KV-cache store",

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"strconv"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -75,7 +74,7 @@ func (o *options) flags() []cli.Flag {
 		cliflag.Ratio("eviction_ratio", "share of the pool by which such eviction goes below the watermark", &config.EvictionRatio),
 		cliflag.Duration("client_ttl", "silence after which a client's segment is dropped; a bare number is seconds",
 			time.Second, &config.ClientTTL),
-		cliflag.Var("max_keys", "number of keys past which puts of new ones are refused", &config.MaxKeys, setting.ParseInt, strconv.Itoa),
+		cliflag.Int("max_keys", "number of keys past which puts of new ones are refused", &config.MaxKeys),
 		cliflag.Size("repair_rate", "bytes a second that each holder copies to restore lost replicas", &config.RepairRate),
 
 		cliflag.Switch("enable_offload", "let holders keep evicted values on their disks", &config.Offload),

@@ -5,8 +5,8 @@
 // and then, with the clock stopped, compares every byte and removes the keys.
 // docs/performance.md gives the reasons for that method.
 //
-// A program that calls Run or Failover must first call ServeIfChild, because
-// they start masters and holders by executing that program again.
+// A program that uses this package must first call ServeIfChild, because
+// it starts masters and holders by executing that program again.
 package bench
 
 import (

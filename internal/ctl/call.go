@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"strconv"
 	"strings"
 	"time"
@@ -31,7 +30,7 @@ type call struct {
 }
 
 func newCall(process Process) *call {
-	c := &call{Process: process, config: client.Config{Masters: []string{"127.0.0.1:50051"}, Tenant: "default", Timeout: 10 * time.Second}}
+	c := &call{Process: process, config: client.Config{Masters: []string{masterlink.DefaultAddress}, Tenant: "default", Timeout: 10 * time.Second}}
 	if text, _ := c.Env("MOONCAKE_MASTER"); len(setting.ParseList(text)) > 0 {
 		c.config.Masters = setting.ParseList(text)
 	}
@@ -81,12 +80,7 @@ func (c *call) checkMasters() error {
 	if len(c.config.Masters) == 0 {
 		return errors.New("--master_server_address is empty; write host:port")
 	}
-	for _, address := range c.config.Masters {
-		if _, port, err := net.SplitHostPort(address); err != nil || port == "" || strings.Contains(address, "/") {
-			return fmt.Errorf("%q is not a master's address; write host:port, with commas between a group's", address)
-		}
-	}
-	return nil
+	return masterlink.CheckAddresses(c.config.Masters)
 }
 
 // key returns the key that a word stands for.

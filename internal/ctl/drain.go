@@ -10,7 +10,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mooncake/mooncake/client"
-	"github.com/mooncake/mooncake/internal/doctor"
 	"github.com/mooncake/mooncake/internal/pb"
 )
 
@@ -23,7 +22,7 @@ func (c *call) drain() *cli.Command {
 		Action: c.action(1, 1, func(ctx context.Context, words []string) error {
 			link, segment := c.link(), words[0]
 			defer link.Close()
-			pool, err := doctor.Pool(ctx, link)
+			pool, err := link.Pool(ctx)
 			if err != nil {
 				return err
 			}

@@ -130,7 +130,9 @@ func (l *lister) write(text *bytes.Buffer, key string, item listed) {
 		if item.Disk != "" {
 			item.Segments = append(item.Segments, "disk:"+item.Disk)
 		}
-		if item.Error != "" {
+		if item.Error == client.ErrNotReady.Error() {
+			fmt.Fprintf(text, row, "-", "writing", word(key))
+		} else if item.Error != "" {
 			fmt.Fprintf(text, row, "-", "unreachable", word(key))
 		} else {
 			fmt.Fprintf(text, row, size(item.Size), word(strings.Join(item.Segments, ",")), word(key))

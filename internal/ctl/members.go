@@ -9,7 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mooncake/mooncake/internal/cliflag"
-	"github.com/mooncake/mooncake/internal/doctor"
+	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/pb"
 )
 
@@ -27,7 +27,7 @@ func (c *call) members() *cli.Command {
 			}
 			link := c.link()
 			defer link.Close()
-			members, err := doctor.Members(ctx, link, c.config.Engine.Security)
+			members, err := link.Members(ctx)
 			if err != nil {
 				return err
 			}
@@ -36,7 +36,7 @@ func (c *call) members() *cli.Command {
 	}
 }
 
-func printMembers(w io.Writer, members []doctor.Member) {
+func printMembers(w io.Writer, members []masterlink.Member) {
 	fmt.Fprintln(w, "ADDRESS\tROLE\tID")
 	for _, m := range members {
 		fmt.Fprintf(w, "%s\t%s\t%s\n", word(m.Address), m.Role, word(m.ID))

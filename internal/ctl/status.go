@@ -9,24 +9,24 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/mooncake/mooncake/internal/doctor"
+	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/pb"
 )
 
 // status has its own types so that the JSON does not change with the wire protocol.
 type status struct {
-	Masters   []doctor.Member `json:"masters"`
-	Keys      uint64          `json:"keys"`
-	Clients   uint64          `json:"clients"`
-	Capacity  uint64          `json:"capacity"`
-	Used      uint64          `json:"used"`
-	SetAside  uint64          `json:"set_aside"`
-	Hits      uint64          `json:"hits"`
-	Misses    uint64          `json:"misses"`
-	GetErrors uint64          `json:"get_errors"`
-	Evictions uint64          `json:"evictions"`
-	Segments  []holding       `json:"segments"`
-	Disks     []holding       `json:"disks"`
+	Masters   []masterlink.Member `json:"masters"`
+	Keys      uint64              `json:"keys"`
+	Clients   uint64              `json:"clients"`
+	Capacity  uint64              `json:"capacity"`
+	Used      uint64              `json:"used"`
+	SetAside  uint64              `json:"set_aside"`
+	Hits      uint64              `json:"hits"`
+	Misses    uint64              `json:"misses"`
+	GetErrors uint64              `json:"get_errors"`
+	Evictions uint64              `json:"evictions"`
+	Segments  []holding           `json:"segments"`
+	Disks     []holding           `json:"disks"`
 }
 
 type holding struct {
@@ -44,14 +44,14 @@ func (c *call) status() *cli.Command {
 		Action: c.action(0, 0, func(ctx context.Context, _ []string) error {
 			link := c.link()
 			defer link.Close()
-			pool, err := doctor.Pool(ctx, link)
+			pool, err := link.Pool(ctx)
 			if err != nil {
 				return err
 			}
 			s := status{Keys: pool.Keys, Clients: pool.Sessions, Capacity: pool.Capacity, Used: pool.Used, SetAside: pool.SetAside,
 				Hits: pool.Hits, Misses: pool.Misses, GetErrors: pool.GetErrors, Evictions: pool.Evictions,
 				Segments: holdings(pool.Segments), Disks: holdings(pool.Disks)}
-			if s.Masters, err = doctor.Members(ctx, link, c.config.Engine.Security); err != nil {
+			if s.Masters, err = link.Members(ctx); err != nil {
 				return err
 			}
 			return c.print(s, s.write)

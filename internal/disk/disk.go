@@ -163,16 +163,19 @@ func (d *Disk) Drop(records []Record) error {
 	if len(records) == 0 {
 		return nil
 	}
-	touched := map[*file]bool{}
+	// The records go first: that is how a read tells a drop from damage.
+	touched := map[*file][]entry{}
 	for _, r := range records {
 		e, err := d.index.find(r.File, r.Version)
 		if f := d.file(r.File); err == nil && f != nil {
-			f.punch(e.offset, e.size)
-			touched[f] = true
+			touched[f] = append(touched[f], e)
 		}
 	}
 	err := d.index.remove(records)
-	for f := range touched {
+	for f, entries := range touched {
+		for _, e := range entries {
+			f.punch(e.offset, e.size)
+		}
 		f.measure()
 		if next, failure := d.Records(Record{File: f.number}, 1); failure == nil && (len(next) == 0 || next[0].File != f.number) {
 			err = errors.Join(err, d.removeFile(f))

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/pb"
 )
 
@@ -23,7 +24,6 @@ const (
 	workingPause = 200 * time.Millisecond
 	// loadTimeout bounds both a load and how long its reader may then keep the slot.
 	loadTimeout = 10 * time.Second
-	idleTimeout = 2 * time.Minute
 )
 
 // Server lets other clients read a disk, as internal/pb/disk.proto says.
@@ -61,9 +61,9 @@ func (s *Server) Serve(conn net.Conn) {
 		return conn.SetDeadline(time.Now().Add(timeout)) == nil && framer.Receive(load) == nil && fits(load.Pieces) &&
 			conn.SetDeadline(time.Now().Add(loadTimeout)) == nil
 	}
-	for ok := receive(idleTimeout); ok; {
+	for ok := receive(door.IdleTimeout); ok; {
 		if len(load.Pieces) == 0 {
-			ok = framer.Send(&pb.Loaded{}) == nil && receive(idleTimeout)
+			ok = framer.Send(&pb.Loaded{}) == nil && receive(door.IdleTimeout)
 			continue
 		}
 		// The master may still list an earlier holder at this address. "Missing"

@@ -83,7 +83,7 @@ func startMaster(t *testing.T) string {
 func poolOf(t *testing.T, master string) *pb.PoolStatus {
 	link := (&doctor{Options: options(t, master)}).link()
 	defer link.Close()
-	pool, err := Pool(t.Context(), link)
+	pool, err := link.Pool(t.Context())
 	must(t, err)
 	return pool
 }

@@ -40,7 +40,7 @@ func (p *prober) probe(ctx context.Context, s *pb.Segment, passages []passage) {
 		t := p.on("pattern", fmt.Sprint(way.path, " to ", s.Address))
 		t.path = way.path
 		// Asked before each put, since the pool may be filling.
-		pool, err := Pool(ctx, p.link)
+		pool, err := p.link.Pool(ctx)
 		if err == nil {
 			err = way.Register(buf)
 		}

@@ -130,6 +130,7 @@ func (s *Server) forget(conn net.Conn) {
 }
 
 // Close stops listening, closes the connections, and waits for their handlers.
+// A connection that sock.Wrap has taken over is its handler's to close.
 func (s *Server) Close() {
 	_ = s.listener.Close()
 	s.mu.Lock()

@@ -57,9 +57,10 @@ var warning sync.Once
 
 // WarnIfOpen logs, once for the process, that strangers can reach a listener.
 func WarnIfOpen(c security.Config, listener net.Addr, log *slog.Logger) {
-	if tcp, ok := listener.(*net.TCPAddr); ok && !tcp.IP.IsLoopback() && c.Token == "" && c.TLS == nil {
+	locked := c.Token != "" || c.TLS != nil && c.TLS.ClientAuth == tls.RequireAndVerifyClientCert
+	if tcp, ok := listener.(*net.TCPAddr); ok && !tcp.IP.IsLoopback() && !locked {
 		warning.Do(func() {
-			log.Warn("listening beyond loopback with neither a token nor TLS, so whoever reaches this host can read and change "+
+			log.Warn("listening beyond loopback with neither a token nor client certificates, so whoever reaches this host can read and change "+
 				"what it serves; set MC_AUTH_TOKEN for all of the cluster's processes", "address", listener.String())
 		})
 	}

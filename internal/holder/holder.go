@@ -3,6 +3,7 @@
 package holder
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,9 +68,11 @@ func (o *Options) Run(c *cli.Context, serve func(*client.Client) (stop func())) 
 	if c.Args().Present() {
 		return fmt.Errorf("%q is not a flag; quote a value that has spaces, and write booleans as --name=value", c.Args().First())
 	}
+	limit := o.DiskLimit
 	if err := o.ReadEnv(os.LookupEnv); err != nil {
 		return err
 	}
+	o.DiskLimit = cmp.Or(limit, o.DiskLimit) // A flag outranks a variable.
 	var err error
 	if o.DiskPath, err = disk.Folder(o.Offload && o.SegmentSize > 0, o.DiskPath, os.LookupEnv); err != nil {
 		return err

@@ -71,8 +71,20 @@ func New(addresses []string, timeout time.Duration, sec security.Config) *Link {
 // Close ends the calls in flight and closes the connections.
 func (l *Link) Close() { l.end() }
 
+type patienceKey struct{}
+
+// ConnectWithin bounds Connect alone, for a caller whose later steps may rightly take long.
+func ConnectWithin(ctx context.Context, patience time.Duration) context.Context {
+	return context.WithValue(ctx, patienceKey{}, patience)
+}
+
 // Connect waits for a leader, and returns the address of this host that reaches it.
 func (l *Link) Connect(ctx context.Context) (localHost string, err error) {
+	if patience, bounded := ctx.Value(patienceKey{}).(time.Duration); bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, patience)
+		defer cancel()
+	}
 	err = l.do(ctx, func(ld *leader) error {
 		localHost = ld.localHost
 		return nil

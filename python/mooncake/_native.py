@@ -25,7 +25,8 @@ IN_SESSION = 1
 COPYING, HOLDING, SKIP_EMPTY = 1, 2, 4
 
 # Input arrays are declared as c_char_p: Python packs them into bytes, which
-# ctypes passes as they are and keeps alive as long as the structure.
+# ctypes passes as they are and keeps alive as long as the structure. A Strings
+# lies in one bytearray with its arrays, which from_buffer keeps alive.
 
 
 class Strings(ctypes.Structure):

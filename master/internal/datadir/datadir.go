@@ -59,8 +59,11 @@ func Open(path string) (*Dir, error) {
 	}
 	d := &Dir{path: path, dir: dir}
 	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot lock %s (%w): another master uses it; give each its own --data_dir",
-			path, err), d.Close())
+		cure := "give a --data_dir on a local disk"
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			cure = "another master uses it; give each its own --data_dir"
+		}
+		return nil, errors.Join(fmt.Errorf("cannot lock %s (%w): %s", path, err, cure), d.Close())
 	}
 	if err := d.load(); err != nil {
 		return nil, errors.Join(err, d.Close())

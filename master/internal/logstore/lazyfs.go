@@ -38,6 +38,9 @@ func (l lazyFS) wrap(file vfs.File, err error) (vfs.File, error) {
 func (l lazyFS) catchUp(dir string) error {
 	names, err := l.List(dir)
 	for _, name := range names {
+		if name == "LOCK" { // Closing it would drop Pebble's lock.
+			continue
+		}
 		if failure := syncAndClose(l.Open(l.PathJoin(dir, name))); !errors.Is(failure, fs.ErrNotExist) {
 			err = errors.Join(err, failure)
 		}

@@ -88,3 +88,21 @@ func TestWhatOutlivesTheProcessAndTheHost(t *testing.T) {
 	store(t, s, 21, 30)
 	wantEdges(t, powerLoss(), 1, 30)
 }
+
+func TestSyncCoversTheTablesWrittenWithoutSyncs(t *testing.T) {
+	fs := vfs.NewCrashableMem()
+	s := open(t, fs)
+	s.SkipSyncs()
+	for first := uint64(1); first < 30; first += 10 {
+		store(t, s, first, first+9)
+		if err := s.db.Flush(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	killed := fs.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 100, RNG: rand.New(rand.NewPCG(1, 1))})
+	wantEdges(t, open(t, killed), 1, 30)
+	if err := s.Sync(); err != nil {
+		t.Fatal(err)
+	}
+	wantEdges(t, open(t, fs.CrashClone(vfs.CrashCloneCfg{})), 1, 30)
+}

@@ -63,15 +63,16 @@ func (r snapshotReader) Close() error {
 	return r.ReadCloser.Close()
 }
 
-// free closes a snapshot's file. If Raft has removed it and nobody reads it, it is emptied in steps first.
-func (s *snapshots) free(file *os.File) {
+// free removes a second name of a snapshot's file. If Raft has removed the first
+// and nobody reads the file, it is emptied in steps before.
+func (s *snapshots) free(path string) {
 	var stat unix.Stat_t
-	if unix.Fstat(int(file.Fd()), &stat) == nil && stat.Nlink == 0 && s.readers.Load() == 0 {
-		for size := stat.Size - step; size > 0 && file.Truncate(size) == nil; {
+	if unix.Stat(path, &stat) == nil && stat.Nlink == 1 && s.readers.Load() == 0 {
+		for size := stat.Size - step; size > 0 && os.Truncate(path, size) == nil; {
 			size -= step
 		}
 	}
-	_ = file.Close()
+	_ = os.Remove(path)
 }
 
 func (s *snapshots) Create(version raft.SnapshotVersion, index, term uint64, members raft.Configuration, membersIndex uint64,
@@ -112,8 +113,9 @@ func (s *snapshotSink) writeBack() {
 func (s *snapshotSink) Close() error {
 	earlier, _ := s.store.List() // Without them, Raft frees each at once.
 	for _, meta := range earlier {
-		if file, err := os.OpenFile(filepath.Join(s.store.dir, meta.ID, stateFile), os.O_WRONLY, 0); err == nil {
-			defer s.store.free(file)
+		path := filepath.Join(s.store.dir, meta.ID+".old"+unfinished)
+		if os.Link(filepath.Join(s.store.dir, meta.ID, stateFile), path) == nil {
+			defer s.store.free(path)
 		}
 	}
 	err := s.SnapshotSink.Close()

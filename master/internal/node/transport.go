@@ -18,7 +18,8 @@ import (
 )
 
 // Behind door.Raft the caller names itself and the member that it wants, each in
-// idSize bytes, padded with spaces. The byte 1 then admits it.
+// idSize bytes, padded with spaces. The byte 1 then admits it. Its own name is
+// only for tools that watch the connection.
 const (
 	idSize               = 32
 	connectionsPerMember = 3

@@ -144,9 +144,9 @@ func (pl *placer) evictOne(id index.ID, o *object.Object) {
 		}
 	}
 	if o.Spilled() {
-		pl.takeMemory(id, o, opDemote)
+		pl.takeMemory(id, opDemote)
 	} else {
-		pl.delete(id, o)
+		pl.delete(id)
 	}
 }
 

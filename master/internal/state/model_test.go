@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mooncake/mooncake/eviction"
 	"github.com/mooncake/mooncake/internal/clock"
 	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/object"
@@ -262,13 +263,16 @@ func TestLargeJobsGoInSteps(t *testing.T) {
 		t.Fatalf("eviction took %d steps and left %d keys; the snapshot had more steps: %v", steps, left, more)
 	}
 
-	restored, err := Restore(r.config, finishSnapshot(snapshot, bytes.NewBuffer(first)))
-	r.must(err)
-	if dump(restored) != before {
-		t.Fatal("the snapshot shows changes made after it began")
-	}
-	if id, _ := restored.ranked().Take(); string(restored.objects.Key(id)) != "\x000" {
-		t.Fatalf("after a restore %q goes first, not the oldest", restored.objects.Key(id))
+	written := finishSnapshot(snapshot, bytes.NewBuffer(first)).Bytes()
+	for _, r.config.EvictionPolicy = range []string{eviction.Learned, eviction.LRU} {
+		restored, err := Restore(r.config, bytes.NewReader(written))
+		r.must(err)
+		if dump(restored) != before {
+			t.Fatal("the snapshot shows changes made after it began")
+		}
+		if id, _ := restored.ranked().Take(); string(restored.objects.Key(id)) != "\x000" {
+			t.Fatalf("after a restore %q goes first under %s, not the oldest", restored.objects.Key(id), r.config.EvictionPolicy)
+		}
 	}
 }
 

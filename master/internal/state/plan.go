@@ -138,23 +138,22 @@ func (p *Plan) store(session uint64, key []byte, o *object.Object) {
 // rewrite logs a change of an object that takes no reservation. With its last copy the key goes.
 func (p *Plan) rewrite(id index.ID, o *object.Object) {
 	if len(o.Replicas) == 0 && !o.Spilled() {
-		p.delete(id, o)
+		p.delete(id)
 		return
 	}
 	p.mark(id)
 	p.store(0, p.objects.Key(id), o)
 }
 
-// delete logs the removal of an object.
-func (p *Plan) delete(id index.ID, o *object.Object) { p.takeMemory(id, o, opDelete) }
+// delete logs the removal of an object. It invalidates decoded objects.
+func (p *Plan) delete(id index.ID) { p.takeMemory(id, opDelete) }
 
-// takeMemory logs an operation that takes all of an object's replicas. The rest of
-// the plan may use the space of those that o lists.
-func (p *Plan) takeMemory(id index.ID, o *object.Object, op uint64) {
+// takeMemory logs an operation that takes all of an object's replicas.
+func (p *Plan) takeMemory(id index.ID, op uint64) {
 	p.mark(id)
 	cool := p.inWindow(id, p.now.Time)
 	if p.logTaking(op, id, cool); !cool {
-		for _, replica := range o.Replicas {
+		for _, replica := range p.object(id).Replicas {
 			p.free(replica.Extents...)
 		}
 	}

@@ -36,7 +36,7 @@ func (p *Plan) removeKey(c *session, id index.ID, key []byte, request *pb.Remove
 		return status
 	}
 	if request.Segment == "" {
-		p.delete(id, &o)
+		p.delete(id)
 		return pb.Status_STATUS_OK
 	}
 	before := len(o.Replicas)
@@ -102,7 +102,7 @@ func (p *Plan) purge(tenant string, purge *pb.Purge) (removed uint64, cursor *pb
 		}
 		switch p.removable(id, &o, purge.Force) {
 		case pb.Status_STATUS_OK:
-			p.delete(id, &o)
+			p.delete(id)
 			removed++
 		case pb.Status_STATUS_AGAIN:
 			return removed, &pb.Cursor{Term: p.term, Next: id}

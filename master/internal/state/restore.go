@@ -63,14 +63,14 @@ func (s *restorer) rankByAge() {
 		}
 	}
 	slices.Sort(ages)
-	// To the policy, a call of this size has no end that is worth less than the rest.
+	// To the learned policy, a call of this size has no end that is worth less than the rest.
 	var call [64]eviction.Key
 	for n := 0; len(ages) > 0; ages = ages[n:] {
-		if n = len(call); n > len(ages) {
+		if n = len(call); n > len(ages) || s.config.EvictionPolicy == eviction.LRU {
 			n = 1
 		}
 		for i, age := range ages[:n] {
-			call[n-1-i] = s.rankedKey(index.ID(age)) // A call is queued from its end.
+			call[n-1-i] = s.rankedKey(index.ID(age)) // It queues a call from its end.
 		}
 		s.ranked().Add(call[:n])
 	}

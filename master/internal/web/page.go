@@ -99,20 +99,9 @@ func (h routes) members(ctx context.Context, own *pb.Role) []member {
 			if !self {
 				role, _, _ = masterlink.AskRole(ctx, m.Address, h.Security())
 			}
-			shown := member{Address: m.Address, Self: self, Term: role.GetTerm(), Index: role.GetLastIndex()}
-			switch {
-			case role.GetMember() != m.Id:
-				shown.Role = "no answer"
-			case role.Serving:
-				shown.Role, shown.Well = "leader", true
-			case !m.Voter:
-				shown.Role = "catching up"
-			case role.Following:
-				shown.Role, shown.Well = "standby", true
-			default:
-				shown.Role = "waiting"
-			}
-			members[i] = shown
+			name := masterlink.RoleName(m, role)
+			members[i] = member{Address: m.Address, Self: self, Term: role.GetTerm(), Index: role.GetLastIndex(),
+				Role: name, Well: name == masterlink.RoleLeader || name == masterlink.RoleStandby}
 		})
 	}
 	asking.Wait()

@@ -14,13 +14,13 @@ import (
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/internal/clienthttp"
 	"github.com/mooncake/mooncake/internal/disk"
+	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/setting"
 )
 
 const (
-	defaultSize   = "16MB"
-	defaultMaster = "127.0.0.1:50051"
-	defaultTries  = 20
+	defaultSize  = "16MB"
+	defaultTries = 20
 	// A smaller size other than 0 has surely lost its unit.
 	minSize            = 1 << 10
 	maxLocalBufferSize = 1 << 40
@@ -124,7 +124,7 @@ func (s *settings) readPool(r *reader, host Host) {
 	if config.Engine.Host = r.text("local_hostname"); config.Engine.Host == "" {
 		r.refuse(errors.New("local_hostname is empty; give the address that peers reach this process at"))
 	}
-	masters := cmp.Or(r.text("master_server_addr", "master_server_address"), defaultMaster)
+	masters := cmp.Or(r.text("master_server_addr", "master_server_address"), masterlink.DefaultAddress)
 	if strings.Contains(masters, "://") {
 		r.refuse(fmt.Errorf("master_server_addr is %q, but no outside service finds the leader here; "+
 			"list the masters, as in a:50051,b:50051", masters))
@@ -136,8 +136,9 @@ func (s *settings) readPool(r *reader, host Host) {
 	}
 	r.text("metadata_server", "ipc_socket_path") // The store needs neither.
 
-	// Only the Python package knows of this name.
-	if text := r.text("engine_handle"); text != "" {
+	// Only the Python package knows of this name, so it is never suggested.
+	text := r.text("engine_handle")
+	if r.known = r.known[:len(r.known)-1]; text != "" {
 		handle, err := strconv.ParseUint(text, 10, 64)
 		if err == nil {
 			config.SharedEngine, err = host.Engine(handle)

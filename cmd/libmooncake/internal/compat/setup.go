@@ -10,6 +10,7 @@ import (
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/clienthttp"
+	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/standalone"
 	"github.com/mooncake/mooncake/master"
 	"github.com/mooncake/mooncake/security"
@@ -118,14 +119,16 @@ func (s *Store) open(settings settings) (*client.Client, int) {
 }
 
 func (s *Store) tryOpen(settings settings) (_ *client.Client, err error) {
-	ctx, config := s.closing, settings.client
+	ctx, asking, config := s.closing, s.closing, settings.client
 	if settings.tries > 1 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, tryTimeout)
+		asking, cancel = context.WithTimeout(ctx, tryTimeout)
 		defer cancel()
+		// Not a deadline: registering a large segment for RDMA may take far longer.
+		ctx = masterlink.ConnectWithin(ctx, tryTimeout)
 	}
 	if settings.beside != "" {
-		if config, s.holder, err = standalone.Ask(ctx, settings.beside, config.Engine.Security); err != nil {
+		if config, s.holder, err = standalone.Ask(asking, settings.beside, config.Engine.Security); err != nil {
 			return nil, err
 		}
 	}

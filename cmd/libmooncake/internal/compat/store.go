@@ -14,11 +14,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/logging"
 	"github.com/mooncake/mooncake/internal/setting"
 )
 
@@ -63,18 +60,10 @@ type Store struct {
 // New returns a store that is not set up yet.
 func New(host Host, strict bool) *Store {
 	s := &Store{host: host, strict: strict}
-	if s.log, s.logErr = logging.New(stderr{}, host.Env); s.logErr != nil {
-		s.log, _ = logging.New(stderr{}, func(string) (string, bool) { return "", false })
-	}
+	s.log, s.logErr = NewLogger(host.Env)
 	s.closing, s.close = context.WithCancel(context.Background())
 	return s
 }
-
-// stderr stands in for os.Stderr, which ends the program when its pipe breaks.
-// That choice belongs to the host program.
-type stderr struct{}
-
-func (stderr) Write(line []byte) (int, error) { return unix.Write(unix.Stderr, line) }
 
 // Close ends a setup or the calls in flight, and waits for them.
 func (s *Store) Close() {

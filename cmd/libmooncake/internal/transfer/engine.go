@@ -20,8 +20,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mooncake/mooncake/cmd/libmooncake/internal/compat"
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/logging"
 	"github.com/mooncake/mooncake/internal/setting"
 )
 
@@ -64,17 +64,10 @@ type Engine struct {
 // New returns an engine that fails every call until it is opened.
 func New(env setting.Env) *Engine {
 	e := &Engine{env: env, managed: map[uintptr][]byte{}, pending: map[uint64]*pending{}}
-	if e.log, e.logErr = logging.New(stderr{}, env); e.logErr != nil {
-		e.log, _ = logging.New(stderr{}, func(string) (string, bool) { return "", false })
-	}
+	e.log, e.logErr = compat.NewLogger(env)
 	e.life, e.end = context.WithCancel(context.Background())
 	return e
 }
-
-// stderr stands in for os.Stderr, which ends the host program when its pipe breaks.
-type stderr struct{}
-
-func (stderr) Write(line []byte) (int, error) { return unix.Write(unix.Stderr, line) }
 
 // Open takes the arguments of Mooncake's initialize, and reports whether it succeeded.
 func (e *Engine) Open(name, metadata, protocol, devices string) bool {
