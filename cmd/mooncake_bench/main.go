@@ -85,7 +85,7 @@ type showFunc = func(step, steps int, what string)
 func measuring(measure func(*cli.Context, showFunc, *slog.Logger) (report, error)) cli.ActionFunc {
 	return func(c *cli.Context) error {
 		if c.Args().Present() {
-			return fmt.Errorf("unexpected word %q; %s takes only flags, and lists with commas, as in --size=4KiB,1MiB",
+			return fmt.Errorf("unexpected word %q; %s takes only flags; write lists with commas, as in --size=4KiB,1MiB",
 				c.Args().First(), c.Command.Name)
 		}
 		logger, err := bench.NewLogger()
