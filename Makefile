@@ -10,9 +10,10 @@ PROTOC_GEN_GO_GRPC := v1.6.2
 GRPCIO_TOOLS       := 1.86.0
 PEER               := mooncake-transfer-engine-non-cuda==0.3.13.post1
 
-VENV  := $(BUILD)/venv
-TOOLS := $(abspath $(BUILD))/tools
-PIP   := -m pip --quiet --disable-pip-version-check
+VENV   := $(BUILD)/venv
+TOOLS  := $(abspath $(BUILD))/tools
+LINTER := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint
+PIP    := -m pip --quiet --disable-pip-version-check
 
 COMMANDS := $(filter-out ./cmd/libmooncake,$(wildcard ./cmd/*))
 
@@ -24,13 +25,14 @@ $(warning *** <infiniband/verbs.h> is missing: THIS BUILD WILL HAVE NO RDMA. Ins
 endif
 # Nothing is compressed, and this spares each kind of build the C code of zstd.
 TAGS     := pebblegozstd $(NO_VERBS)
-# Position-independent programs share their compiled packages with the library.
-PIE      := -buildmode=pie
-GO_BUILD := $(GO) build $(PIE) -buildvcs=false -ldflags='-s -w' -tags '$(TAGS)'
+# Position-independent programs share their compiled packages with the library, and
+# without paths so do checkouts.
+SHARED   := -buildmode=pie -trimpath
+GO_BUILD := $(GO) build $(SHARED) -buildvcs=false -ldflags='-s -w' -tags '$(TAGS)'
 
 export CGO_ENABLED := 1
 
-.PHONY: run build commands multicall library test test-go test-python test-tensors test-browser test-rdma test-gpu soak test-unsafe wheel-in-venv lint lint-go lint-python proto bench-peer clean
+.PHONY: run build commands multicall library test test-go test-python test-tensors test-browser test-rdma test-gpu soak test-unsafe wheel-in-venv lint lint-go lint-python tools proto bench-peer clean
 .DEFAULT_GOAL := build
 
 # Starts a master and holders, and measures puts and gets between them.
@@ -45,7 +47,7 @@ commands:
 
 # All the commands as one program, which keeps the wheel small.
 multicall:
-	$(GO) run $(PIE) -buildvcs=false ./internal/multicall $(BUILD)/multicall $(COMMANDS)
+	$(GO) run $(SHARED) -buildvcs=false ./internal/multicall $(BUILD)/multicall $(COMMANDS)
 	$(GO_BUILD) -overlay $(BUILD)/multicall/overlay.json -o $(BUILD)/lib/commands ./cmd/multicall
 
 # The header that Go writes describes internals; the interface is include/mooncake.h.
@@ -57,7 +59,7 @@ test: test-go test-python
 
 # Most tests wait on timers, so more run at once than there may be cores. The linter runs go vet.
 test-go:
-	$(GO) test -race -vet=off -p 3 -parallel 4 -tags '$(TAGS)' -timeout 20m ./...
+	GORACE=atexit_sleep_ms=0 $(GO) test -race -vet=off -p 3 -parallel 4 -tags '$(TAGS)' -timeout 20m ./...
 
 # The tests run against the installed wheel, as users do.
 test-python: wheel-in-venv
@@ -86,7 +88,7 @@ wheel-in-venv: $(VENV)/.ready
 # The flag that is new each time keeps Go's cache from swallowing the compiler's warning.
 GUEST := $(BUILD)/guest
 test-rdma: wheel-in-venv
-	$(GO) test -c $(PIE) -vet=off -tags '$(TAGS) rdma' -o $(GUEST)/ ./engine ./integration/rdma ./integration/faults
+	$(GO) test -c $(SHARED) -vet=off -tags '$(TAGS) rdma' -o $(GUEST)/ ./engine ./integration/rdma ./integration/faults
 	$(GO_BUILD) -tags '$(TAGS) noverbs' -gcflags=./rdma/internal/verbs=-D=/$$(date +%s%N) \
 		-o $(GUEST)/mooncake_client_noverbs ./cmd/mooncake_client 2>$(GUEST)/noverbs.log
 	grep -q 'WILL HAVE NO RDMA' $(GUEST)/noverbs.log
@@ -110,17 +112,21 @@ GPU := $(BUILD)/gpu
 test-gpu: $(VENV)/.ready
 	rm -rf $(GPU) && mkdir -p $(GPU)
 	$(VENV)/bin/python $(PIP) wheel --no-build-isolation --no-deps -w $(GPU) .
-	$(GO) test -c $(PIE) -vet=off -ldflags='-s -w' -tags gpu -o $(GPU)/gpu.test ./internal/gpu
-	$(GO) test -c $(PIE) -vet=off -ldflags='-s -w' -tags gpu,nobatch -o $(GPU)/gpu-nobatch.test ./internal/gpu
+	$(GO) test -c $(SHARED) -vet=off -ldflags='-s -w' -tags gpu -o $(GPU)/gpu.test ./internal/gpu
+	$(GO) test -c $(SHARED) -vet=off -ldflags='-s -w' -tags gpu,nobatch -o $(GPU)/gpu-nobatch.test ./internal/gpu
 	cp -r --parents benchmarks docs/gpu.md python/tests/gpu python/tests/tensors python/tests/conftest.py python/tests/support.py $(GPU)
 	@echo "Copy $(GPU) to a GPU host, and run benchmarks/gpu/run in it."
 
 include fuzz.mk
 
+# Downloads what the tests and the linters need.
+tools: $(VENV)/.ready $(LINTER)
+	$(GO) mod download
+
 lint: lint-go lint-python
 
-lint-go: $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint
-	GOFLAGS="$$GOFLAGS $(PIE)" $< run
+lint-go: $(LINTER)
+	GOFLAGS="$$GOFLAGS $(SHARED)" $< run
 
 lint-python: $(VENV)/.ready
 	$(VENV)/bin/ruff check .

@@ -17,7 +17,7 @@ dist-%: SYSROOT  = $(realpath $(dir $(shell $(DIST_CC) -print-file-name=libc.so.
 # The wheel's build runs a Go program, which is then foreign too. As PIE, the commands
 # share their compiled packages with the library, which halves a cold build.
 dist-%: TARGET   = GOARCH=$(subst x86_64,amd64,$(subst aarch64,arm64,$*)) _PYTHON_HOST_PLATFORM=linux-$* \
-	$(if $(FOREIGN),CC=$(DIST_CC) QEMU_LD_PREFIX=$(SYSROOT) GOFLAGS="$$GOFLAGS -buildmode=pie -exec=$(EMULATOR)")
+	$(if $(FOREIGN),CC=$(DIST_CC) QEMU_LD_PREFIX=$(SYSROOT) GOFLAGS="$$GOFLAGS $(SHARED) -exec=$(EMULATOR)")
 dist-%: $(VENV)/.ready
 	@for tool in $(DIST_CC) $(EMULATOR); do command -v $$tool >/dev/null || { \
 		echo "$$tool is missing; install it (docs/deployment.md), or leave $* out of ARCHES" >&2; exit 1; }; done

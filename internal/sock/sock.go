@@ -231,7 +231,7 @@ func (c *Conn) run(ctx context.Context, s *side, least int, call func(done int) 
 		switch errno, _ := err.(syscall.Errno); { //nolint:errorlint // System calls return bare numbers.
 		case errno == unix.EINTR:
 		case errno == unix.EAGAIN:
-			if err := c.wait(ctx, s); err != nil {
+			if err := c.wait(ctx, s, least); err != nil {
 				return done, err
 			}
 		case err != nil:

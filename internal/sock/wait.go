@@ -14,7 +14,7 @@ import (
 // A call that finds its socket not ready waits in three stages, each cheaper to
 // stay in and dearer to leave than the last:
 //
-//  1. A read spins for up to spinTime, yielding its core. No thread has to be woken.
+//  1. A small read spins for up to spinTime, yielding its core. No thread has to be woken.
 //  2. It blocks its thread in poll for up to blockTime. One has to be.
 //  3. It parks its goroutine in the lot, and holds no thread.
 //
@@ -23,6 +23,8 @@ import (
 const (
 	spinTime  = 150 * time.Microsecond
 	blockTime = time.Millisecond
+	// The sender of more than this needs the core more than its reader does.
+	maxSpinRead = 64 << 10
 	// maxSpinPause is the most waits that go without spinning after spins in vain.
 	maxSpinPause = 255
 	// stallTicks is the number of parts in which a stall timeout is counted.
@@ -59,8 +61,8 @@ func (q *quota) take() bool {
 func (q *quota) release() { q.used.Add(-1) }
 
 // wait returns nil when the system call is worth another try.
-func (c *Conn) wait(ctx context.Context, s *side) error {
-	if s == &c.in && c.spinner.spin(c.fd) || block(c.fd, s.event) {
+func (c *Conn) wait(ctx context.Context, s *side, bytes int) error {
+	if s == &c.in && bytes <= maxSpinRead && c.spinner.spin(c.fd) || block(c.fd, s.event) {
 		return nil
 	}
 	return c.park(ctx, s)
