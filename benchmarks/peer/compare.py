@@ -24,6 +24,7 @@ import tempfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+import chart
 import workload
 
 PATHS = ("tcp", "host", "own")
@@ -122,6 +123,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--paths", default=",".join(PATHS), help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every round here")
+    parser.add_argument("--svg", type=Path, metavar="FILE", help="also draw the ratios here")
     options = parser.parse_args()
     options.paths = options.paths.replace(",", " ").split()
     if not options.paths or not set(options.paths) <= set(PATHS):
@@ -157,6 +159,9 @@ def main() -> None:
     if options.json:
         details = [asdict(row) | {"ratio": statistics.median(row.ratios())} for row in rows]
         options.json.write_text(json.dumps({**facts, "rows": details}, indent=1) + "\n")
+    if options.svg:
+        by_path = {path: {row.name: row.ratios() for row in rows if row.path == path} for path in options.paths}
+        options.svg.write_text(chart.draw(by_path))
 
 
 if __name__ == "__main__":

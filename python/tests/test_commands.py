@@ -81,3 +81,8 @@ def test_the_benchmarks_of_the_master_measure_something():
     assert min(meta["puts_per_s"], meta["lookups_per_s"], meta["footprints"][-1]["resident_bytes_per_key"]) > 0
     rows = bench("crowd", "--clients=3", "--holders=2", "--duration=100ms")["rows"]
     assert [(row["clients"], row["holders"]) for row in rows if row["put_batch_us"] > 0] == [(0, 1), (0, 2), (3, 2)]
+
+
+def test_the_benchmark_of_the_disk_reads_back_from_it(tmp_path):
+    report = bench("disk", f"--dir={tmp_path}", "--memory=16MiB", "--size=256KiB", "--batch=8")
+    assert min(report["put"]["gb_per_s"], report["get"]["gb_per_s"], report["sequential_gb_per_s"]) > 0
