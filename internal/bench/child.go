@@ -175,6 +175,7 @@ func serveMaster(spec childSpec, logger *slog.Logger, hold func(addr string)) er
 	cfg := master.DefaultConfig()
 	cfg.Address, cfg.HTTPAddress, cfg.Peers = spec.Address, spec.HTTPAddress, spec.Peers
 	cfg.DataDir, cfg.Logger = spec.DataDir, logger
+	cfg.OffloadWait = childPatience // A slow disk must slow the puts, and not lose what is to be read back.
 	if err := cfg.Security.ReadEnv(os.LookupEnv); err != nil {
 		return err
 	}
