@@ -12,6 +12,7 @@ import (
 	"github.com/mooncake/mooncake/internal/fault"
 	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
 	"github.com/mooncake/mooncake/transport/staging"
@@ -167,20 +168,36 @@ func (h *handler) forget() {
 func (h *handler) receive() error {
 	h.bufs = h.bufs[:0]
 	for rest := h.pieces; len(rest) > 0; {
-		if p := rest[0]; p.region.Device == nil {
-			h.link.Prepare(h.ctx, p.region, p.offset, len(p.bytes))
+		p := rest[0]
+		if p.region.Device == nil && p.region.Populated(p.offset, len(p.bytes)) {
 			h.bufs, rest = append(h.bufs, p.bytes), rest[1:]
 			continue
 		}
 		err := h.read(h.bufs...)
-		if h.bufs = h.bufs[:0]; err == nil {
+		switch h.bufs = h.bufs[:0]; {
+		case err != nil:
+		case p.region.Device != nil:
 			rest, err = h.stage(transport.Read, rest)
+		default:
+			rest, err = rest[1:], h.populateAndRead(p)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return h.read(h.bufs...)
+}
+
+// populateAndRead goes chunk by chunk, so that the caller sees progress.
+func (h *handler) populateAndRead(p piece) error {
+	for part := range slices.Chunk(p.bytes, segment.Chunk) {
+		h.link.Prepare(h.ctx, p.region, p.offset, len(part))
+		if err := h.read(part); err != nil {
+			return err
+		}
+		p.offset += segment.Chunk
+	}
+	return nil
 }
 
 func (h *handler) send() error {

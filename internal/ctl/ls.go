@@ -130,12 +130,13 @@ func (l *lister) write(text *bytes.Buffer, key string, item listed) {
 		if item.Disk != "" {
 			item.Segments = append(item.Segments, "disk:"+item.Disk)
 		}
-		if item.Error == client.ErrNotReady.Error() {
+		switch item.Error {
+		case client.ErrNotReady.Error():
 			fmt.Fprintf(text, row, "-", "writing", word(key))
-		} else if item.Error != "" {
-			fmt.Fprintf(text, row, "-", "unreachable", word(key))
-		} else {
+		case "":
 			fmt.Fprintf(text, row, size(item.Size), word(strings.Join(item.Segments, ",")), word(key))
+		default:
+			fmt.Fprintf(text, row, "-", "unreachable", word(key))
 		}
 	}
 }

@@ -35,7 +35,8 @@ type finder struct {
 // findEach returns a finder that is valid until the next call, as are the keys that it gives.
 func (s *State) findEach(tenant string, keys *pb.Keys) *finder {
 	f := &s.finder
-	scoped, bounds, hashes := f.scoped[:0], append(f.bounds[:0], 0), f.hashes[:0]
+	scoped, bounds, hashes := f.scoped[:0], f.bounds[:0], f.hashes[:0]
+	bounds = append(bounds, 0)
 	for _, key := range keys.All() {
 		scoped = appendScoped(scoped, tenant, key)
 		bounds = append(bounds, len(scoped))
