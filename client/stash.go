@@ -105,14 +105,9 @@ func (st *stash) worthRefilling(t *topology, options *PutOptions, writes []*writ
 	return total <= t.capacity/stashShare
 }
 
-// refill keeps the grants that are not nil. If some are, shapes that have gone out of use make room for the next.
-func (st *stash) refill(options *PutOptions, granted [][]object.Replica, began time.Time) {
-	key, refused := shapeOf(options), false
-	defer func() {
-		if refused {
-			st.expire(began.Add(-crowdedIdle))
-		}
-	}()
+// refill keeps the grants that are not nil, and reports whether any was.
+func (st *stash) refill(options *PutOptions, granted [][]object.Replica) (refused bool) {
+	key := shapeOf(options)
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	for _, replicas := range granted {
@@ -127,6 +122,7 @@ func (st *stash) refill(options *PutOptions, granted [][]object.Replica, began t
 			st.queue(replicas)
 		}
 	}
+	return refused
 }
 
 // expire gives up the shelves last used before the given time, and reports

@@ -318,6 +318,8 @@ func (w *writer) commit(ctx context.Context) error {
 		}
 	}
 	granted, err := grants(outcome)
-	w.stash.refill(w.options, granted, w.began)
+	if refused := w.stash.refill(w.options, granted); refused {
+		w.stash.expire(w.began.Add(-crowdedIdle)) // Shapes that are out of use make room for the next batch.
+	}
 	return err
 }

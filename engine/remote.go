@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
 )
@@ -89,7 +88,7 @@ func (rs *remotes) makeRoom(now time.Time) {
 		case r.users > 0:
 		case now.Sub(r.used) > remoteIdle && !r.unsettled():
 			rs.drop(r)
-		case longest == nil || cmp.Or(cmp.Compare(codec.Flag(r.unsettled()), codec.Flag(longest.unsettled())), r.used.Compare(longest.used)) < 0:
+		case longest == nil || r.goesBefore(longest):
 			longest = r
 		}
 	}
@@ -102,6 +101,13 @@ func (rs *remotes) makeRoom(now time.Time) {
 func (r *remote) unsettled() bool {
 	known := r.known.Load()
 	return known != nil && known.peer.dialer.Unsettled()
+}
+
+func (r *remote) goesBefore(other *remote) bool {
+	if unsettled := other.unsettled(); unsettled != r.unsettled() {
+		return unsettled
+	}
+	return r.used.Before(other.used)
 }
 
 func (rs *remotes) drop(r *remote) {

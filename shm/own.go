@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
 )
@@ -40,12 +41,22 @@ func (o Own) MoveDevice(ctx context.Context, op transport.Op, device *gpu.Device
 		if err := checkBounds(run, region.Bytes); err != nil {
 			return err
 		}
-		for i := 0; op == transport.Write && i < len(run); i++ {
-			l.Prepare(ctx, region, int64(run[i].Offset), len(run[i].Local))
+		if op == transport.Write && region.Segment != nil {
+			populate(ctx, l.Context(), region.Segment, run)
 		}
 		if err := copyOn(ctx, l.Context(), device, op, region.Bytes, run); !errors.Is(err, errInterrupted) {
 			return err
 		}
 		return cmp.Or(ctx.Err(), context.Cause(l.Context()))
 	})
+}
+
+// populate goes chunk by chunk, until the call or the link ends. What it leaves out, the write faults in itself.
+func populate(call, link context.Context, s *segment.Segment, run []transport.Range) {
+	for i := range run {
+		end := int64(run[i].Offset) + int64(len(run[i].Local))
+		for at := max(int64(run[i].Offset), s.Populated()); at < end && call.Err() == nil && link.Err() == nil; at += segment.Chunk {
+			_ = s.Populate(at, min(segment.Chunk, end-at))
+		}
+	}
 }

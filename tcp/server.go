@@ -79,6 +79,10 @@ type piece struct {
 	bytes  []byte
 }
 
+func (p piece) populated() bool {
+	return p.region.Segment == nil || p.offset+int64(len(p.bytes)) <= p.region.Segment.Populated()
+}
+
 func (h *handler) serveFrame() error {
 	op, total, err := h.readHead()
 	if errors.Is(err, transport.ErrFrame) {
@@ -169,7 +173,7 @@ func (h *handler) receive() error {
 	h.bufs = h.bufs[:0]
 	for rest := h.pieces; len(rest) > 0; {
 		p := rest[0]
-		if p.region.Device == nil && p.region.Populated(p.offset, len(p.bytes)) {
+		if p.region.Device == nil && p.populated() {
 			h.bufs, rest = append(h.bufs, p.bytes), rest[1:]
 			continue
 		}
@@ -191,7 +195,7 @@ func (h *handler) receive() error {
 // populateAndRead goes chunk by chunk, so that the caller sees progress.
 func (h *handler) populateAndRead(p piece) error {
 	for part := range slices.Chunk(p.bytes, segment.Chunk) {
-		h.link.Prepare(h.ctx, p.region, p.offset, len(part))
+		_ = p.region.Segment.Populate(p.offset, int64(len(part))) // Otherwise the read faults the pages in.
 		if err := h.read(part); err != nil {
 			return err
 		}

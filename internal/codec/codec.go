@@ -18,11 +18,7 @@ func AppendUints(b []byte, numbers ...uint64) []byte {
 	b = slices.Grow(b, len(numbers)*binary.MaxVarintLen64)
 	b = b[:cap(b)]
 	for _, n := range numbers {
-		for ; n >= 0x80; at, n = at+1, n>>7 {
-			b[at] = byte(n) | 0x80
-		}
-		b[at] = byte(n)
-		at++
+		at += binary.PutUvarint(b[at:], n)
 	}
 	return b[:at]
 }
@@ -67,16 +63,13 @@ func (r *Reader) More() bool { return r.at < len(r.data) }
 
 // Uint reads a number.
 func (r *Reader) Uint() uint64 {
-	var n uint64
-	for at, shift := r.at, uint(0); at < len(r.data) && shift < 64; at, shift = at+1, shift+7 {
-		b := r.data[at]
-		if n |= uint64(b&0x7f) << shift; b < 0x80 && (shift < 63 || b <= 1) {
-			r.at = at + 1
-			return n
-		}
+	n, width := binary.Uvarint(r.data[r.at:])
+	if width <= 0 {
+		r.Fail()
+		return 0
 	}
-	r.Fail()
-	return 0
+	r.at += width
+	return n
 }
 
 // Skip passes over n numbers without checking them.

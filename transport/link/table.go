@@ -71,11 +71,6 @@ type Region struct {
 	released  chan struct{} // closed when the withdrawal is complete
 }
 
-// Populated reports whether a range within the region has no need of Link.Prepare.
-func (r *Region) Populated(offset int64, length int) bool {
-	return r.Segment == nil || offset+int64(length) <= r.Segment.Populated()
-}
-
 // Link is the holder's end of a link. Its methods are for its one handler.
 type Link struct {
 	ID uint64
@@ -248,18 +243,6 @@ func (l *Link) Pin(id transport.RegionID) (*Region, error) {
 	region.pins.Add(1)
 	l.pinned = append(l.pinned, region)
 	return region, nil
-}
-
-// Prepare readies a range within a pinned region for a write, until the call or the
-// link ends. What it leaves out, the write faults in itself.
-func (l *Link) Prepare(call context.Context, r *Region, offset int64, length int) {
-	if r.Populated(offset, length) {
-		return
-	}
-	end := offset + int64(length)
-	for at := max(offset, r.Segment.Populated()); at < end && call.Err() == nil && l.ctx.Err() == nil; at += segment.Chunk {
-		_ = r.Segment.Populate(at, min(segment.Chunk, end-at))
-	}
 }
 
 // Unpin lets go of every region that the link has pinned.
