@@ -7,6 +7,8 @@ run:
     - rdma
     - gpu
     - browser
+    - upgrade
+    - simulation
 
 linters:
   default: standard

@@ -15,7 +15,7 @@ TOOLS  := $(abspath $(BUILD))/tools
 LINTER := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/bin/golangci-lint
 PIP    := -m pip --quiet --disable-pip-version-check
 
-COMMANDS := $(filter-out ./cmd/libmooncake,$(wildcard ./cmd/*))
+COMMANDS := $(filter-out ./cmd/internal ./cmd/libmooncake,$(wildcard ./cmd/*))
 
 # The tag keeps Go's cache, which does not see system headers, from serving a build
 # without RDMA once they are installed.
@@ -35,10 +35,10 @@ export CGO_ENABLED := 1
 .PHONY: run build commands multicall library test test-go test-python test-tensors test-browser test-rdma test-gpu soak test-unsafe wheel-in-venv lint lint-go lint-python tools proto bench-peer clean
 .DEFAULT_GOAL := build
 
-# Starts a master and holders, and measures puts and gets between them.
+# Starts a master and holders, and measures puts and gets between them. ARGS may give --masters=3.
 run:
 	$(GO_BUILD) -o $(BUILD)/bin/ ./cmd/mooncake_bench
-	$(BUILD)/bin/mooncake_bench
+	$(BUILD)/bin/mooncake_bench $(ARGS)
 
 build: commands library
 
@@ -47,15 +47,14 @@ commands:
 
 # All the commands as one program, which keeps the wheel small.
 multicall:
-	$(GO) run $(SHARED) -buildvcs=false ./internal/multicall $(BUILD)/multicall $(COMMANDS)
-	$(GO_BUILD) -overlay $(BUILD)/multicall/overlay.json -o $(BUILD)/lib/commands ./cmd/multicall
+	$(GO_BUILD) -o $(BUILD)/lib/commands ./cmd/internal/multicall
 
 # The header that Go writes describes internals; the interface is include/mooncake.h.
 library:
 	$(GO_BUILD) -buildmode=c-shared -o $(BUILD)/lib/libmooncake.so ./cmd/libmooncake
 	rm -f $(BUILD)/lib/libmooncake.h
 
-test: test-go test-python
+test: test-go test-simulation test-python
 
 # Most tests wait on timers, so more run at once than there may be cores. The linter runs go vet.
 test-go:
@@ -118,6 +117,7 @@ test-gpu: $(VENV)/.ready
 	@echo "Copy $(GPU) to a GPU host, and run benchmarks/gpu/run in it."
 
 include fuzz.mk
+include integration/simulation/simulation.mk
 
 # Downloads what the tests and the linters need.
 tools: $(VENV)/.ready $(LINTER)
@@ -138,19 +138,39 @@ PROTOC := $(TOOLS)/protoc-$(GRPCIO_TOOLS)
 proto: $(PROTOC)/.ready
 	GOBIN=$(PROTOC)/bin $(GO) install google.golang.org/protobuf/cmd/protoc-gen-go@$(PROTOC_GEN_GO)
 	GOBIN=$(PROTOC)/bin $(GO) install google.golang.org/grpc/cmd/protoc-gen-go-grpc@$(PROTOC_GEN_GO_GRPC)
-	PATH="$(PROTOC)/bin:$$PATH" $(PROTOC)/bin/python -m grpc_tools.protoc -Iinternal/pb \
-		--go_out=internal/pb --go_opt=paths=source_relative \
-		--go-grpc_out=internal/pb --go-grpc_opt=paths=source_relative internal/pb/*.proto
+	PATH="$(PROTOC)/bin:$$PATH" $(PROTOC)/bin/python -m grpc_tools.protoc -Iinternal/wire \
+		--go_out=internal/wire --go_opt=paths=source_relative \
+		--go-grpc_out=internal/wire --go-grpc_opt=paths=source_relative internal/wire/*.proto
 
 # The two wheels both install `mooncake`, so each has a venv. Pass flags in ARGS.
-bench-peer:
-	$(PYTHON) -m venv $(BUILD)/bench-ours
+BENCH_SIDES := $(BUILD)/bench-ours $(BUILD)/bench-peer
+.PHONY: bench-sides bench-fleet bench-ranks
+bench-sides:
+	$(PYTHON) -m venv $(BENCH_SIDES)
 	$(BUILD)/bench-ours/bin/python $(PIP) install --force-reinstall .
-	$(PYTHON) -m venv $(BUILD)/bench-peer
 	$(BUILD)/bench-peer/bin/python $(PIP) install $(PEER)
-	$(PYTHON) benchmarks/peer/compare.py $(BUILD)/bench-ours $(BUILD)/bench-peer $(ARGS)
+
+bench-peer: bench-sides
+	$(PYTHON) benchmarks/peer/compare.py $(BENCH_SIDES) $(ARGS)
+
+bench-fleet bench-ranks: bench-%: bench-sides
+	$(PYTHON) benchmarks/peer/$*.py $(BENCH_SIDES) $(ARGS)
+
+# Needs a GPU. Each side's venv gets a vLLM of its own. Mooncake's wheel expects to find PyTorch's libcudart.
+FIRST_TOKEN := $(abspath $(BUILD))/first-token
+VLLM        := vllm==0.26.0
+CUDA_PEER   := mooncake-transfer-engine-cuda13==0.3.14
+.PHONY: bench-first-token
+bench-first-token:
+	$(PYTHON) -m venv $(FIRST_TOKEN)/ours $(FIRST_TOKEN)/peer
+	$(FIRST_TOKEN)/ours/bin/python $(PIP) install $(VLLM)
+	$(FIRST_TOKEN)/ours/bin/python $(PIP) install --force-reinstall .
+	$(FIRST_TOKEN)/peer/bin/python $(PIP) install $(VLLM) $(CUDA_PEER)
+	LD_LIBRARY_PATH=$$(echo $(FIRST_TOKEN)/peer/lib/python*/site-packages/nvidia/cu13/lib)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH} \
+		$(PYTHON) benchmarks/peer/first_token.py $(FIRST_TOKEN)/ours $(FIRST_TOKEN)/peer $(ARGS)
 
 include python/tests/peers.mk
+include integration/upgrade/upgrade.mk
 
 clean:
 	rm -rf $(BUILD) $(DIST)

@@ -31,6 +31,7 @@ func (r Range) End() uint64 { return r.Offset + r.Length }
 // Invariant: no two free blocks touch. The blocks therefore depend only on
 // which bytes are free, so a follower that replays the leader's choices finds
 // each in constant time: at the edge of a block, or where it has just freed.
+// See TestLeaderFollowerAndRebuildAgree.
 type Allocator struct {
 	size, available uint64
 	blocks          blocks

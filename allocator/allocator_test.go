@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/mooncake/mooncake/internal/proptest"
+	"github.com/mooncake/mooncake/internal/testutil"
 )
 
 func freeBlocks(a *Allocator) (free []Range) {
@@ -67,7 +67,7 @@ func TestClaimRefusesWhatIsNotFree(t *testing.T) {
 
 // A leader allocates, a follower claims, and both must match a rebuild from what is held.
 func TestLeaderFollowerAndRebuildAgree(t *testing.T) {
-	proptest.Check(t, func(t *rapid.T) {
+	testutil.Property(t, func(t *rapid.T) {
 		const size = 1 << 16
 		leader, follower := New(size), New(size)
 		var held []Range

@@ -3,7 +3,7 @@ package allocator
 import (
 	"math/bits"
 
-	"github.com/mooncake/mooncake/internal/table"
+	"github.com/mooncake/mooncake/internal/offheap"
 )
 
 // Free blocks are listed by size class: a power of two, cut into steps. Two
@@ -29,14 +29,14 @@ type block struct {
 type blocks struct {
 	all             []block // all[none] is scratch space
 	unused          blockID
-	byOffset, byEnd *table.Table
+	byOffset, byEnd *offheap.Table
 	heads           [64][steps]blockID
 	powersInUse     uint64
 	stepsInUse      [64]uint16
 }
 
 func newBlocks() blocks {
-	return blocks{all: make([]block, 1), byOffset: table.New(0), byEnd: table.New(0)}
+	return blocks{all: make([]block, 1), byOffset: offheap.NewTable(0), byEnd: offheap.NewTable(0)}
 }
 
 func classOf(n uint64) (power, step int) {
@@ -51,7 +51,7 @@ func (b *blocks) at(id blockID) Range { return b.all[id].Range }
 
 // starting returns the block that starts at offset, or none.
 func (b *blocks) starting(offset uint64) blockID {
-	for search := b.byOffset.Search(table.Hash(offset)); ; {
+	for search := b.byOffset.Search(offheap.Hash(offset)); ; {
 		if id := search.Next(); id == none || b.all[id].Offset == offset {
 			return id
 		}
@@ -60,7 +60,7 @@ func (b *blocks) starting(offset uint64) blockID {
 
 // ending returns the block that ends at offset, or none.
 func (b *blocks) ending(offset uint64) blockID {
-	for search := b.byEnd.Search(table.Hash(offset)); ; {
+	for search := b.byEnd.Search(offheap.Hash(offset)); ; {
 		if id := search.Next(); id == none || b.all[id].End() == offset {
 			return id
 		}
@@ -75,8 +75,8 @@ func (b *blocks) add(r Range) {
 	}
 	b.unused = b.all[id].next
 	b.list(id, r)
-	b.byOffset.Add(table.Hash(r.Offset), id)
-	b.byEnd.Add(table.Hash(r.End()), id)
+	b.byOffset.Add(offheap.Hash(r.Offset), id)
+	b.byEnd.Add(offheap.Hash(r.End()), id)
 }
 
 // resize moves one edge of a block, which costs half of removing and adding it.
@@ -84,11 +84,11 @@ func (b *blocks) resize(id blockID, r Range) {
 	old := b.unlist(id)
 	b.list(id, r)
 	if old.Offset != r.Offset {
-		b.byOffset.Remove(table.Hash(old.Offset), id)
-		b.byOffset.Add(table.Hash(r.Offset), id)
+		b.byOffset.Remove(offheap.Hash(old.Offset), id)
+		b.byOffset.Add(offheap.Hash(r.Offset), id)
 	} else {
-		b.byEnd.Remove(table.Hash(old.End()), id)
-		b.byEnd.Add(table.Hash(r.End()), id)
+		b.byEnd.Remove(offheap.Hash(old.End()), id)
+		b.byEnd.Add(offheap.Hash(r.End()), id)
 	}
 }
 
@@ -119,8 +119,8 @@ func (b *blocks) unlist(id blockID) Range {
 
 func (b *blocks) remove(id blockID) Range {
 	gone := b.unlist(id)
-	b.byOffset.Remove(table.Hash(gone.Offset), id)
-	b.byEnd.Remove(table.Hash(gone.End()), id)
+	b.byOffset.Remove(offheap.Hash(gone.Offset), id)
+	b.byEnd.Remove(offheap.Hash(gone.End()), id)
 	b.all[id] = block{next: b.unused}
 	b.unused = id
 	return gone

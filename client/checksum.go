@@ -1,13 +1,14 @@
 package client
 
 import (
+	"context"
 	"fmt"
 	"hash/crc32"
 
-	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/gpu"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/transport"
 )
 
 const auditPiece = 1 << 20
@@ -21,14 +22,18 @@ func checksum(slices [][]byte, size uint64) (sum uint32, err error) {
 		s = s[:min(uint64(len(s)), size)]
 		value, size = append(value, s), size-uint64(len(s))
 	}
-	if err := gpu.Visit(value, func(b []byte) { sum = crc32.Update(sum, castagnoli, b) }); err != nil {
+	fault := sys.CatchFault(func() { err = gpu.Visit(value, func(b []byte) { sum = crc32.Update(sum, castagnoli, b) }) })
+	if fault != nil {
+		return 0, errBadMemory
+	} else if err != nil {
 		return 0, fmt.Errorf("%w: %w", ErrTransfer, err)
 	}
 	return sum, nil
 }
 
-// compareChecksum returns ErrChecksum unless slices that hold a whole value match its checksum, if it has one.
-func compareChecksum(o *object.Object, slices [][]byte) error {
+// compareChecksum returns ErrChecksum if a value has a checksum and the slices, which hold the whole value, do
+// not match it.
+func compareChecksum(o *wire.Object, slices [][]byte) error {
 	if !o.HasChecksum {
 		return nil
 	}
@@ -39,31 +44,39 @@ func compareChecksum(o *object.Object, slices [][]byte) error {
 	return err
 }
 
-// audit reads a replica that failed its checksum again, in the background, and
-// has it dropped if it fails again. Otherwise a corrupt value would block its
-// key for as long as readers kept asking for it. The second read goes to memory
-// of our own, since the first may have been spoilt in the caller's.
-func (s *session) audit(key []byte, want uint32, replica object.Replica) {
+// auditLater audits a replica that failed its checksum, in the background. Otherwise a
+// corrupt value would block its key for as long as readers kept asking for it.
+func (s *session) auditLater(key string, want uint32, replica wire.Replica) {
 	if !s.auditing.CompareAndSwap(false, true) {
-		return // A later reader will find this one.
+		return // One audit runs at a time. A later reader will start this one.
 	}
 	go func() {
 		defer s.auditing.Store(false)
-		var sum uint32
-		buf := make([]byte, min(auditPiece, replica.Size()))
-		for offset := uint64(0); offset < replica.Size(); offset += auditPiece {
-			t, piece := transfer{topology: s.topology.Load()}, buf[:min(auditPiece, replica.Size()-offset)]
-			if !t.topology.usable(replica) {
-				return
-			}
-			if t.add(replica, offset, piece); t.run(s.life, s, (*engine.Peer).Read) != nil || !t.moved(replica) {
-				return
-			}
-			sum = crc32.Update(sum, castagnoli, piece)
-		}
-		if sum != want {
-			// If the replica has gone meanwhile, so that we read another value, this does nothing.
-			_, _ = s.change(s.life, &pb.Change{Discard: &pb.Discard{Key: key, Replica: replica.ID}})
-		}
+		s.audit(s.life, key, want, replica)
 	}()
+}
+
+// audit reports whether a replica can be read and matches its checksum, and has it
+// dropped if it does not match. It reads into memory of our own, since an earlier read
+// may have been spoilt in the caller's.
+func (s *session) audit(ctx context.Context, key string, want uint32, replica wire.Replica) (sound bool) {
+	var sum uint32
+	buf := make([]byte, min(auditPiece, replica.Size()))
+	for offset := uint64(0); offset < replica.Size(); offset += auditPiece {
+		t, piece := transfer{topology: s.topology.Load()}, buf[:min(auditPiece, replica.Size()-offset)]
+		if !t.topology.usable(replica) {
+			return false
+		}
+		t.add(replica, offset, piece)
+		if t.run(ctx, s, transport.Read) != nil || !t.moved(replica) {
+			return false
+		}
+		sum = crc32.Update(sum, castagnoli, piece)
+	}
+	if sum != want {
+		// If the replica has gone meanwhile, the bytes may have been another value's. The master then ignores
+		// this.
+		_, _ = s.change(ctx, &wire.Change{Discard: &wire.Discard{Key: []byte(key), Replica: replica.ID}})
+	}
+	return sum == want
 }

@@ -27,6 +27,8 @@ import (
 	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/masterlink"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -37,20 +39,25 @@ const farewellTimeout = 2 * time.Second
 // Client is a member of a store.
 type Client struct {
 	config  Config
-	link    *masterlink.Link
+	masters *masterlink.Caller
 	engine  *engine.Engine
 	session atomic.Pointer[session]
 	tier    *tier // nil without a disk
 	mounts  mounts
 	meter   meter
-	// registered has the base of each buffer, which a shared engine would keep after Close.
+	// preparer connects ahead of calls.
+	preparer preparer
+	// maxFanOut bounds the holders that one call talks to at a time.
+	maxFanOut int
+	// registered has the address of each registered buffer. Close unregisters them, since a shared engine
+	// would otherwise keep them.
 	registered sync.Map
 
 	life       context.Context
 	end        context.CancelFunc
-	calls      sync.RWMutex // held for reading by each call, so that Close can wait
+	calls      sys.RWMutex // held for reading by each call, so that Close can wait
 	background sync.WaitGroup
-	closeOnce  sync.Once
+	closeOnce  sys.Once
 }
 
 // Open joins a store, and mounts a segment if config asks for one. The context
@@ -59,20 +66,31 @@ func Open(ctx context.Context, config Config) (*Client, error) {
 	if err := config.complete(); err != nil {
 		return nil, err
 	}
-	c := &Client{config: config, link: masterlink.New(config.Masters, config.Timeout, config.Engine.Security)}
+	c := &Client{config: config, masters: masterlink.New(config.Masters, config.Timeout, socket.Dialer{Security: config.Engine.Security})}
 	c.life, c.end = context.WithCancel(context.Background())
-	if c.mounts.wanted = map[MountID]MountOptions{}; config.SegmentSize > 0 {
+	c.preparer.news, c.maxFanOut = make(chan struct{}, 1), fanOutLimit()
+	c.mounts.wanted = map[MountID]MountOptions{}
+	if config.SegmentSize > 0 {
 		c.mounts.add(MountID(transport.NewID()), MountOptions{Size: config.SegmentSize})
 	}
 	if err := c.open(ctx); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	c.background.Go(c.keepAlive)
+	if config.SegmentSize == 0 {
+		c.expectCalls()
+	}
 	return c, nil
 }
 
 func (c *Client) open(ctx context.Context) error {
-	localHost, err := c.link.Connect(ctx)
+	connecting := ctx
+	if c.config.ConnectTimeout > 0 {
+		var cancel context.CancelFunc
+		connecting, cancel = context.WithTimeout(ctx, c.config.ConnectTimeout)
+		defer cancel()
+	}
+	localHost, err := c.masters.Connect(connecting)
 	if errors.Is(err, ErrDenied) {
 		return invalid(err)
 	} else if err != nil {
@@ -89,7 +107,7 @@ func (c *Client) open(ctx context.Context) error {
 		}
 	}
 	s, err := c.join(ctx)
-	for errors.Is(err, masterlink.ErrNoSession) { // It was frozen or cut off in mid-join, and has expired.
+	for errors.Is(err, masterlink.ErrNoSession) { // The client was frozen or cut off while it joined, and its session expired.
 		s, err = c.join(ctx)
 	}
 	if err == nil {
@@ -98,7 +116,8 @@ func (c *Client) open(ctx context.Context) error {
 	return err
 }
 
-// invalid marks an error of a lower layer as the caller's to mend.
+// invalid makes an error of a lower layer match ErrInvalid, which tells the caller to correct its arguments or
+// settings.
 func invalid(err error) error {
 	switch {
 	case err == nil:
@@ -124,7 +143,7 @@ func (c *Client) Close() error {
 		if s != nil {
 			s.farewell()
 		}
-		c.link.Close()
+		c.masters.Close()
 		if s != nil {
 			s.close()
 		}
@@ -147,14 +166,15 @@ func (c *Client) Close() error {
 // Name is this client's host:port, and the name of its segment.
 func (c *Client) Name() string { return c.engine.Addr() }
 
-// Register announces memory that will be used in puts and gets, so that paths
-// can prepare it once. It may be host or CUDA memory, and works without too. The memory must stay
-// valid until Unregister or Close.
+// Register announces memory that will be used in puts and gets, so that the data paths can prepare it once. It
+// may be host or CUDA memory, and must stay valid until Unregister or Close. Puts and gets also work with
+// memory that is not registered.
 func (c *Client) Register(buf []byte) error {
 	return c.whileOpen(func() error {
 		err := c.engine.Register(buf)
 		if err == nil {
 			c.registered.Store(gpu.Address(buf), nil)
+			c.expectCalls()
 		}
 		return err
 	})
@@ -202,10 +222,10 @@ func (c *Client) Routes(ctx context.Context) (routes []Route, err error) {
 		}
 		holders := s.topology.Load().ordered
 		routes = make([]Route, len(holders))
-		var asking sync.WaitGroup
+		asking := c.fanOut(len(holders))
 		for i, h := range holders {
 			asking.Go(func() {
-				path, why, err := h.peer.Route(ctx)
+				path, why, err := h.peer().Route(ctx)
 				routes[i] = Route{Segment: h.Address, Path: path, Why: why, Err: err}
 			})
 		}

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/logging"
 	"github.com/mooncake/mooncake/internal/masterlink"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/observe"
 	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/segment"
 )
 
@@ -32,8 +32,8 @@ type Config struct {
 	// Its Security also covers the connections to masters, with a SharedEngine too.
 	Engine engine.Config
 	// SharedEngine, if set, is used in place of an engine of the client's own, and
-	// gives the client its name. The caller closes it after the client. At most one
-	// of an engine's clients may have a DiskPath.
+	// gives the client its name. The caller closes it after the client. Several
+	// clients may share one engine, each with segments and a DiskPath of its own.
 	SharedEngine *engine.Engine
 	// SegmentSize is how much of this process's memory joins the pool: 0, or 1 MiB and more.
 	SegmentSize int64
@@ -51,8 +51,12 @@ type Config struct {
 	Checksum bool
 	// Tenant names a key space. Empty is the same as "default".
 	Tenant string
-	// Timeout is how long a call looks for a master that answers. The default is 10s.
+	// Timeout is how long a call waits for a master to answer. The default is 10s.
 	Timeout time.Duration
+	// ConnectTimeout, if above 0, ends Open's first search for a master sooner, with
+	// context.DeadlineExceeded. Unlike a deadline for all of Open, it leaves a large
+	// segment as long as it needs to be prepared.
+	ConnectTimeout time.Duration
 	// Logger defaults to slog.Default(). Errors that are returned are not logged.
 	Logger *slog.Logger
 }
@@ -89,7 +93,7 @@ func (c *Config) complete() error {
 	if c.Tenant == "default" {
 		c.Tenant = ""
 	}
-	c.Timeout, c.Logger = cmp.Or(c.Timeout, defaultTimeout), logging.Limit(c.Logger)
+	c.Timeout, c.Logger = cmp.Or(c.Timeout, defaultTimeout), observe.LimitLog(c.Logger)
 	c.Engine.Logger = cmp.Or(c.Engine.Logger, c.Logger)
 	if err := masterlink.CheckAddresses(c.Masters); err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
@@ -100,8 +104,8 @@ func (c *Config) complete() error {
 			ErrInvalid, c.SegmentSize, setting.FormatSize(segment.MinSize))
 	case c.Timeout < 0:
 		return fmt.Errorf("%w: the timeout is %v; it cannot be negative", ErrInvalid, c.Timeout)
-	case len(c.Tenant) > pb.MaxNameLength:
-		return fmt.Errorf("%w: the tenant's name has %d bytes; the limit is %d", ErrInvalid, len(c.Tenant), pb.MaxNameLength)
+	case len(c.Tenant) > wire.MaxNameLength:
+		return fmt.Errorf("%w: the tenant's name has %d bytes; the limit is %d", ErrInvalid, len(c.Tenant), wire.MaxNameLength)
 	}
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/internal/gpu/gputest"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
 )
 
 // It replaces the process's GPU driver, so it does not run in parallel.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 const drainPoll = 50 * time.Millisecond
@@ -17,14 +17,14 @@ const drainPoll = 50 * time.Millisecond
 // The drain goes on if ctx ends first. A name that is not mounted is drained already.
 func (c *Client) Drain(ctx context.Context, segment string) error {
 	return c.inSession(ctx, func(s *session) error {
-		err := c.link.Control(ctx, func(ctx context.Context, master pb.ControlClient) error {
-			_, err := master.Drain(ctx, &pb.DrainRequest{Segment: segment})
+		err := c.masters.Control(ctx, func(ctx context.Context, master wire.ControlClient) error {
+			_, err := master.Drain(ctx, &wire.DrainRequest{Segment: segment})
 			return err
 		})
 		if err == nil {
 			err = s.beat(ctx)
 		}
-		// A holder that comes back under the name is another segment.
+		// The wait is for the ids that have the name now. A holder that comes back under it has new ones.
 		draining := slices.DeleteFunc(slices.Clone(s.topology.Load().ordered), func(h *holder) bool { return h.Address != segment })
 		for err == nil && slices.ContainsFunc(draining, func(h *holder) bool { return s.topology.Load().byID[h.Id] != nil }) {
 			if err = sleep(ctx, drainPoll); err == nil {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/masterlink"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 // Errors to match with errors.Is. A call may also return its context's error.
@@ -58,36 +58,36 @@ var errBadReply = fmt.Errorf("%w sensibly: a reply is malformed; run the same re
 var errTooManyKeys = fmt.Errorf("%w: the master is at its limit of keys; remove some, or raise its --max_keys", ErrNoSpace)
 
 func tooManySlices(n int) error {
-	return fmt.Errorf("%w: a value has %d slices; the limit is %d", ErrInvalid, n, pb.MaxSlices)
+	return fmt.Errorf("%w: a value has %d slices; the limit is %d", ErrInvalid, n, wire.MaxSlices)
 }
 
 func checkKey(key string) error {
-	if key == "" || len(key) > pb.MaxKeyLength {
-		return fmt.Errorf("%w: a key has %d bytes; give it 1 to %d", ErrInvalid, len(key), pb.MaxKeyLength)
+	if key == "" || len(key) > wire.MaxKeyLength {
+		return fmt.Errorf("%w: a key has %d bytes; give it 1 to %d", ErrInvalid, len(key), wire.MaxKeyLength)
 	}
 	return nil
 }
 
 // statusError is the error for a key's final status.
 func statusError(status byte) error {
-	switch pb.Status(status) {
-	case pb.Status_STATUS_OK, pb.Status_STATUS_EXISTS:
+	switch wire.Status(status) {
+	case wire.Status_STATUS_OK:
 		return nil
-	case pb.Status_STATUS_NOT_FOUND:
+	case wire.Status_STATUS_NOT_FOUND:
 		return ErrNotFound
-	case pb.Status_STATUS_UNREACHABLE:
+	case wire.Status_STATUS_UNREACHABLE:
 		return ErrUnreachable
-	case pb.Status_STATUS_LEASED:
+	case wire.Status_STATUS_LEASED:
 		return ErrLeased
-	case pb.Status_STATUS_NOT_READY:
+	case wire.Status_STATUS_NOT_READY:
 		return ErrNotReady
-	case pb.Status_STATUS_BUSY:
+	case wire.Status_STATUS_BUSY:
 		return ErrBusy
-	case pb.Status_STATUS_NO_TASK:
+	case wire.Status_STATUS_NO_TASK:
 		return ErrNoTask
-	case pb.Status_STATUS_TOO_MANY_TASKS:
+	case wire.Status_STATUS_TOO_MANY_TASKS:
 		return ErrTooManyTasks
-	case pb.Status_STATUS_TOO_MANY_KEYS:
+	case wire.Status_STATUS_TOO_MANY_KEYS:
 		return errTooManyKeys
 	default:
 		return errBadReply

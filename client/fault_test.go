@@ -12,13 +12,13 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/door"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
 )
 
-func through(chunk storetest.Chunk, d door.Door) bool {
-	return chunk.Greeting[len(chunk.Greeting)-1] == byte(d)
+func through(chunk storetest.Chunk, protocol socket.Protocol) bool {
+	return chunk.Greeting[len(chunk.Greeting)-1] == byte(protocol)
 }
 
 func fixed(address string) func() string { return func() string { return address } }
@@ -27,7 +27,7 @@ func fixed(address string) func() string { return func() string { return address
 func holdLane(proxy *storetest.Proxy) <-chan struct{} {
 	held, first := make(chan struct{}), true
 	proxy.Filter(func(chunk storetest.Chunk) storetest.Verdict {
-		if !chunk.Reply || !through(chunk, door.Lane) {
+		if !chunk.Reply || !through(chunk, socket.ProtoLane) {
 			return storetest.Pass
 		}
 		if first {
@@ -87,7 +87,7 @@ func TestARemovalWhoseReplyIsLostTakesEffectOnce(t *testing.T) {
 	want(t, direct.Put(t.Context(), "k", value(2, 10)), nil)
 	broken := false
 	proxy.Filter(func(chunk storetest.Chunk) storetest.Verdict {
-		if !broken && chunk.Reply && through(chunk, door.Lane) {
+		if !broken && chunk.Reply && through(chunk, socket.ProtoLane) {
 			broken = true
 			return storetest.Break
 		}
@@ -119,7 +119,7 @@ func TestASteadyPutIsOneRoundTrip(t *testing.T) {
 	c := holder(t, proxy.Addr(), 16*mib)
 	var requests atomic.Int64
 	proxy.Filter(func(chunk storetest.Chunk) storetest.Verdict {
-		if !chunk.Reply && through(chunk, door.Lane) {
+		if !chunk.Reply && through(chunk, socket.ProtoLane) {
 			requests.Add(1)
 		}
 		return storetest.Pass
@@ -137,12 +137,33 @@ func TestASteadyPutIsOneRoundTrip(t *testing.T) {
 
 // proxiedHolder advertises a proxy's address, and listens on the same port of another loopback address.
 func proxiedHolder(t *testing.T, master string, size int64) (*client.Client, *storetest.Proxy) {
+	return proxied(t, master, client.Config{SegmentSize: size})
+}
+
+func proxied(t *testing.T, master string, config client.Config) (*client.Client, *storetest.Proxy) {
 	var target atomic.Pointer[string]
 	proxy := storetest.NewProxy(t, func() string { return *target.Load() })
 	_, port, _ := net.SplitHostPort(proxy.Addr())
 	target.Store(new("127.0.0.9:" + port))
-	config := client.Config{SegmentSize: size, Engine: engine.Config{Host: proxy.Addr(), Bind: "127.0.0.9"}}
+	config.Engine = engine.Config{Host: proxy.Addr(), Bind: "127.0.0.9"}
 	return storetest.Client(t, config, master), proxy
+}
+
+// holdFromWrite stops all traffic once a large value is on its way, and returns a channel that closes then.
+// Smaller chunks prove nothing, since a client also connects in the background.
+func holdFromWrite(proxy *storetest.Proxy) <-chan struct{} {
+	held, holding := make(chan struct{}), false
+	proxy.Filter(func(chunk storetest.Chunk) storetest.Verdict {
+		if !holding {
+			if chunk.Reply || len(chunk.Data) < 1024 {
+				return storetest.Pass
+			}
+			holding = true
+			close(held)
+		}
+		return storetest.Hold
+	})
+	return held
 }
 
 // The write that the client gave up on is still on its way, and must not land in the next value.
@@ -152,13 +173,13 @@ func TestSpaceOfAFailedWriteWaitsForTheHolder(t *testing.T) {
 	c := storetest.Client(t, client.Config{Engine: engine.Config{Force: engine.PathTCP, StallTimeout: time.Second}}, master)
 	proctest.Eventually(t, "a connection is open", func() error { return c.Put(t.Context(), "first", value(0, 1)) })
 
-	proxy.Filter(func(storetest.Chunk) storetest.Verdict { return storetest.Hold })
+	holdFromWrite(proxy)
 	want(t, c.Put(t.Context(), "stuck", value(1, mib)), client.ErrTransfer)
 	want(t, own.Put(t.Context(), "next", value(2, mib)), client.ErrNoSpace)
 
 	// Questions get through now, but the old bytes are still held.
 	proxy.Filter(func(chunk storetest.Chunk) storetest.Verdict {
-		if through(chunk, door.TCP) {
+		if through(chunk, socket.ProtoTCP) {
 			return storetest.Hold
 		}
 		return storetest.Pass
@@ -169,6 +190,26 @@ func TestSpaceOfAFailedWriteWaitsForTheHolder(t *testing.T) {
 		_, err := c.Get(t.Context(), "next")
 		return err
 	})
+	wantValue(t, own, "next", value(2, mib))
+}
+
+func TestSpaceOfAnUploadWaitsForItsWrites(t *testing.T) {
+	master := startMaster(t, 0)
+	own, proxy := proxiedHolder(t, master, mib)
+	c := storetest.Client(t, client.Config{Engine: engine.Config{Force: engine.PathTCP, StallTimeout: time.Second}}, master)
+	proctest.Eventually(t, "a connection is open", func() error { return c.Put(t.Context(), "first", value(0, 1)) })
+	uploads, err := startUpload(t, c, "stuck", mib, client.PutOptions{})
+	want(t, err, nil)
+
+	inFlight, wrote := holdFromWrite(proxy), make(chan error, 1)
+	go func() { wrote <- writeAt(t, c, uploads[0], 0, value(1, mib)) }()
+	<-inFlight
+	want(t, c.AbortUploads(t.Context(), uploads), nil)
+	want(t, <-wrote, client.ErrTransfer)
+	want(t, own.Put(t.Context(), "next", value(2, mib)), client.ErrNoSpace)
+
+	proxy.Filter(nil)
+	proctest.Eventually(t, "the space is free", func() error { return own.Put(t.Context(), "next", value(2, mib)) })
 	wantValue(t, own, "next", value(2, mib))
 }
 
@@ -225,4 +266,18 @@ func TestAReadThatTricklesOutlastsEveryTimeout(t *testing.T) {
 		return storetest.Pass
 	})
 	wantValue(t, c, "k", value(1, 4*mib))
+}
+
+func TestHeartbeatsGoOnWhileAReleaseWaits(t *testing.T) {
+	master := startMaster(t, time.Minute)
+	proxy := storetest.NewProxy(t, fixed(master))
+	c, other := holder(t, proxy.Addr(), 16*mib), holder(t, master, 0)
+	for i := range 3 { // These leave a stash, which goes back once it is idle.
+		want(t, c.Put(t.Context(), fmt.Sprint(i), value(i, 100)), nil)
+	}
+	<-holdLane(proxy)
+	defer proxy.Filter(nil)
+	// A holder that is silent for two seconds is no longer offered.
+	time.Sleep(2500 * time.Millisecond)
+	wantValue(t, other, "0", value(0, 100))
 }

@@ -6,17 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/clock"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/unsafely"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/transport"
 )
 
 // maxReadRounds bounds a read whose replicas keep failing or moving.
-const maxReadRounds = pb.MaxReplicas + 2
+const maxReadRounds = wire.MaxReplicas + maxDetours + 2
 
 // Read says which value to read and where its bytes go.
 type Read struct {
@@ -82,7 +81,7 @@ func (r *Read) check() error {
 	switch {
 	case r.Alloc != nil && (r.Slices != nil || r.Offsets != nil):
 		return fmt.Errorf("%w: a read has Alloc as well as Slices or Offsets; give one or the other", ErrInvalid)
-	case len(r.Slices) > pb.MaxSlices:
+	case len(r.Slices) > wire.MaxSlices:
 		return tooManySlices(len(r.Slices))
 	case r.Offsets != nil && len(r.Offsets) != len(r.Slices):
 		return fmt.Errorf("%w: a read has %d offsets for %d slices; give one each", ErrInvalid, len(r.Offsets), len(r.Slices))
@@ -109,6 +108,14 @@ type attempt struct {
 
 func (g *getter) fail(i int, err error) { g.results[i] = Result{Err: err} }
 
+// memory returns where read i puts its bytes.
+func (g *getter) memory(i int) [][]byte {
+	if g.reads[i].Alloc != nil {
+		return [][]byte{g.allocated[i]}
+	}
+	return g.reads[i].Slices
+}
+
 func (g *getter) exhausted() error {
 	if g.failures.cause != nil {
 		return fmt.Errorf("%w: %w", ErrTransfer, g.failures.cause)
@@ -118,20 +125,20 @@ func (g *getter) exhausted() error {
 
 // round looks the batch up and copies it, and returns the reads to do again.
 //
-// Invariant: bytes count only if they were copied within the window, timed from
-// before the lookup, or if the master says afterwards that their replica still
-// stands. Otherwise the space may have been reused in mid-copy. A disk checks
-// for itself that it gives the version asked for.
+// Invariant: bytes count only if they were copied within the read window, timed from before the lookup, or if
+// the master says afterwards that the value still has their replica. Otherwise the space may have been reused
+// in mid-copy. A disk checks for itself that it gives the version asked for. See
+// TestASlowReadGivesRightBytesOrAnError.
 func (g *getter) round(ctx context.Context, batch []int) (again []int, err error) {
-	asked := clock.Now()
-	keys := pb.NewKeys(len(batch), func(j int) string { return g.reads[batch[j]].Key })
+	asked := sys.Now()
+	keys := wire.NewKeys(len(batch), func(j int) string { return g.reads[batch[j]].Key })
 	defer keys.Recycle()
-	locations, window, err := g.locate(ctx, keys, pb.Lookup_PURPOSE_READ, g.failures.segments)
+	locations, window, err := g.locate(ctx, keys, wire.Lookup_PURPOSE_READ, g.failures.segments)
 	if err != nil {
 		return batch, err
 	}
 	t := transfer{}
-	if t.topology, err = g.covering(ctx, len(batch), func(j int) *object.Object { return &locations[j].Object }); err != nil {
+	if t.topology, err = g.covering(ctx, len(batch), func(j int) *wire.Object { return &locations[j].Object }); err != nil {
 		return batch, err
 	}
 	for _, i := range batch {
@@ -148,21 +155,31 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 			g.fail(i, err)
 		} else {
 			attempts = append(attempts, attempt{i, from})
+			if len(at.Replicas) > 1 && t.topology.fast(from.replica) {
+				t.mayDetour = g.failures.mayDetour()
+			}
 		}
 	}
 
-	err = t.run(ctx, g.session, (*engine.Peer).Read)
+	err = t.run(ctx, g.session, transport.Read)
 	g.client.meter.countTransfer(&t, false)
 	g.failures.note(&t)
 	copied := attempts[:0]
 	for _, a := range attempts {
+		if t.faults != nil {
+			if fault := t.fault(g.memory(a.index)); fault != nil {
+				g.fail(a.index, fault)
+				continue
+			}
+		}
 		ok, missing := t.got(a.source)
 		if err == nil && ok {
 			copied = append(copied, a)
 			continue
 		}
-		if again = append(again, a.index); missing && err == nil {
-			err = g.discardFromDisk(ctx, a)
+		again = append(again, a.index)
+		if missing && err == nil {
+			err = g.discardFromDisk(ctx, g.reads[a.index].Key, a.source)
 		}
 	}
 	if !withinWindow(asked, window) && slices.ContainsFunc(copied, func(a attempt) bool { return !a.onDisk() }) {
@@ -180,23 +197,21 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 	return again, err
 }
 
-// discardFromDisk makes a value that its disk cannot give a miss, which can be stored again.
-func (g *getter) discardFromDisk(ctx context.Context, a attempt) error {
-	_, err := g.change(ctx, &pb.Change{Discard: &pb.Discard{Key: []byte(g.reads[a.index].Key), Version: a.Version}})
+// discardFromDisk tells the master that a disk cannot give a value. If that was the only copy, the key becomes
+// a miss, and can be stored again.
+func (s *session) discardFromDisk(ctx context.Context, key string, from source) error {
+	_, err := s.change(ctx, &wire.Change{Discard: &wire.Discard{Key: []byte(key), Version: from.Version}})
 	return err
 }
 
-// isCorrupt reports whether a read must go to another replica. A ranged one cannot be checked.
+// isCorrupt reports whether a read failed its checksum, and so must go to another copy. A ranged read cannot
+// be checked.
 func (g *getter) isCorrupt(ctx context.Context, a attempt, t *topology) bool {
 	read := &g.reads[a.index]
-	into := read.Slices
-	if read.Alloc != nil {
-		into = [][]byte{g.allocated[a.index]}
-	}
 	if read.Offsets != nil {
 		return false
 	}
-	if err := compareChecksum(a.Object, into); !errors.Is(err, ErrChecksum) {
+	if err := compareChecksum(a.Object, g.memory(a.index)); !errors.Is(err, ErrChecksum) {
 		if err != nil {
 			g.fail(a.index, err)
 		}
@@ -208,25 +223,26 @@ func (g *getter) isCorrupt(ctx context.Context, a attempt, t *topology) bool {
 	g.corrupt[a.index] = append(g.corrupt[a.index], a.replica.ID)
 	at := a.OnDisk.Disk
 	if a.onDisk() {
-		_ = g.discardFromDisk(ctx, a) // The next reader would try again.
+		_ = g.discardFromDisk(ctx, read.Key, a.source) // If this fails, the next reader tries again.
 	} else {
 		at = a.replica.Extents[0].Segment
-		g.audit([]byte(read.Key), a.Checksum, a.replica)
+		g.auditLater(strings.Clone(read.Key), a.Checksum, a.replica)
 	}
 	g.client.config.Logger.Warn("a replica does not match its checksum", "holder", t.byID[at].Address)
 	return true
 }
 
-// withinWindow leaves room for a master whose clock runs 5% faster.
-func withinWindow(asked clock.Time, window time.Duration) bool {
-	return unsafely.NoWindow || clock.Since(asked) < window-window/20
+// withinWindow reports whether the read window of a lookup is still open. It leaves room for a master whose
+// clock runs 5% faster.
+func withinWindow(asked sys.Time, window time.Duration) bool {
+	return sys.UnsafeNoWindow || sys.Since(asked) < window-window/20
 }
 
-// verify returns the copies whose replicas still stand. It fails the reads whose
-// value has gone, and adds the others to again.
+// verify asks the master about reads that outlasted their window, and returns those whose replicas the values
+// still have. It fails the reads whose value has gone, and adds the others to again.
 func (g *getter) verify(ctx context.Context, copied []attempt, again []int) (standing []attempt, _ []int, err error) {
-	keys := pb.NewKeys(len(copied), func(j int) string { return g.reads[copied[j].index].Key })
-	locations, _, err := g.locate(ctx, keys, pb.Lookup_PURPOSE_VERIFY, nil)
+	keys := wire.NewKeys(len(copied), func(j int) string { return g.reads[copied[j].index].Key })
+	locations, _, err := g.locate(ctx, keys, wire.Lookup_PURPOSE_VERIFY, nil)
 	for j, a := range copied {
 		switch {
 		case a.onDisk():
@@ -245,7 +261,7 @@ func (g *getter) verify(ctx context.Context, copied []attempt, again []int) (sta
 // accept returns nil if the master found the value that read i is for, in a replica that is not known to be corrupt.
 func (g *getter) accept(i int, at *location) error {
 	r, corrupt := &g.reads[i], g.corrupt[i]
-	sound := func(replica object.Replica) bool { return !slices.Contains(corrupt, replica.ID) }
+	sound := func(replica wire.Replica) bool { return !slices.Contains(corrupt, replica.ID) }
 	switch {
 	case corrupt != nil && !slices.ContainsFunc(at.Replicas, sound) && (!at.Spilled() || slices.Contains(corrupt, 0)):
 		return ErrChecksum
@@ -255,13 +271,18 @@ func (g *getter) accept(i int, at *location) error {
 	return at.err
 }
 
-// nearest picks a usable replica that is not to be skipped. Among equals, spread decides.
-func (t *topology) nearest(replicas []object.Replica, spread int, skip []uint64) (best object.Replica, ok bool) {
+// nearest picks the closest usable replica that is not in skip, and a slow one only as a last resort. Among
+// equally close ones the choice turns on spread, so that readers do not all pick the same.
+func (t *topology) nearest(replicas []wire.Replica, spread int, skip []uint64) (best wire.Replica, ok bool) {
 	bestNearness := -1
 	for i := range replicas {
 		replica := replicas[(spread+i)%len(replicas)]
 		if t.usable(replica) && !slices.Contains(skip, replica.ID) {
-			if nearness := t.byID[replica.Extents[0].Segment].nearness; nearness > bestNearness {
+			nearness := 0
+			if t.troubles.Load() == 0 || t.fast(replica) {
+				nearness = 1 + t.byID[replica.Extents[0].Segment].nearness
+			}
+			if nearness > bestNearness {
 				best, bestNearness = replica, nearness
 			}
 		}
@@ -269,7 +290,7 @@ func (t *topology) nearest(replicas []object.Replica, spread int, skip []uint64)
 	return best, bestNearness >= 0
 }
 
-// add puts read i in the transfer, and sets the result that it has if that succeeds.
+// add adds read i to the transfer, and sets the result that the read will have if the transfer succeeds.
 func (g *getter) add(t *transfer, i int, from source) error {
 	read, size := &g.reads[i], from.Size()
 	if read.Offsets != nil {

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/mooncake/mooncake/client"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 func TestNewKeysPastTheMastersLimitAreRefusedByName(t *testing.T) {
@@ -33,7 +33,7 @@ func TestNewKeysPastTheMastersLimitAreRefusedByName(t *testing.T) {
 		t.Fatalf("a replacement, or a put after a removal, gave %v", err)
 	}
 
-	many := make([][]byte, pb.MaxSlices+1)
+	many := make([][]byte, wire.MaxSlices+1)
 	many[0] = []byte{1}
 	for _, err := range []error{c.PutBatch(t.Context(), []client.Item{{Key: "0", Slices: many}}, client.PutOptions{})[0],
 		c.GetBatch(t.Context(), []client.Read{{Key: "0", Slices: many}})[0].Err} {

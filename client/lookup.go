@@ -7,21 +7,20 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/codec"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 // location is the master's answer for one key.
 type location struct {
-	object.Object
+	wire.Object
 	err error
 }
 
-// ask looks up at most pb.MaxKeys valid keys.
-func (s *session) ask(ctx context.Context, lookup *pb.Lookup, failed []object.SegmentID) (*pb.Found, error) {
+// ask looks up at most wire.MaxKeys valid keys.
+func (s *session) ask(ctx context.Context, lookup *wire.Lookup, failed []wire.SegmentID) (*wire.Found, error) {
+	s.client.expectCalls()
 	lookup.Avoid = s.topology.Load().avoid(failed)
-	found, err := s.client.link.Lookup(ctx, s.ref, lookup)
+	found, err := s.client.masters.Lookup(ctx, s.ref, lookup)
 	if err == nil && len(found.GetStatuses()) != lookup.Keys.Len() {
 		err = errBadReply
 	}
@@ -29,17 +28,18 @@ func (s *session) ask(ctx context.Context, lookup *pb.Lookup, failed []object.Se
 }
 
 // locate is ask with the objects decoded. It also returns the read window.
-func (s *session) locate(ctx context.Context, keys *pb.Keys, purpose pb.Lookup_Purpose, failed []object.SegmentID) (
+func (s *session) locate(ctx context.Context, keys *wire.Keys, purpose wire.Lookup_Purpose, failed []wire.SegmentID) (
 	[]location, time.Duration, error,
 ) {
-	found, err := s.ask(ctx, &pb.Lookup{Keys: keys, Purpose: purpose}, failed)
+	found, err := s.ask(ctx, &wire.Lookup{Keys: keys, Purpose: purpose}, failed)
 	if err != nil {
 		return nil, 0, err
 	}
 	locations := make([]location, keys.Len())
-	r, decoder := codec.NewReader(found.Objects), object.NewDecoder(keys.Len())
+	r, decoder := wire.NewReader(found.Objects), wire.NewObjectDecoder(keys.Len())
 	for i, status := range found.Statuses {
-		if locations[i].err = statusError(status); locations[i].err == nil {
+		locations[i].err = statusError(status)
+		if locations[i].err == nil {
 			locations[i].Object = decoder.Object(&r)
 		}
 	}
@@ -49,9 +49,9 @@ func (s *session) locate(ctx context.Context, keys *pb.Keys, purpose pb.Lookup_P
 	return locations, time.Duration(found.WindowNs), nil
 }
 
-// inBatches splits items 0 to n-1 into batches that fit a request, and runs each
-// in a session. Items that check refuses get its error. run returns the items
-// that it has not finished, which get its error or another run in the next session.
+// inBatches splits items 0 to n-1 into batches that fit a request, and calls run for each in the current
+// session. An item that check refuses goes to fail instead. run returns the items that it has not finished. If
+// the session has ended they are run again in the next one, and otherwise they go to fail with run's error.
 func (c *Client) inBatches(ctx context.Context, n int, check func(i int) error, fail func(i int, err error),
 	run func(s *session, batch []int) (left []int, err error),
 ) {
@@ -63,7 +63,7 @@ func (c *Client) inBatches(ctx context.Context, n int, check func(i int) error, 
 			valid = append(valid, i)
 		}
 	}
-	for batch := range slices.Chunk(valid, pb.MaxKeys) {
+	for batch := range slices.Chunk(valid, wire.MaxKeys) {
 		err := c.inSession(ctx, func(s *session) (err error) {
 			batch, err = run(s, batch)
 			return err
@@ -74,22 +74,22 @@ func (c *Client) inBatches(ctx context.Context, n int, check func(i int) error, 
 	}
 }
 
-func keysOf(keys []string, batch []int) *pb.Keys {
-	return pb.NewKeys(len(batch), func(j int) string { return keys[batch[j]] })
+func keysOf(keys []string, batch []int) *wire.Keys {
+	return wire.NewKeys(len(batch), func(j int) string { return keys[batch[j]] })
 }
 
 // Exists reports for each key whether a get would find it, and leases those
 // that it finds. A key that cannot be stored is absent.
 func (c *Client) Exists(ctx context.Context, keys ...string) ([]bool, error) {
-	return c.exists(ctx, keys, pb.Lookup_PURPOSE_EXISTS)
+	return c.exists(ctx, keys, wire.Lookup_PURPOSE_EXISTS)
 }
 
-// Peek is Exists without the lease. Nor does eviction count it as a use.
+// Peek is Exists, but grants no value lease, and eviction does not count it as a use.
 func (c *Client) Peek(ctx context.Context, keys ...string) ([]bool, error) {
-	return c.exists(ctx, keys, pb.Lookup_PURPOSE_PEEK)
+	return c.exists(ctx, keys, wire.Lookup_PURPOSE_PEEK)
 }
 
-func (c *Client) exists(ctx context.Context, keys []string, purpose pb.Lookup_Purpose) ([]bool, error) {
+func (c *Client) exists(ctx context.Context, keys []string, purpose wire.Lookup_Purpose) ([]bool, error) {
 	present := make([]bool, len(keys))
 	var failure error
 	fail := func(_ int, err error) {
@@ -101,12 +101,12 @@ func (c *Client) exists(ctx context.Context, keys []string, purpose pb.Lookup_Pu
 		func(s *session, batch []int) ([]int, error) {
 			packed := keysOf(keys, batch)
 			defer packed.Recycle()
-			found, err := s.ask(ctx, &pb.Lookup{Keys: packed, Purpose: purpose}, nil)
+			found, err := s.ask(ctx, &wire.Lookup{Keys: packed, Purpose: purpose}, nil)
 			if err != nil {
 				return batch, err
 			}
 			for j, i := range batch {
-				present[i] = pb.Status(found.Statuses[j]) == pb.Status_STATUS_OK
+				present[i] = wire.Status(found.Statuses[j]) == wire.Status_STATUS_OK
 			}
 			return nil, nil
 		})
@@ -123,14 +123,14 @@ func (c *Client) CountLeading(ctx context.Context, keys ...string) (n int, err e
 		keys = keys[:bad]
 	}
 	err = c.inSession(ctx, func(s *session) error {
-		for batch := range slices.Chunk(keys[n:], pb.MaxKeys) {
-			packed := pb.NewKeys(len(batch), func(i int) string { return batch[i] })
-			found, err := s.ask(ctx, &pb.Lookup{Keys: packed, Purpose: pb.Lookup_PURPOSE_EXISTS, Leading: true}, nil)
+		for batch := range slices.Chunk(keys[n:], wire.MaxKeys) {
+			packed := wire.NewKeys(len(batch), func(i int) string { return batch[i] })
+			found, err := s.ask(ctx, &wire.Lookup{Keys: packed, Purpose: wire.Lookup_PURPOSE_EXISTS, Leading: true}, nil)
 			if err != nil {
 				return err
 			}
 			for _, status := range found.Statuses {
-				if pb.Status(status) != pb.Status_STATUS_OK {
+				if wire.Status(status) != wire.Status_STATUS_OK {
 					return nil
 				}
 				n++
@@ -147,10 +147,10 @@ func (c *Client) CountLeading(ctx context.Context, keys ...string) (n int, err e
 // An error is the last thing yielded.
 func (c *Client) Keys(ctx context.Context, prefix string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		for list := (&pb.List{Prefix: []byte(prefix)}); ; {
-			var listing *pb.Listing
+		for list := (&wire.List{Prefix: []byte(prefix)}); ; {
+			var listing *wire.Listing
 			err := c.inSession(ctx, func(s *session) (err error) {
-				if listing, err = c.link.List(ctx, s.ref, list); err == nil && listing.Check() != nil {
+				if listing, err = c.masters.List(ctx, s.ref, list); err == nil && listing.Check() != nil {
 					err = errBadReply
 				}
 				return err
@@ -164,7 +164,8 @@ func (c *Client) Keys(ctx context.Context, prefix string) iter.Seq2[string, erro
 					return
 				}
 			}
-			if list.Cursor = listing.GetCursor(); list.Cursor == nil {
+			list.Cursor = listing.GetCursor()
+			if list.Cursor == nil {
 				return
 			}
 		}
@@ -197,11 +198,11 @@ func (c *Client) Stat(ctx context.Context, keys ...string) []Info {
 	infos := make([]Info, len(keys))
 	c.inBatches(ctx, len(keys), func(i int) error { return checkReadKey(keys[i]) }, func(i int, err error) { infos[i].Err = err },
 		func(s *session, batch []int) ([]int, error) {
-			locations, _, err := s.locate(ctx, keysOf(keys, batch), pb.Lookup_PURPOSE_DESCRIBE, nil)
+			locations, _, err := s.locate(ctx, keysOf(keys, batch), wire.Lookup_PURPOSE_DESCRIBE, nil)
 			if err != nil {
 				return batch, err
 			}
-			t, err := s.covering(ctx, len(batch), func(j int) *object.Object { return &locations[j].Object })
+			t, err := s.covering(ctx, len(batch), func(j int) *wire.Object { return &locations[j].Object })
 			if err != nil {
 				return batch, err
 			}
@@ -210,7 +211,15 @@ func (c *Client) Stat(ctx context.Context, keys ...string) []Info {
 			}
 			return nil, nil
 		})
-	c.meter.countStats(ctx, infos)
+	return infos
+}
+
+// StatForRead is Stat as the first half of a get, whose ranges are then read with
+// Read.Version. The keys that it does not find get no second half, so the metrics count
+// them as missed gets.
+func (c *Client) StatForRead(ctx context.Context, keys ...string) []Info {
+	infos := c.Stat(ctx, keys...)
+	c.meter.countStats(infos)
 	return infos
 }
 
@@ -236,7 +245,7 @@ func (t *topology) describe(at *location) Info {
 	return info
 }
 
-// checkReadKey makes a key that cannot be stored a miss.
+// checkReadKey returns ErrNotFound for a key that could never be stored, so that reading it is a miss.
 func checkReadKey(key string) error {
 	if checkKey(key) != nil {
 		return ErrNotFound

@@ -3,32 +3,31 @@ package client
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/tally"
+	"github.com/mooncake/mooncake/internal/observe"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 // meter counts a client's calls, and turns the counts into reports for the master.
 // A call takes its lock once for its results, and once for each holder.
 type meter struct {
-	mu sync.Mutex
+	mu sys.Mutex
 	// What has happened since the last report was made.
-	fresh   tally.Counts
-	traffic map[way]*pb.Traffic
+	fresh   observe.Counts
+	traffic map[way]*wire.Traffic
 
 	// The sum of the reports made, their number, and the last until a master has it.
-	total    tally.Counts
+	total    observe.Counts
 	sequence uint64
-	unsent   *pb.Report
+	unsent   *wire.Report
 }
 
 type way struct {
-	segment object.SegmentID
-	path    pb.Traffic_Path
+	segment wire.SegmentID
+	path    wire.Traffic_Path
 }
 
 // outcomes is how the keys of one get ended.
@@ -64,11 +63,8 @@ func (m *meter) countGets(began time.Time, results []Result, fromDisk uint64) {
 	m.fresh.GetTimes.Note(took)
 }
 
-// countStats counts the gets that end at their Stat; see tally.StartingGet.
-func (m *meter) countStats(ctx context.Context, infos []Info) {
-	if !tally.StartsGet(ctx) {
-		return
-	}
+// countStats counts the gets that end at their StatForRead.
+func (m *meter) countStats(infos []Info) {
 	var o outcomes
 	for i := range infos {
 		o.note(infos[i].Err)
@@ -122,9 +118,9 @@ func (m *meter) countMove(done *move, write bool) {
 	moved := m.traffic[w]
 	if moved == nil {
 		if m.traffic == nil {
-			m.traffic = map[way]*pb.Traffic{}
+			m.traffic = map[way]*wire.Traffic{}
 		}
-		moved = &pb.Traffic{Segment: w.segment, Path: w.path}
+		moved = &wire.Traffic{Segment: w.segment, Path: w.path}
 		m.traffic[w] = moved
 	}
 	if write {
@@ -134,39 +130,39 @@ func (m *meter) countMove(done *move, write bool) {
 	}
 }
 
-func (h *holder) path() pb.Traffic_Path {
-	if h.disk != nil {
-		return pb.Traffic_PATH_DISK
+func (h *holder) path() wire.Traffic_Path {
+	if h.disk {
+		return wire.Traffic_PATH_DISK
 	}
-	switch h.peer.LastPath() {
+	switch h.lastPath() {
 	case engine.PathOwn:
-		return pb.Traffic_PATH_OWN
+		return wire.Traffic_PATH_OWN
 	case engine.PathSharedMemory:
-		return pb.Traffic_PATH_SHM
+		return wire.Traffic_PATH_SHM
 	case engine.PathRDMA:
-		return pb.Traffic_PATH_RDMA
+		return wire.Traffic_PATH_RDMA
 	}
-	return pb.Traffic_PATH_TCP
+	return wire.Traffic_PATH_TCP
 }
 
 // report returns what the next heartbeat should carry, if anything. That stays the
 // same until it is delivered, so that the master can tell a repeat.
-func (m *meter) report(stats engine.Stats) *pb.Report {
+func (m *meter) report(stats engine.Stats) *wire.Report {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.fresh.RDMAFallbacks = stats.RDMAFallbacks - min(stats.RDMAFallbacks, m.total.RDMAFallbacks)
-	if m.unsent == nil && (m.fresh != tally.Counts{} || len(m.traffic) > 0) {
+	if m.unsent == nil && (m.fresh != observe.Counts{} || len(m.traffic) > 0) {
 		m.sequence++
 		m.unsent = m.describe(m.fresh)
 		m.total.Add(m.unsent)
-		m.fresh = tally.Counts{}
+		m.fresh = observe.Counts{}
 		clear(m.traffic)
 	}
 	return m.unsent
 }
 
-func (m *meter) describe(c tally.Counts) *pb.Report {
-	r := &pb.Report{Sequence: m.sequence, Hits: c.Hits, Misses: c.Misses, GetErrors: c.GetErrors, DiskHits: c.DiskHits,
+func (m *meter) describe(c observe.Counts) *wire.Report {
+	r := &wire.Report{Sequence: m.sequence, Hits: c.Hits, Misses: c.Misses, GetErrors: c.GetErrors, DiskHits: c.DiskHits,
 		Puts: c.Puts, PutErrors: c.PutErrors, GetTimes: c.GetTimes.Take(), PutTimes: c.PutTimes.Take(), RdmaFallbacks: c.RDMAFallbacks}
 	for _, moved := range m.traffic {
 		r.Traffic = append(r.Traffic, moved)
@@ -174,7 +170,7 @@ func (m *meter) describe(c tally.Counts) *pb.Report {
 	return r
 }
 
-func (m *meter) delivered(r *pb.Report) {
+func (m *meter) delivered(r *wire.Report) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.unsent == r {
@@ -183,7 +179,7 @@ func (m *meter) delivered(r *pb.Report) {
 }
 
 // counts returns all that has happened so far.
-func (m *meter) counts(stats engine.Stats) tally.Counts {
+func (m *meter) counts(stats engine.Stats) observe.Counts {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	counts := m.total
@@ -200,7 +196,8 @@ func (s *session) lastReports(ctx context.Context) {
 		if report == nil {
 			return
 		}
-		if _, err := c.link.Heartbeat(ctx, &pb.HeartbeatRequest{Session: s.ref, Topology: s.topology.Load().version, Report: report}); err != nil {
+		if _, err := c.masters.Heartbeat(ctx, &wire.HeartbeatRequest{Session: s.ref, Topology: s.topology.Load().listed.GetVersion(),
+			TakesNews: true, Version: sys.Version, Report: report}); err != nil {
 			return
 		}
 		c.meter.delivered(report)

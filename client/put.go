@@ -6,15 +6,14 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 // Item is a value to store: its slices, joined in order.
 type Item struct {
 	Key    string
 	Slices [][]byte
-	// Values of one group share their leases, and are evicted together. Empty means none.
+	// Group names a value group, whose values share their leases and are evicted together. Empty means none.
 	Group string
 }
 
@@ -28,12 +27,12 @@ type PutOptions struct {
 	PreferredSegments []string
 	// HardPin keeps the values until they are removed or their holders go.
 	HardPin bool
-	// SoftPin makes the values the last to be evicted, for SoftPinTTL or, if that
-	// is 0, the master's default term.
+	// SoftPin makes the values the last to be evicted. It lasts for SoftPinTTL or, if that is 0, for the
+	// master's default.
 	SoftPin    bool
 	SoftPinTTL time.Duration
-	// Replace stores the values also for keys that have one, leased or not. They
-	// inherit its group, its hard pin and, unless EndSoftPin is set, its soft pin.
+	// Replace stores a value also if its key has one, leased or not. The new value inherits the old one's
+	// value group, its hard pin and, unless EndSoftPin is set, its soft pin.
 	Replace    bool
 	EndSoftPin bool
 }
@@ -44,7 +43,8 @@ func (c *Client) Put(ctx context.Context, key string, value []byte) error {
 }
 
 // PutBatch stores the items, evicting as need be, and returns an error or nil for
-// each. Nil means that the key has a value: unless options say Replace, the first one stored stays.
+// each. Nil means that the key has a value that this client can read. Unless options say
+// Replace, an earlier one stays, provided that a holder of it answers.
 func (c *Client) PutBatch(ctx context.Context, items []Item, options PutOptions) []error {
 	errs, optionsErr := make([]error, len(items)), options.check()
 	defer c.meter.countPuts(time.Now(), errs)
@@ -57,8 +57,8 @@ func (c *Client) PutBatch(ctx context.Context, items []Item, options PutOptions)
 	return errs
 }
 
-// putInOrder puts each item only after those that it replaces, and returns the
-// items that an error left unfinished.
+// putInOrder puts a batch, and returns the items that an error left unfinished. With Replace it splits the
+// batch wherever a key repeats, so that the last item of a key is the one that stays.
 func (w *writer) putInOrder(ctx context.Context, batch []int) (left []int, err error) {
 	if !w.options.Replace {
 		return w.put(ctx, batch)
@@ -76,8 +76,8 @@ func (w *writer) putInOrder(ctx context.Context, batch []int) (left []int, err e
 
 func (o *PutOptions) check() error {
 	switch {
-	case o.Replicas < 0 || o.Replicas > pb.MaxReplicas:
-		return fmt.Errorf("%w: %d replicas are asked for; give 1 to %d", ErrInvalid, o.Replicas, pb.MaxReplicas)
+	case o.Replicas < 0 || o.Replicas > wire.MaxReplicas:
+		return fmt.Errorf("%w: %d replicas are asked for; give 1 to %d", ErrInvalid, o.Replicas, wire.MaxReplicas)
 	case o.SoftPinTTL < 0 || o.SoftPinTTL > 0 && !o.SoftPin:
 		return fmt.Errorf("%w: a soft pin's term is %v; give one above 0, and only with a soft pin", ErrInvalid, o.SoftPinTTL)
 	}
@@ -88,12 +88,12 @@ func (item *Item) check(size uint64) error {
 	switch {
 	case size == 0:
 		return fmt.Errorf("%w: a value is empty; give it a byte at least", ErrInvalid)
-	case size > object.MaxSize:
+	case size > wire.MaxSize:
 		return fmt.Errorf("%w: a value has %d bytes, which no pool holds; check its size", ErrInvalid, size)
-	case len(item.Slices) > pb.MaxSlices:
+	case len(item.Slices) > wire.MaxSlices:
 		return tooManySlices(len(item.Slices))
-	case len(item.Group) > pb.MaxKeyLength:
-		return fmt.Errorf("%w: a group's name has %d bytes; the limit is %d", ErrInvalid, len(item.Group), pb.MaxKeyLength)
+	case len(item.Group) > wire.MaxKeyLength:
+		return fmt.Errorf("%w: a group's name has %d bytes; the limit is %d", ErrInvalid, len(item.Group), wire.MaxKeyLength)
 	}
 	return checkKey(item.Key)
 }

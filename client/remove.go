@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 // RemoveOptions says which values a removal may take.
@@ -20,29 +20,29 @@ func (c *Client) Remove(ctx context.Context, key string, options RemoveOptions) 
 
 // RemoveBatch removes values, and returns an error or nil for each key.
 func (c *Client) RemoveBatch(ctx context.Context, keys []string, options RemoveOptions) []error {
-	return c.remove(ctx, keys, &pb.Remove{Force: options.Force})
+	return c.remove(ctx, keys, &wire.Remove{Force: options.Force})
 }
 
 // ClearReplicas removes each key's replica on the named segment, or all its
 // replicas if the name is empty. It takes only values that are not leased and
 // that this client has put since it last joined; for others it gives ErrNotFound.
 func (c *Client) ClearReplicas(ctx context.Context, keys []string, segment string) []error {
-	return c.remove(ctx, keys, &pb.Remove{Own: true, Segment: segment})
+	return c.remove(ctx, keys, &wire.Remove{Own: true, Segment: segment})
 }
 
-func (c *Client) remove(ctx context.Context, keys []string, request *pb.Remove) []error {
+func (c *Client) remove(ctx context.Context, keys []string, request *wire.Remove) []error {
 	errs := make([]error, len(keys))
 	c.inBatches(ctx, len(keys), func(i int) error { return checkReadKey(keys[i]) }, func(i int, err error) { errs[i] = err },
 		func(s *session, batch []int) ([]int, error) {
 			for len(batch) > 0 {
 				request.Keys = keysOf(keys, batch)
-				outcome, err := s.change(ctx, &pb.Change{Remove: request})
+				outcome, err := s.change(ctx, &wire.Change{Remove: request})
 				if err != nil {
 					return batch, err
 				}
 				again := batch[:0]
 				for j, i := range batch {
-					if pb.Status(outcome.Removed[j]) == pb.Status_STATUS_AGAIN {
+					if wire.Status(outcome.Removed[j]) == wire.Status_STATUS_AGAIN {
 						again = append(again, i)
 					} else {
 						errs[i] = statusError(outcome.Removed[j])
@@ -64,14 +64,15 @@ func (c *Client) RemoveAll(ctx context.Context, options RemoveOptions) (removed 
 // RemoveMatching is RemoveAll for the keys in which a regular expression, in the
 // syntax of package regexp, finds a match.
 func (c *Client) RemoveMatching(ctx context.Context, pattern string, options RemoveOptions) (removed int64, err error) {
-	if err := pb.CheckPattern(pattern); err != nil {
+	if err := wire.CheckPattern(pattern); err != nil {
 		return 0, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	err = c.inSession(ctx, func(s *session) error {
-		for purge := (&pb.Purge{Force: options.Force, Pattern: pattern}); ; {
-			outcome, err := s.change(ctx, &pb.Change{Purge: purge})
+		for purge := (&wire.Purge{Force: options.Force, Pattern: pattern}); ; {
+			outcome, err := s.change(ctx, &wire.Change{Purge: purge})
 			removed += int64(outcome.GetPurged())
-			if purge.Cursor = outcome.GetCursor(); purge.Cursor == nil {
+			purge.Cursor = outcome.GetCursor()
+			if purge.Cursor == nil {
 				return err
 			}
 		}

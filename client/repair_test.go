@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/client"
-	"github.com/mooncake/mooncake/internal/door"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
 )
 
 func awaitSegments(t *testing.T, c *client.Client, key string, holders ...*client.Client) {
@@ -68,7 +68,7 @@ func TestDrainMovesValuesWhileTheyAreRead(t *testing.T) {
 // corrupting flips a bit of the given value on its way to or from a holder.
 func corrupting(v []byte, reply bool) func(storetest.Chunk) storetest.Verdict {
 	return func(chunk storetest.Chunk) storetest.Verdict {
-		if at := bytes.Index(chunk.Data, v[:16]); at >= 0 && chunk.Reply == reply && through(chunk, door.TCP) {
+		if at := bytes.Index(chunk.Data, v[:16]); at >= 0 && chunk.Reply == reply && through(chunk, socket.ProtoTCP) {
 			chunk.Data[at] ^= 1
 		}
 		return storetest.Pass

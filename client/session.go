@@ -3,53 +3,55 @@ package client
 import (
 	"context"
 	"errors"
+	"hash/maphash"
 	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
 	"github.com/mooncake/mooncake/internal/masterlink"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/segment"
-	"github.com/mooncake/mooncake/transport"
 )
 
 const rejoinPause = 500 * time.Millisecond
 
-// session is one membership of a cluster.
+// session is one membership of a cluster, from joining until the client closes or the master ends it. Every
+// call runs in a session, which has what it needs to find holders and to reserve space. Heartbeats keep the
+// session alive, and also carry the messages of the client's role as a holder (holding).
 //
-// Invariant: nothing of a session is used in the next. Its reservations may have
-// been given to others, and its segment may still be written by those who were
-// told of it, so the next has new peers and new memory.
+// Invariant: nothing of a session is used in the next. Its reservations may have been given
+// to others, and its segment may still be written by those who were told of it, so the next
+// has new peers and new memory. See TestAnExpiredClientRejoinsWithNewMemory.
 type session struct {
 	client   *Client
-	ref      *pb.Session
+	ref      *wire.Session
 	topology atomic.Pointer[topology]
 	stash    stash
-	// At most one goroutine of each kind runs.
-	copying, auditing atomic.Bool
+	auditing atomic.Bool // set while auditLater runs
+	holding  *holding
+	suspects chan *holder // see suspect
 
 	life     context.Context
 	end      context.CancelFunc
 	replaced chan struct{} // closed once the client has a later session
 
-	// beating is held, by sending to it, for a heartbeat, a mount and by close.
-	beating  chan struct{}
-	segments map[MountID]*segment.Segment
-	roster   transport.Roster
-	interval atomic.Int64
+	beating  chan struct{} // see alone
+	interval atomic.Int64  // between heartbeats
 }
 
 // join opens a session and mounts new segments.
 func (c *Client) join(ctx context.Context) (*session, error) {
-	s := &session{client: c, replaced: make(chan struct{}), beating: make(chan struct{}, 1),
-		segments: map[MountID]*segment.Segment{}}
+	s := &session{client: c, replaced: make(chan struct{}), beating: make(chan struct{}, 1), suspects: make(chan *holder)}
+	s.holding = &holding{session: s, client: c, segments: map[MountID]*segment.Segment{}}
 	s.life, s.end = context.WithCancel(c.life)
-	s.topology.Store(&topology{downs: new(atomic.Int64)})
+	s.topology.Store(&topology{troubles: new(atomic.Int64)})
 	if err := s.open(ctx); err != nil {
 		s.farewell()
 		s.close()
 		return nil, err
 	}
+	go s.examineSuspects()
 	return s, nil
 }
 
@@ -69,27 +71,38 @@ func (s *session) open(ctx context.Context) (err error) {
 		}
 		prepared[id] = memory
 	}
-	open := &pb.OpenSessionRequest{Nonce: rand.Uint64(), Tenant: c.config.Tenant, Name: c.Name()}
-	err = c.link.Control(ctx, func(ctx context.Context, master pb.ControlClient) (err error) {
+	open := &wire.OpenSessionRequest{Nonce: c.newNonce(), Tenant: c.config.Tenant, Name: c.Name()}
+	// Displace ends the sessions of earlier holders at this address. Only a holder's first session asks for
+	// it, or two live hosts that claim one address would end each other's sessions for ever.
+	open.Displace = c.session.Load() == nil && (len(prepared) > 0 || c.tier != nil)
+	err = c.masters.Control(ctx, func(ctx context.Context, master wire.ControlClient) (err error) {
 		s.ref, err = master.OpenSession(ctx, open)
 		return err
 	})
 	for id, memory := range prepared {
 		if err == nil {
 			delete(prepared, id)
-			err = s.mount(ctx, id, memory, func() {})
+			err = s.holding.mount(ctx, id, memory, func() {})
 		}
 	}
 	if err != nil {
 		return err
 	}
 	if c.tier != nil {
-		s.startTier()
+		s.holding.startTier()
 	}
 	return s.beat(ctx)
 }
 
-// alone runs step while it holds s.beating, unless the session has ended.
+var processSeed = maphash.MakeSeed()
+
+// newNonce returns a number by which the master knows a repeated request to open a session. Its low half is
+// random. Its high half is the same for all clients of one engine, so that they do not displace each other.
+func (c *Client) newNonce() uint64 {
+	return maphash.Comparable(processSeed, c.engine)<<32 | uint64(rand.Uint32())
+}
+
+// alone runs step while no heartbeat or close of this session runs. It fails if the session has ended.
 func (s *session) alone(ctx context.Context, step func() error) error {
 	select {
 	case s.beating <- struct{}{}:
@@ -110,28 +123,22 @@ func (s *session) beat(ctx context.Context) error {
 }
 
 func (s *session) heartbeat(ctx context.Context) error {
-	request := &pb.HeartbeatRequest{Session: s.ref, Topology: s.topology.Load().version, Roster: s.roster.Version,
-		Report: s.client.meter.report(s.client.engine.Stats())}
-	if s.roster.Version > 0 {
-		request.StillWriting = s.client.engine.Fence(s.roster)
-	}
-	reply, err := s.client.link.Heartbeat(ctx, request)
+	request := &wire.HeartbeatRequest{Session: s.ref, Topology: s.topology.Load().listed.GetVersion(), TakesNews: true,
+		Version: sys.Version, Report: s.client.meter.report(s.client.engine.Stats())}
+	s.holding.describe(request)
+	reply, err := s.client.masters.Heartbeat(ctx, request)
 	if err != nil {
 		return err
 	}
 	s.client.meter.delivered(request.Report)
 	s.interval.Store(reply.IntervalNs)
+	if reply.Unfold(s.topology.Load().listed, s.holding.roster) != nil {
+		return errBadReply
+	}
 	if reply.Topology != nil {
 		s.setTopology(reply.Topology)
-		s.dropUnmounted()
 	}
-	if reply.Copies {
-		s.startCopier()
-	}
-	if r := reply.Roster; r != nil {
-		s.roster = transport.Roster{Cluster: s.ref.Cluster, Version: r.Version, Next: r.Next, Live: r.Live}
-		s.client.engine.Fence(s.roster)
-	}
+	s.holding.follow(reply)
 	return nil
 }
 
@@ -142,8 +149,8 @@ func (c *Client) keepAlive() {
 		if c.life.Err() != nil {
 			return
 		}
-		c.config.Logger.Warn("the master no longer knows this client, which was silent for too long or whose master "+
-			"lost its state; it rejoins, with its segment empty", "client", c.Name())
+		c.config.Logger.Warn("the master no longer knows this client: it was silent for too long, another client "+
+			"gave the same address, or the master lost its state; it rejoins, with its segment empty", "client", c.Name())
 		s.close()
 		next := c.rejoin()
 		if next == nil {
@@ -158,6 +165,7 @@ func (c *Client) keepAlive() {
 func (s *session) beatUntilEnd() {
 	defer s.end()
 	log, cutOff := s.client.config.Logger, false
+	var releasing atomic.Bool
 	for sleep(s.life, time.Duration(s.interval.Load())) == nil {
 		err := s.beat(s.life)
 		switch {
@@ -168,8 +176,13 @@ func (s *session) beatUntilEnd() {
 		case err == nil && cutOff:
 			log.Info("the master is back")
 		}
-		if cutOff = err != nil; !cutOff && s.stash.expire(time.Now().Add(-stashIdle)) {
-			_ = s.sendReleases(s.life) // The next heartbeat tries again.
+		cutOff = err != nil
+		if !cutOff && s.stash.expire(time.Now().Add(-stashIdle)) && releasing.CompareAndSwap(false, true) {
+			// A release waits for a lane and for the log, and the next heartbeat must not wait with it.
+			s.client.background.Go(func() {
+				defer releasing.Store(false)
+				_ = s.sendReleases(s.life) // After a failure, a later heartbeat tries again.
+			})
 		}
 	}
 }
@@ -198,7 +211,7 @@ func (s *session) farewell() {
 	if s.stash.expire(time.Now().Add(time.Hour)) {
 		_ = s.sendReleases(ctx)
 	}
-	_ = s.client.link.Control(ctx, func(ctx context.Context, master pb.ControlClient) error {
+	_ = s.client.masters.Control(ctx, func(ctx context.Context, master wire.ControlClient) error {
 		_, err := master.CloseSession(ctx, s.ref)
 		return err
 	})
@@ -212,21 +225,18 @@ func (s *session) close() {
 	for _, h := range s.topology.Load().byID {
 		h.close()
 	}
-	for _, memory := range s.segments {
-		s.client.free(memory)
-	}
-	clear(s.segments)
+	s.holding.close()
 }
 
 func (s *session) sendReleases(ctx context.Context) error {
-	_, err := s.change(ctx, &pb.Change{})
+	_, err := s.change(ctx, &wire.Change{})
 	return err
 }
 
 // change makes a change, and sends along the reservations that wait to be released.
-func (s *session) change(ctx context.Context, change *pb.Change) (*pb.Outcome, error) {
+func (s *session) change(ctx context.Context, change *wire.Change) (*wire.Outcome, error) {
 	change.Release = s.stash.takeReleases()
-	outcome, err := s.client.link.Change(ctx, s.ref, change)
+	outcome, err := s.client.masters.Change(ctx, s.ref, change)
 	if err == nil && (len(outcome.GetCommitted()) != change.Commit.GetKeys().Len() ||
 		len(outcome.GetReserved()) != len(change.Reserve.GetSizes()) ||
 		len(outcome.GetRemoved()) != change.Remove.GetKeys().Len()) {

@@ -5,16 +5,15 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/disk"
 	"github.com/mooncake/mooncake/internal/masterlink"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/transport"
 )
 
 const (
-	// An idle disk polls the master ever more seldom, between these two.
+	// While a disk is idle, the pause between its polls of the master grows from the first of these to the
+	// second.
 	minPollPause = 2 * time.Millisecond
 	maxPollPause = 250 * time.Millisecond
 	// failurePause is how long a disk that has failed is left alone.
@@ -24,8 +23,8 @@ const (
 
 var errNoSource = errors.New("a value could not be read from memory")
 
-// spiller keeps a holder's disk as the master wants it. It does one thing at a
-// time, so the master has heard of all that the disk has whenever it is polled.
+// spiller writes values to a holder's disk and drops them from it, as the master orders. It does one thing at
+// a time, so whenever it polls, the master has been told of all that the disk has.
 type spiller struct {
 	*session
 	disk *disk.Disk
@@ -39,7 +38,8 @@ type spiller struct {
 func (sp *spiller) run() {
 	for pause := time.Duration(0); sleep(sp.life, pause) == nil; {
 		busy, err := sp.step()
-		if pause = min(maxPollPause, pause+pause/4+minPollPause); busy && err == nil {
+		pause = min(maxPollPause, pause+pause/4+minPollPause)
+		if busy && err == nil {
 			pause = 0
 		}
 		if err == nil || sp.life.Err() != nil {
@@ -55,17 +55,18 @@ func (sp *spiller) run() {
 }
 
 func (sp *spiller) step() (busy bool, err error) {
-	poll := &pb.DiskPoll{Failing: time.Since(sp.failedAt) < failurePause}
+	poll := &wire.DiskPoll{Failing: time.Since(sp.failedAt) < failurePause}
 	if sp.checked != nil && !poll.Failing {
 		page, err := sp.disk.Records(*sp.checked, recordsPage)
 		if err != nil {
 			return false, err
 		}
-		if poll.Check, sp.checked = recordsOf(page), nil; len(page) == recordsPage {
+		poll.Check, sp.checked = recordsOf(page), nil
+		if len(page) == recordsPage {
 			sp.checked = &page[recordsPage-1]
 		}
 	}
-	work, err := sp.client.link.PollDisk(sp.life, sp.ref, poll)
+	work, err := sp.client.masters.PollDisk(sp.life, sp.ref, poll)
 	if err != nil {
 		return false, err
 	}
@@ -88,8 +89,8 @@ func (sp *spiller) step() (busy bool, err error) {
 	return sp.checked != nil || drops != nil || work.GetKeys().Len() > 0, err
 }
 
-func recordsOf(records []disk.Record) *pb.Records {
-	packed := &pb.Records{Keys: &pb.Keys{}}
+func recordsOf(records []disk.Record) *wire.Records {
+	packed := &wire.Records{Keys: &wire.Keys{}}
 	for _, r := range records {
 		packed.Keys.Append(r.Key)
 		packed.Versions, packed.Files = append(packed.Versions, r.Version), append(packed.Files, r.File)
@@ -97,22 +98,22 @@ func recordsOf(records []disk.Record) *pb.Records {
 	return packed
 }
 
-// spill writes values and reports them. It needs no read window: the master
-// takes a record only if the replica that was read still stands.
-func (sp *spiller) spill(work *pb.DiskWork) error {
-	objects, r, decoder := make([]object.Object, work.Keys.Len()), codec.NewReader(work.Objects), object.Decoder{}
+// spill writes values to the disk and reports them. It needs no read window: the master accepts a record only
+// if the value still has the replica that was read.
+func (sp *spiller) spill(work *wire.DiskWork) error {
+	objects, r, decoder := make([]wire.Object, work.Keys.Len()), wire.NewReader(work.Objects), wire.ObjectDecoder{}
 	for i := range objects {
 		objects[i] = decoder.Object(&r)
 	}
 	if r.Err() != nil {
 		return errBadReply
 	}
-	t, err := sp.covering(sp.life, len(objects), func(i int) *object.Object { return &objects[i] })
+	t, err := sp.covering(sp.life, len(objects), func(i int) *wire.Object { return &objects[i] })
 	if err != nil {
 		return err
 	}
 	var values []disk.Value
-	var sources []object.Replica
+	var sources []wire.Replica
 	var total int64
 	for i, key := range work.Keys.All() {
 		if source, ok := t.nearest(objects[i].Replicas, 0, nil); ok {
@@ -131,7 +132,7 @@ func (sp *spiller) spill(work *pb.DiskWork) error {
 		for _, p := range parts {
 			reads.add(sources[p.Index], uint64(p.Offset), p.Into)
 		}
-		if reads.run(sp.life, sp.session, (*engine.Peer).Read) != nil || reads.failed != nil {
+		if reads.run(sp.life, sp.session, transport.Read) != nil || reads.failed != nil {
 			return errNoSource
 		}
 		return nil
@@ -143,22 +144,23 @@ func (sp *spiller) spill(work *pb.DiskWork) error {
 	for i, v := range values {
 		records[i], sourceOf[v.Version] = disk.Record{File: file, Version: v.Version, Key: v.Key}, sources[i].ID
 	}
-	refused, err := sp.report(records, func(spilled *pb.Records) *pb.Change {
+	refused, err := sp.report(records, func(spilled *wire.Records) *wire.Change {
 		for _, version := range spilled.Versions {
 			spilled.Sources = append(spilled.Sources, sourceOf[version])
 		}
-		return &pb.Change{Spilled: spilled}
+		return &wire.Change{Spilled: spilled}
 	})
 	return errors.Join(err, sp.disk.Drop(refused))
 }
 
-// makeRoom evicts the oldest files. The master hears first, so that it never offers what has gone.
+// makeRoom evicts the oldest files. It tells the master first, so that the master never offers a copy that has
+// gone.
 func (sp *spiller) makeRoom(bytes int64) error {
 	for sp.disk.Crowded(bytes) {
 		for after := (disk.Record{}); ; {
 			page, err := sp.disk.Oldest(after, recordsPage)
 			if err == nil {
-				_, err = sp.report(page, func(leaving *pb.Records) *pb.Change { return &pb.Change{Unspilled: leaving} })
+				_, err = sp.report(page, func(leaving *wire.Records) *wire.Change { return &wire.Change{Unspilled: leaving} })
 			}
 			if err != nil {
 				return err
@@ -176,7 +178,7 @@ func (sp *spiller) makeRoom(bytes int64) error {
 }
 
 // report tells the master of records until it has decided on each, and returns those that it refused.
-func (sp *spiller) report(records []disk.Record, change func(*pb.Records) *pb.Change) (refused []disk.Record, err error) {
+func (sp *spiller) report(records []disk.Record, change func(*wire.Records) *wire.Change) (refused []disk.Record, err error) {
 	for records = slices.Clone(records); len(records) > 0; {
 		outcome, err := sp.change(sp.life, change(recordsOf(records)))
 		if err == nil && len(outcome.Recorded) != len(records) {
@@ -187,9 +189,9 @@ func (sp *spiller) report(records []disk.Record, change func(*pb.Records) *pb.Ch
 		}
 		again := records[:0]
 		for i, status := range outcome.Recorded {
-			if pb.Status(status) == pb.Status_STATUS_AGAIN {
+			if wire.Status(status) == wire.Status_STATUS_AGAIN {
 				again = append(again, records[i])
-			} else if pb.Status(status) != pb.Status_STATUS_OK {
+			} else if wire.Status(status) != wire.Status_STATUS_OK {
 				refused = append(refused, records[i])
 			}
 		}

@@ -3,17 +3,16 @@ package client
 import (
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 const (
 	// stashIdle is how long unused reservations are kept.
 	stashIdle = 500 * time.Millisecond
-	// crowdedIdle is that time while the master refuses more.
+	// crowdedIdle takes the place of stashIdle while the master refuses to add to the stash.
 	crowdedIdle = 10 * time.Millisecond
 	maxShapes   = 64
 	// stashShare mirrors the master's cap on all stashes together, 0.5% of the
@@ -21,24 +20,24 @@ const (
 	stashShare = 200
 )
 
-// stash holds a session's reservations that no put is using: those kept for the
-// next puts, which then need one round trip and not two, and those to give back.
-// No write can reach any of them.
+// stash holds a session's reservations that no put is using. Some are kept for the next puts, which then need
+// one round trip instead of two; the others wait to be given back. No write can reach any of them.
 type stash struct {
-	mu       sync.Mutex
+	mu       sys.Mutex
 	shelves  map[shape]*shelf
 	releases []uint64
 }
 
-// shape is what makes reservations interchangeable.
+// shape is what a put asks of its space. Reservations of the same shape are interchangeable.
 type shape struct {
 	size      uint64
 	replicas  int
 	preferred string
 }
 
+// shelf has the stashed reservations of one shape. Each grant is the replicas for one value.
 type shelf struct {
-	grants [][]object.Replica
+	grants [][]wire.Replica
 	usedAt time.Time
 	// repeated is set once a second batch has this shape. Space for a size that
 	// never comes again would evict values for nothing.
@@ -62,7 +61,8 @@ func (st *stash) take(t *topology, options *PutOptions, writes []write, now time
 		}
 		for from != nil && len(from.grants) > 0 && writes[i].replicas == nil {
 			replicas := from.grants[0]
-			if from.grants = from.grants[1:]; slices.ContainsFunc(replicas, func(r object.Replica) bool { return !t.usable(r) }) {
+			from.grants = from.grants[1:]
+			if slices.ContainsFunc(replicas, func(r wire.Replica) bool { return !t.fast(r) }) {
 				st.queue(replicas)
 			} else {
 				writes[i].replicas = replicas
@@ -77,7 +77,9 @@ func (st *stash) use(key shape, now time.Time) *shelf {
 	switch {
 	case found != nil:
 		found.repeated = found.repeated || !found.usedAt.Equal(now)
-		found.usedAt = now
+		if now.After(found.usedAt) { // Puts read the clock before they take the lock.
+			found.usedAt = now
+		}
 	case len(st.shelves) < maxShapes:
 		if st.shelves == nil {
 			st.shelves = map[shape]*shelf{}
@@ -88,7 +90,8 @@ func (st *stash) use(key shape, now time.Time) *shelf {
 	return found
 }
 
-// worthRefilling reports whether a batch like this is likely to come again, and could be stashed for.
+// worthRefilling reports whether a batch of these shapes is likely to come again, and is small enough for the
+// stash.
 func (st *stash) worthRefilling(t *topology, options *PutOptions, writes []*write) bool {
 	key, total := shapeOf(options), uint64(0)
 	st.mu.Lock()
@@ -105,8 +108,8 @@ func (st *stash) worthRefilling(t *topology, options *PutOptions, writes []*writ
 	return total <= t.capacity/stashShare
 }
 
-// refill keeps the grants that are not nil, and reports whether any was.
-func (st *stash) refill(options *PutOptions, granted [][]object.Replica) (refused bool) {
+// refill stashes the grants. It reports whether the master refused any, which are nil.
+func (st *stash) refill(options *PutOptions, granted [][]wire.Replica) (refused bool) {
 	key := shapeOf(options)
 	st.mu.Lock()
 	defer st.mu.Unlock()
@@ -141,13 +144,13 @@ func (st *stash) expire(before time.Time) bool {
 	return len(st.releases) > 0
 }
 
-func (st *stash) queue(replicas []object.Replica) {
+func (st *stash) queue(replicas []wire.Replica) {
 	for _, replica := range replicas {
 		st.releases = append(st.releases, replica.ID)
 	}
 }
 
-func (st *stash) releaseReplicas(replicas []object.Replica) {
+func (st *stash) releaseReplicas(replicas []wire.Replica) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	st.queue(replicas)
@@ -159,11 +162,11 @@ func (st *stash) release(reservations ...uint64) {
 	st.releases = append(st.releases, reservations...)
 }
 
-// takeReleases returns as many as fit a request.
+// takeReleases takes as many of the reservations that wait to be released as fit a request.
 func (st *stash) takeReleases() []uint64 {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	n := min(len(st.releases), pb.MaxKeys*pb.MaxReplicas)
+	n := min(len(st.releases), wire.MaxKeys*wire.MaxReplicas)
 	taken := st.releases[:n:n]
 	st.releases = st.releases[n:]
 	return taken

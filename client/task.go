@@ -7,7 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 // TaskID names a task to every client of the tenant.
@@ -18,10 +18,10 @@ type TaskStatus int
 
 // A task ends as done or as failed, within five minutes.
 const (
-	TaskPending = TaskStatus(pb.Task_PHASE_PENDING)
-	TaskRunning = TaskStatus(pb.Task_PHASE_RUNNING)
-	TaskDone    = TaskStatus(pb.Task_PHASE_DONE)
-	TaskFailed  = TaskStatus(pb.Task_PHASE_FAILED)
+	TaskPending = TaskStatus(wire.Task_PHASE_PENDING)
+	TaskRunning = TaskStatus(wire.Task_PHASE_RUNNING)
+	TaskDone    = TaskStatus(wire.Task_PHASE_DONE)
+	TaskFailed  = TaskStatus(wire.Task_PHASE_FAILED)
 )
 
 // Task describes a copy or a move.
@@ -38,7 +38,7 @@ type Task struct {
 // StartCopy has the named segments take a replica of a value, in the background
 // and evicting as a put would. Repair then keeps up the new number of replicas.
 func (c *Client) StartCopy(ctx context.Context, key string, targets []string) (TaskID, error) {
-	return c.startTask(ctx, &pb.StartTaskRequest{Key: []byte(key), Targets: targets})
+	return c.startTask(ctx, &wire.StartTaskRequest{Key: []byte(key), Targets: targets})
 }
 
 // StartMove is StartCopy to one target, after which source loses its replica.
@@ -46,12 +46,12 @@ func (c *Client) StartMove(ctx context.Context, key, source, target string) (Tas
 	if source == "" {
 		return TaskID{}, fmt.Errorf("%w: a move has no source; give the name of a segment that has the value", ErrInvalid)
 	}
-	return c.startTask(ctx, &pb.StartTaskRequest{Key: []byte(key), Targets: []string{target}, Source: source})
+	return c.startTask(ctx, &wire.StartTaskRequest{Key: []byte(key), Targets: []string{target}, Source: source})
 }
 
-func (c *Client) startTask(ctx context.Context, request *pb.StartTaskRequest) (TaskID, error) {
+func (c *Client) startTask(ctx context.Context, request *wire.StartTaskRequest) (TaskID, error) {
 	id := TaskID{rand.Uint64(), rand.Uint64()}
-	_, err := c.taskCall(ctx, func(ctx context.Context, master pb.ControlClient, s *pb.Session) (*pb.TaskReply, error) {
+	_, err := c.taskCall(ctx, func(ctx context.Context, master wire.ControlClient, s *wire.Session) (*wire.TaskReply, error) {
 		request.Session, request.Id = s, id.bytes()
 		return master.StartTask(ctx, request)
 	})
@@ -63,8 +63,8 @@ func (c *Client) startTask(ctx context.Context, request *pb.StartTaskRequest) (T
 
 // Task describes a task. A change of leader ends the tasks, which then give ErrNoTask.
 func (c *Client) Task(ctx context.Context, id TaskID) (Task, error) {
-	t, err := c.taskCall(ctx, func(ctx context.Context, master pb.ControlClient, s *pb.Session) (*pb.TaskReply, error) {
-		return master.GetTask(ctx, &pb.GetTaskRequest{Session: s, Id: id.bytes()})
+	t, err := c.taskCall(ctx, func(ctx context.Context, master wire.ControlClient, s *wire.Session) (*wire.TaskReply, error) {
+		return master.GetTask(ctx, &wire.GetTaskRequest{Session: s, Id: id.bytes()})
 	})
 	if err != nil {
 		return Task{}, err
@@ -73,10 +73,10 @@ func (c *Client) Task(ctx context.Context, id TaskID) (Task, error) {
 		Created: time.UnixMilli(int64(t.GetCreated())), Updated: time.UnixMilli(int64(t.GetUpdated()))}, nil
 }
 
-func (c *Client) taskCall(ctx context.Context, call func(context.Context, pb.ControlClient, *pb.Session) (*pb.TaskReply, error)) (*pb.Task, error) {
-	var reply *pb.TaskReply
+func (c *Client) taskCall(ctx context.Context, call func(context.Context, wire.ControlClient, *wire.Session) (*wire.TaskReply, error)) (*wire.Task, error) {
+	var reply *wire.TaskReply
 	err := c.inSession(ctx, func(s *session) error {
-		return c.link.Control(ctx, func(ctx context.Context, master pb.ControlClient) (err error) {
+		return c.masters.Control(ctx, func(ctx context.Context, master wire.ControlClient) (err error) {
 			reply, err = call(ctx, master, s.ref)
 			return err
 		})

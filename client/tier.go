@@ -3,13 +3,14 @@ package client
 import (
 	"context"
 	"errors"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/mooncake/mooncake/internal/disk"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/disk/load"
 	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/segment"
 )
 
@@ -19,10 +20,10 @@ const hungDisk = 5 * time.Second
 // tier is this client's disk, which outlives its sessions.
 type tier struct {
 	*disk.Disk
-	window *segment.Segment
-	server *disk.Server
+	window   *segment.Segment
+	withdraw func() // undoes Engine.ExposeDisk
 	// working is held by the spiller of one session at a time, and by close.
-	working sync.Mutex
+	working sys.Mutex
 	closed  bool
 }
 
@@ -36,11 +37,10 @@ func (c *Client) openTier() (err error) {
 	if err != nil {
 		return invalid(err)
 	}
-	if t.window, err = c.expose(disk.WindowSize, segment.Options{}); err != nil {
+	if t.window, err = c.expose(load.WindowSize, segment.Options{}); err != nil {
 		return errors.Join(err, t.Close())
 	}
-	t.server = disk.NewServer(t.Disk, t.window.Bytes(), uint64(t.window.ID()))
-	c.engine.HandleLoads(t.server.Serve)
+	t.withdraw = c.engine.ExposeDisk(t.Disk, t.window)
 	c.tier = t
 	config.Logger.Info("keeping evicted values on disk", "folder", t.Dir(), "limit", setting.FormatSize(t.Limit()))
 	return nil
@@ -48,9 +48,8 @@ func (c *Client) openTier() (err error) {
 
 func (c *Client) closeTier() {
 	t, done := c.tier, make(chan error, 1)
-	c.engine.HandleLoads(nil)
 	go func() {
-		t.server.Close()
+		t.withdraw()
 		c.free(t.window)
 		t.working.Lock()
 		defer t.working.Unlock()
@@ -70,41 +69,41 @@ func (c *Client) closeTier() {
 
 // runTier offers the disk to the session's cluster, and works for it until the
 // session ends. It closes attached once the master knows, or will not take it.
-func (s *session) runTier(attached chan<- struct{}) {
-	t, log := s.client.tier, s.client.config.Logger
+func (h *holding) runTier(attached chan<- struct{}) {
+	t, log := h.client.tier, h.client.config.Logger
 	t.working.Lock()
 	defer t.working.Unlock()
 	err := ErrClosed
 	if !t.closed {
-		err = s.attach(t)
+		err = h.attach(t)
 	}
 	close(attached)
-	for errors.Is(err, ErrUnavailable) && sleep(s.life, rejoinPause) == nil {
-		err = s.attach(t)
+	for errors.Is(err, ErrUnavailable) && sleep(h.session.life, rejoinPause) == nil {
+		err = h.attach(t)
 	}
 	if err == nil {
-		(&spiller{session: s, disk: t.Disk}).run()
-	} else if s.life.Err() == nil {
+		(&spiller{session: h.session, disk: t.Disk}).run()
+	} else if h.session.life.Err() == nil {
 		log.Warn("going on without the disk tier", "error", err)
 	}
 }
 
-func (s *session) attach(t *tier) error {
-	id, err := t.Join(s.ref.Cluster)
+func (h *holding) attach(t *tier) error {
+	id, err := t.Join(h.session.ref.Cluster)
 	if err != nil {
 		return err
 	}
-	described := &pb.Segment{Region: id, Size: uint64(t.Limit()), Address: s.client.Name(), Host: thisHost()}
-	return s.client.link.Control(s.life, func(ctx context.Context, master pb.ControlClient) error {
-		_, err := master.AttachDisk(ctx, &pb.MountRequest{Session: s.ref, Segment: described})
+	described := &wire.Segment{Region: id, Size: uint64(t.Limit()), Address: h.client.Name(), Host: thisHost()}
+	return h.client.masters.Control(h.session.life, func(ctx context.Context, master wire.ControlClient) error {
+		_, err := master.AttachDisk(ctx, &wire.MountRequest{Session: h.session.ref, Segment: described})
 		return err
 	})
 }
 
 // startTier waits only so long that a hung disk does not cost the session.
-func (s *session) startTier() {
+func (h *holding) startTier() {
 	attached := make(chan struct{})
-	go s.runTier(attached)
+	go h.runTier(attached)
 	select {
 	case <-attached:
 	case <-time.After(rejoinPause):

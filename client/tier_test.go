@@ -14,9 +14,11 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/disk/load"
 	"github.com/mooncake/mooncake/internal/gpu/gputest"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master"
 )
 
@@ -173,18 +175,55 @@ func TestADamagedOrFailedDiskCostsOnlyItsValues(t *testing.T) {
 	wantValue(t, c, "59", value(59, block))
 }
 
+func sharedEngine(t *testing.T) *engine.Engine {
+	shared, err := engine.New(engine.Config{Host: "127.0.0.1:0", StallTimeout: time.Minute})
+	want(t, err, nil)
+	t.Cleanup(func() { want(t, shared.Close(), nil) })
+	return shared
+}
+
+// Each store has a master of its own, so that their values cannot be on the same disk.
+func TestTwoStoresWithDisksShareAnEngine(t *testing.T) {
+	t.Parallel()
+	const n = 20
+	shared, dir := sharedEngine(t), t.TempDir()
+	var holders, readers [2]*client.Client
+	for store := range holders {
+		address := diskMaster(t, func(c *master.Config) { c.PromoteAfter = 0 })
+		holders[store] = storetest.Client(t, client.Config{SharedEngine: shared, SegmentSize: 2 * mib, DiskPath: dir}, address)
+		readers[store] = storetest.Client(t, client.Config{Engine: forceTCP}, address)
+		for i := range n {
+			want(t, holders[store].Put(t.Context(), fmt.Sprint(i), value(store*n+i, block)), nil)
+		}
+	}
+	readFromDisk := func(store int) {
+		for _, c := range []*client.Client{holders[store], readers[store]} {
+			i := onDiskOnly(t, c, n)
+			wantValue(t, c, fmt.Sprint(i), value(store*n+i, block))
+		}
+	}
+	readFromDisk(0)
+	readFromDisk(1)
+	want(t, holders[0].Close(), nil)
+	readFromDisk(1)
+}
+
 // A restarted rank may have the address of one holder and the folder of another.
 func TestAnotherDiskAtAHoldersAddressCostsNoValue(t *testing.T) {
 	t.Parallel()
-	shared, err := engine.New(engine.Config{Host: "127.0.0.1:0"})
-	want(t, err, nil)
-	t.Cleanup(func() { want(t, shared.Close(), nil) })
-	address, dir := diskMaster(t, nil), t.TempDir()
-	first := storetest.Client(t, client.Config{SharedEngine: shared, SegmentSize: 2 * mib, DiskPath: dir}, address)
-	putBlocks(t, first, 0, 20)
-	key := fmt.Sprint(onDiskOnly(t, first, 20))
-	storetest.Client(t, client.Config{SharedEngine: shared, SegmentSize: 2 * mib, DiskPath: dir}, address)
-	if _, err := first.Get(t.Context(), key); err == nil || !slices.Contains(keysOf(t, first, key), key) {
+	shared := sharedEngine(t)
+	c := storetest.Client(t, client.Config{SharedEngine: shared, SegmentSize: 2 * mib, DiskPath: t.TempDir()}, diskMaster(t, nil))
+	putBlocks(t, c, 0, 20)
+	key := fmt.Sprint(onDiskOnly(t, c, 20))
+	var successor load.Server
+	defer successor.Add(emptyDisk{}, make([]byte, load.WindowSize), 1)()
+	shared.HandleLoads(successor.Serve)
+	if _, err := c.Get(t.Context(), key); err == nil || !slices.Contains(keysOf(t, c, key), key) {
 		t.Fatalf("the get gave %v; it must fail, and leave the key", err)
 	}
 }
+
+type emptyDisk struct{}
+
+func (emptyDisk) ID() uint64                                     { return 1 }
+func (emptyDisk) Load(uint64, *wire.Piece, []byte) (int64, bool) { return 0, false }

@@ -9,11 +9,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/transport"
 )
 
-// uploadLimit is when an upload that its caller has forgotten is aborted.
+// uploadLimit is how long an upload may last. It is then aborted, in case its caller has forgotten it.
 const uploadLimit = 10 * time.Minute
 
 var (
@@ -34,19 +35,23 @@ type UploadItem struct {
 // Upload is a value that has its space, and is not stored until it is committed.
 // It takes no checksum, and is aborted ten minutes after its start. Writes to it may be concurrent.
 //
-// Invariant: its space is neither published nor given back while a write is in
-// flight, nor given back before a failed write has been cut off.
+// Invariant: an upload's space is neither committed nor given back while a write is in flight, nor given back
+// before the holder has cut off a write that failed. Those bytes could otherwise land in another value. See
+// TestSpaceOfAnUploadWaitsForItsWrites.
 type Upload struct {
 	session *session
 	item    Item
 	size    uint64
 	options *PutOptions
+	// avoid has the holders that failed while the upload started. They may have an earlier value of its key,
+	// so the commit names them to the master, which then replaces that value.
+	avoid   []wire.SegmentID
 	writing sync.WaitGroup
 
-	mu       sync.Mutex
+	mu       sys.Mutex
 	over     bool
 	timer    *time.Timer
-	replicas []object.Replica // that have had every write; replaced, never changed
+	replicas []wire.Replica // those that got every write; the slice is replaced, never changed
 	dropped  []uint64
 	failed   []*move
 	written  []stretch
@@ -74,18 +79,24 @@ func (c *Client) StartUploads(ctx context.Context, uploadItems []UploadItem, opt
 	kept.PreferredSegments = nil
 	c.inBatches(ctx, len(items), check, func(i int, err error) { errs[i] = err },
 		func(s *session, batch []int) (left []int, err error) {
-			w := writer{session: s, items: items, options: &options, errs: errs, uploading: true}
+			w := writer{session: s, items: items, options: &options, errs: errs, uploading: true, ifKept: ErrExists}
+			// A reservation overlooks the values on the holders that it avoids, so those on slow ones are looked for first.
+			shunning := w.shunned() != nil
 			for _, i := range batch {
-				w.pending = append(w.pending, write{index: i, size: uint64(uploadItems[i].Size)})
+				w.pending = append(w.pending, write{index: i, size: uint64(uploadItems[i].Size), kept: shunning})
 			}
+			err = w.confirmKept(ctx)
 			for len(w.pending) > 0 && err == nil {
 				var mustWait bool
-				if mustWait, err = w.reserve(ctx); mustWait {
+				if mustWait, err = w.reserve(ctx); err == nil {
+					err = w.confirmKept(ctx)
+				}
+				if mustWait && err == nil {
 					err = w.awaitSpace(ctx)
 				}
 				w.pending = slices.DeleteFunc(w.pending, func(p write) bool {
 					if p.replicas != nil {
-						uploads[p.index] = s.newUpload(items[p.index], p.replicas, &kept)
+						uploads[p.index] = s.newUpload(items[p.index], p.replicas, &kept, w.failures.segments)
 					}
 					return p.done || p.replicas != nil
 				})
@@ -95,8 +106,8 @@ func (c *Client) StartUploads(ctx context.Context, uploadItems []UploadItem, opt
 	return uploads, errs
 }
 
-func (s *session) newUpload(item Item, replicas []object.Replica, options *PutOptions) *Upload {
-	u := &Upload{session: s, item: item, size: replicas[0].Size(), options: options, replicas: replicas}
+func (s *session) newUpload(item Item, replicas []wire.Replica, options *PutOptions, avoid []wire.SegmentID) *Upload {
+	u := &Upload{session: s, item: item, size: replicas[0].Size(), options: options, avoid: avoid, replicas: replicas}
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.timer = time.AfterFunc(uploadLimit, u.abort)
@@ -116,12 +127,15 @@ func (c *Client) WriteUploads(ctx context.Context, writes []UploadWrite) []Resul
 					entered = append(entered, i)
 				}
 			}
-			if err := s.writeRanges(ctx, writes, entered); err != nil {
+			t, err := s.writeRanges(ctx, writes, entered)
+			if err != nil {
 				return entered, err
 			}
 			for _, i := range entered {
-				if results[i].Err = errUploadLost; len(writes[i].Upload.standing()) > 0 {
-					results[i] = Result{N: int64(totalLength(writes[i].Slices))}
+				if len(writes[i].Upload.standing()) == 0 {
+					results[i].Err = cmp.Or(t.fault(writes[i].Slices), errUploadLost)
+				} else {
+					results[i].N = int64(totalLength(writes[i].Slices))
 				}
 			}
 			return nil, nil
@@ -152,17 +166,17 @@ func (u *Upload) enter(s *session) error {
 	return nil
 }
 
-func (u *Upload) standing() []object.Replica {
+func (u *Upload) standing() []wire.Replica {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return u.replicas
 }
 
-// writeRanges does some of the writes, and drops the replicas that miss one.
-func (s *session) writeRanges(ctx context.Context, writes []UploadWrite, some []int) (err error) {
-	t := transfer{}
-	if t.topology, err = s.coveringSpace(ctx, len(some), func(j int) []object.Replica { return writes[some[j]].Upload.standing() }); err != nil {
-		return err
+// writeRanges does the writes whose indexes are in some. A replica that misses a write is dropped from its
+// upload. So a slow holder is waited for: concurrent writes might each leave another, and keep none.
+func (s *session) writeRanges(ctx context.Context, writes []UploadWrite, some []int) (t transfer, err error) {
+	if t.topology, err = s.coveringSpace(ctx, len(some), func(j int) []wire.Replica { return writes[some[j]].Upload.standing() }); err != nil {
+		return t, err
 	}
 	var skipped []uint64
 	for _, i := range some {
@@ -176,12 +190,12 @@ func (s *session) writeRanges(ctx context.Context, writes []UploadWrite, some []
 			}
 		}
 	}
-	err = t.run(ctx, s, (*engine.Peer).Write)
+	err = t.run(ctx, s, transport.Write)
 	s.client.meter.countTransfer(&t, true)
 	for _, i := range some {
 		writes[i].Upload.note(&writes[i], &t, skipped)
 	}
-	return err
+	return t, err
 }
 
 func (u *Upload) note(w *UploadWrite, t *transfer, skipped []uint64) {
@@ -195,12 +209,13 @@ func (u *Upload) note(w *UploadWrite, t *transfer, skipped []uint64) {
 			u.written = append(u.written, next)
 		}
 	}
-	if t.failed == nil && skipped == nil {
+	faulted := t.fault(w.Slices) != nil
+	if t.failed == nil && skipped == nil && !faulted {
 		return
 	}
 	u.failed = append(u.failed, t.failed...)
-	u.replicas = slices.DeleteFunc(slices.Clone(u.replicas), func(replica object.Replica) bool {
-		missed := !t.moved(replica) || slices.Contains(skipped, replica.ID)
+	u.replicas = slices.DeleteFunc(slices.Clone(u.replicas), func(replica wire.Replica) bool {
+		missed := faulted || !t.moved(replica) || slices.Contains(skipped, replica.ID)
 		if missed {
 			u.dropped = append(u.dropped, replica.ID)
 		}
@@ -236,7 +251,8 @@ func (u *Upload) abort() {
 	}
 }
 
-// gaps zeroes what an ended upload has not written, which would otherwise show earlier values.
+// gaps returns a write of zeros to all that an ended upload has not written. Those bytes would otherwise show
+// the value that had the space before.
 func (u *Upload) gaps() UploadWrite {
 	w, at := UploadWrite{Upload: u}, uint64(0)
 	slices.SortFunc(u.written, func(a, b stretch) int { return cmp.Compare(a.start, b.start) })
@@ -269,7 +285,7 @@ func (c *Client) CommitUploads(ctx context.Context, uploads []*Upload) []error {
 				}
 				return errs[i] != nil
 			})
-			err = s.writeRanges(ctx, fills, batch)
+			_, err = s.writeRanges(ctx, fills, batch)
 			for len(batch) > 0 && err == nil {
 				// A commit has one set of options.
 				w := writer{session: s, items: items, options: uploads[batch[0]].options, errs: errs, uploading: true}
@@ -277,6 +293,7 @@ func (c *Client) CommitUploads(ctx context.Context, uploads []*Upload) []error {
 					u := uploads[batch[0]]
 					w.pending = append(w.pending, write{index: batch[0], size: u.size, replicas: u.replicas, written: true})
 					u.replicas = nil
+					w.failures.segments = slices.Compact(slices.Sorted(slices.Values(slices.Concat(w.failures.segments, u.avoid))))
 				}
 				err = w.commitAll(ctx)
 				left = w.unfinished()
@@ -298,11 +315,14 @@ func (o *PutOptions) sameAs(other *PutOptions) bool {
 }
 
 func (w *writer) commitAll(ctx context.Context) (err error) {
-	for _, p := range w.those(func(p *write) bool { return len(p.replicas) == 0 }) {
-		w.finish(p, errUploadLost)
-	}
 	for len(w.pending) > 0 && err == nil {
-		err = w.commit(ctx)
+		// Unlike a put, an upload cannot be placed again: its bytes are no longer at hand.
+		for _, p := range w.those(func(p *write) bool { return len(p.replicas) == 0 }) {
+			w.finish(p, errUploadLost)
+		}
+		if err = w.commit(ctx); err == nil {
+			err = w.confirmKept(ctx)
+		}
 		w.pending = slices.DeleteFunc(w.pending, func(p write) bool { return p.done })
 	}
 	return err

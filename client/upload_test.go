@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/mooncake/mooncake/client"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
 )
 
 func startUpload(t *testing.T, c *client.Client, key string, size int64, options client.PutOptions) ([]*client.Upload, error) {

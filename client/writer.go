@@ -2,16 +2,15 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/codec"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/internal/setting"
-	"github.com/mooncake/mooncake/internal/unsafely"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/transport"
 )
 
 const (
@@ -35,8 +34,13 @@ type writer struct {
 	began    time.Time
 	// uploading is set when the caller does the writing, between reserve and commit.
 	uploading bool
-	waited    time.Duration // for space, since a value last got some
-	// spilling is set while the wait is for a disk, and spillWait is that wait in all.
+	// ifKept is the result for a key that keeps an earlier value.
+	ifKept error
+	// lastResort is set once only slow holders can have room.
+	lastResort bool
+	waited     time.Duration // time spent waiting for space since a value was last finished
+	// spilling is set while the put waits for victims to be written to a disk. spillWait is how long it has
+	// done so in all.
 	spilling  bool
 	spillWait time.Duration
 }
@@ -46,23 +50,27 @@ type write struct {
 	index      int
 	size       uint64
 	checksum   uint32
-	replicas   []object.Replica // its reservations; nil until it has some
+	replicas   []wire.Replica // its reservations; nil until it has some
 	written    bool
+	kept       bool // the master says that the key has a value; see confirmKept
 	done       bool
 	placements int
 }
 
-// put returns the items that an error left unfinished.
+// put stores a batch, and returns the items that an error left unfinished.
 func (w *writer) put(ctx context.Context, batch []int) (left []int, err error) {
 	w.pending = make([]write, len(batch))
 	for j, i := range batch {
 		w.pending[j] = write{index: i, size: totalLength(w.items[i].Slices)}
 		if w.client.config.Checksum {
-			if w.pending[j].checksum, err = checksum(w.items[i].Slices, w.pending[j].size); err != nil {
+			if w.pending[j].checksum, err = checksum(w.items[i].Slices, w.pending[j].size); errors.Is(err, ErrInvalid) {
+				w.finish(&w.pending[j], err)
+			} else if err != nil {
 				return batch, err
 			}
 		}
 	}
+	w.pending, err = slices.DeleteFunc(w.pending, func(p write) bool { return p.done }), nil
 	w.began = time.Now()
 	w.stash.take(w.topology.Load(), w.options, w.pending, w.began)
 	for len(w.pending) > 0 && err == nil {
@@ -73,6 +81,9 @@ func (w *writer) put(ctx context.Context, batch []int) (left []int, err error) {
 		}
 		if err == nil {
 			err = w.commit(ctx)
+		}
+		if err == nil {
+			err = w.confirmKept(ctx)
 		}
 		w.pending = slices.DeleteFunc(w.pending, func(p write) bool { return p.done })
 		if len(w.pending) < before {
@@ -99,7 +110,7 @@ func (w *writer) awaitSpace(ctx context.Context) error {
 		w.spillWait += pause
 		return sleep(ctx, pause)
 	}
-	w.stash.expire(time.Now().Add(time.Hour)) // It may be what is in the way.
+	w.stash.expire(time.Now().Add(time.Hour)) // This client's own stash may have the space.
 	pause := min(w.waited+time.Millisecond, maxSpacePause)
 	w.waited += pause
 	return sleep(ctx, pause)
@@ -120,13 +131,22 @@ func (w *writer) those(match func(*write) bool) []*write {
 	return matching
 }
 
-func (w *writer) keys(writes []*write) *pb.Keys {
-	return pb.NewKeys(len(writes), func(j int) string { return w.items[writes[j].index].Key })
+func (w *writer) keys(writes []*write) *wire.Keys {
+	return wire.NewKeys(len(writes), func(j int) string { return w.items[writes[j].index].Key })
 }
 
-func (w *writer) request(writes []*write) *pb.Reserve {
-	request := &pb.Reserve{Sizes: make([]uint64, len(writes)), Replicas: uint32(w.options.Replicas),
-		Preferred: w.options.PreferredSegments, Avoid: w.topology.Load().avoid(w.failures.segments)}
+// shunned lists the slow segments, unless they are needed. Unlike those that are down, they are named only
+// when space is reserved: their values are within reach, and a commit must not replace them.
+func (w *writer) shunned() []wire.SegmentID {
+	if w.lastResort {
+		return nil
+	}
+	return w.topology.Load().slow()
+}
+
+func (w *writer) request(writes []*write, shunned []wire.SegmentID) *wire.Reserve {
+	request := &wire.Reserve{Sizes: make([]uint64, len(writes)), Replicas: uint32(w.options.Replicas),
+		Preferred: w.options.PreferredSegments, Avoid: append(w.topology.Load().avoid(w.failures.segments), shunned...)}
 	for j, p := range writes {
 		request.Sizes[j] = p.size
 	}
@@ -134,11 +154,11 @@ func (w *writer) request(writes []*write) *pb.Reserve {
 }
 
 // grants returns the replicas granted for each size, or nil.
-func grants(outcome *pb.Outcome) ([][]object.Replica, error) {
-	granted := make([][]object.Replica, len(outcome.Reserved))
-	r, decoder := codec.NewReader(outcome.Grants), object.NewDecoder(len(granted))
+func grants(outcome *wire.Outcome) ([][]wire.Replica, error) {
+	granted := make([][]wire.Replica, len(outcome.Reserved))
+	r, decoder := wire.NewReader(outcome.Grants), wire.NewObjectDecoder(len(granted))
 	for j, status := range outcome.Reserved {
-		if pb.Status(status) == pb.Status_STATUS_OK {
+		if wire.Status(status) == wire.Status_STATUS_OK {
 			granted[j] = decoder.Replicas(&r)
 		}
 	}
@@ -154,11 +174,13 @@ func (w *writer) reserve(ctx context.Context) (mustWait bool, err error) {
 	if writes == nil {
 		return false, nil
 	}
-	request := w.request(writes)
+	w.client.expectCalls()
+	shunned := w.shunned()
+	request := w.request(writes, shunned)
 	request.Keys, request.Replace, request.Claim = w.keys(writes), w.options.Replace, w.uploading
 	request.LastTry = w.waited >= spaceWait
 	request.SpillWaitNs, w.spilling = int64(w.spillWait), false
-	outcome, err := w.change(ctx, &pb.Change{Reserve: request})
+	outcome, err := w.change(ctx, &wire.Change{Reserve: request})
 	if err != nil {
 		return false, err
 	}
@@ -167,20 +189,22 @@ func (w *writer) reserve(ctx context.Context) (mustWait bool, err error) {
 		return false, err
 	}
 	for j, p := range writes {
-		switch status := pb.Status(outcome.Reserved[j]); {
-		case status == pb.Status_STATUS_OK:
+		switch status := wire.Status(outcome.Reserved[j]); {
+		case status == wire.Status_STATUS_OK:
 			p.replicas = granted[j]
-		case status == pb.Status_STATUS_AGAIN:
-		case status == pb.Status_STATUS_SPILLING:
+		case status == wire.Status_STATUS_AGAIN:
+		case status == wire.Status_STATUS_SPILLING:
 			mustWait, w.spilling = true, true
-		case status == pb.Status_STATUS_EXISTS && w.uploading:
-			w.finish(p, ErrExists)
-		case status == pb.Status_STATUS_WAIT && !request.LastTry:
+		case status == wire.Status_STATUS_EXISTS:
+			p.kept = true
+		case status == wire.Status_STATUS_WAIT && !request.LastTry:
 			mustWait = true
-		case status == pb.Status_STATUS_WAIT || status == pb.Status_STATUS_NO_SPACE:
-			w.finish(p, w.noSpace(p.size, len(request.Avoid)))
-		default:
+		case status != wire.Status_STATUS_WAIT && status != wire.Status_STATUS_NO_SPACE:
 			w.finish(p, statusError(outcome.Reserved[j]))
+		case shunned != nil:
+			w.lastResort, w.waited = true, 0
+		default:
+			w.finish(p, w.noSpace(p.size, len(request.Avoid)))
 		}
 	}
 	return mustWait, nil
@@ -206,14 +230,15 @@ func (w *writer) noSpace(size uint64, avoided int) error {
 func (w *writer) write(ctx context.Context) (err error) {
 	writes := w.those(func(p *write) bool { return p.replicas != nil && !p.written })
 	t := transfer{}
-	if t.topology, err = w.coveringSpace(ctx, len(writes), func(j int) []object.Replica { return writes[j].replicas }); err != nil {
+	if t.topology, err = w.coveringSpace(ctx, len(writes), func(j int) []wire.Replica { return writes[j].replicas }); err != nil {
 		return err
 	}
+	t.mayDetour = !w.lastResort && w.failures.mayDetour()
 	for _, p := range writes {
 		t.expected += len(p.replicas) * len(w.items[p.index].Slices)
 	}
 	for _, p := range writes {
-		p.replicas = slices.DeleteFunc(p.replicas, func(replica object.Replica) bool {
+		p.replicas = slices.DeleteFunc(p.replicas, func(replica wire.Replica) bool {
 			usable := t.topology.usable(replica)
 			if usable {
 				t.addWhole(replica, w.items[p.index].Slices)
@@ -224,18 +249,22 @@ func (w *writer) write(ctx context.Context) (err error) {
 		})
 	}
 
-	err = t.run(ctx, w.session, (*engine.Peer).Write)
+	err = t.run(ctx, w.session, transport.Write)
 	w.client.meter.countTransfer(&t, true)
 	w.failures.note(&t)
 	var tainted []uint64
 	for _, p := range writes {
-		p.replicas = slices.DeleteFunc(p.replicas, func(replica object.Replica) bool {
+		p.replicas = slices.DeleteFunc(p.replicas, func(replica wire.Replica) bool {
 			if !t.moved(replica) {
 				tainted = append(tainted, replica.ID)
 			}
 			return !t.moved(replica)
 		})
-		if p.written = len(p.replicas) > 0; !p.written && err == nil {
+		p.written = len(p.replicas) > 0
+		if fault := t.fault(w.items[p.index].Slices); fault != nil {
+			w.stash.releaseReplicas(p.replicas)
+			w.finish(p, fault)
+		} else if !p.written && err == nil {
 			w.placeAgain(p)
 		}
 	}
@@ -247,12 +276,12 @@ func (w *writer) write(ctx context.Context) (err error) {
 
 // releaseOnceSettled gives back reservations whose writes failed.
 //
-// Invariant: not before each holder has confirmed that those writes are cut off.
-// Bytes that we gave up on may still sit in a frozen holder's socket, and would
-// land in whatever had been given the space next.
+// Invariant: they are not given back before each holder has confirmed that those writes are cut off. Bytes
+// that we gave up on may still sit in a frozen holder's socket, and would land in whatever had been given the
+// space next. See TestSpaceOfAFailedWriteWaitsForTheHolder.
 func (s *session) releaseOnceSettled(failed []*move, reservations []uint64) {
 	for _, m := range failed {
-		if !unsafely.NoFence {
+		if !sys.UnsafeNoFence {
 			m.holder.settle()
 		}
 	}
@@ -263,11 +292,8 @@ func (s *session) releaseOnceSettled(failed []*move, reservations []uint64) {
 
 func (w *writer) placeAgain(p *write) {
 	p.replicas, p.written = nil, false
-	if w.uploading {
-		w.finish(p, errUploadLost)
-		return
-	}
-	if p.placements++; p.placements < maxPlacements {
+	p.placements++
+	if p.placements < maxPlacements+w.failures.detours {
 		return
 	}
 	err := fmt.Errorf("%w on %d holders in a row; check them and the network", ErrTransfer, maxPlacements)
@@ -277,16 +303,17 @@ func (w *writer) placeAgain(p *write) {
 	w.finish(p, err)
 }
 
-// commit publishes the written values, and asks for the space of the next such batch.
+// commit publishes the written values. If a like batch is likely to follow, the same request reserves its
+// space for the stash.
 func (w *writer) commit(ctx context.Context) error {
 	writes := w.those(func(p *write) bool { return p.written })
 	if writes == nil {
 		return nil
 	}
-	commit := &pb.Commit{Keys: w.keys(writes), Counts: make([]uint32, len(writes)),
+	commit := &wire.Commit{Keys: w.keys(writes), Counts: make([]uint32, len(writes)),
 		Reservations: make([]uint64, 0, len(writes)), WantedReplicas: uint32(w.options.Replicas),
 		HardPin: w.options.HardPin, SoftPin: w.options.SoftPin, SoftPinNs: int64(w.options.SoftPinTTL),
-		Replace: w.options.Replace, EndSoftPin: w.options.EndSoftPin}
+		Replace: w.options.Replace, EndSoftPin: w.options.EndSoftPin, Avoid: w.topology.Load().avoid(w.failures.segments)}
 	defer commit.Keys.Recycle()
 	for j, p := range writes {
 		commit.Counts[j] = uint32(len(p.replicas))
@@ -298,21 +325,23 @@ func (w *writer) commit(ctx context.Context) error {
 		}
 	}
 	if slices.ContainsFunc(writes, func(p *write) bool { return w.items[p.index].Group != "" }) {
-		commit.Groups = pb.NewKeys(len(writes), func(j int) string { return w.items[writes[j].index].Group })
+		commit.Groups = wire.NewKeys(len(writes), func(j int) string { return w.items[writes[j].index].Group })
 	}
-	change := &pb.Change{Commit: commit}
+	change := &wire.Change{Commit: commit}
 	if !w.uploading && w.stash.worthRefilling(w.topology.Load(), w.options, writes) {
-		change.Reserve = w.request(writes)
+		change.Reserve = w.request(writes, w.shunned())
 	}
 	outcome, err := w.change(ctx, change)
 	if err != nil {
 		return err
 	}
 	for j, p := range writes {
-		switch pb.Status(outcome.Committed[j]) {
-		case pb.Status_STATUS_AGAIN:
-		case pb.Status_STATUS_LOST:
+		switch wire.Status(outcome.Committed[j]) {
+		case wire.Status_STATUS_AGAIN:
+		case wire.Status_STATUS_LOST:
 			w.placeAgain(p)
+		case wire.Status_STATUS_EXISTS:
+			p.replicas, p.written, p.kept = nil, false, true
 		default:
 			w.finish(p, statusError(outcome.Committed[j]))
 		}

@@ -3,9 +3,16 @@
 
 ARCHES  := x86_64 aarch64
 DIST    := dist
-VERSION := $(shell sed -n 's/^const Number = "\(.*\)"/\1/p' internal/version/version.go)
+VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' internal/sys/version.go)
 
-.PHONY: dist
+.PHONY: dist licences
+
+# What must go with the binaries: this project's licence, and those of all that they link.
+licences:
+	mkdir -p $(BUILD)
+	cp LICENSE $(BUILD)/
+	$(GO) run $(SHARED) -buildvcs=false ./deploy/notices $(BUILD)/THIRD_PARTY_NOTICES -buildvcs=false -tags '$(TAGS)' ./cmd/...
+
 dist: $(addprefix dist-,$(ARCHES))
 	cd $(DIST) && sha256sum mooncake?go-$(VERSION)-* >SHA256SUMS
 
@@ -24,7 +31,7 @@ dist-%: $(VENV)/.ready
 	@$(DIST_CC) -E -include infiniband/verbs.h - </dev/null >/dev/null || { \
 		echo "a release must have RDMA; install libibverbs-dev or rdma-core-devel" >&2; exit 1; }
 	rm -rf $(BUILD)/$(ARCHIVE) && mkdir -p $(DIST)
-	$(TARGET) $(MAKE) build BUILD=$(BUILD)/$(ARCHIVE)
+	$(TARGET) $(MAKE) build licences BUILD=$(BUILD)/$(ARCHIVE)
 	cp -rL include docs README.md $(BUILD)/$(ARCHIVE)
 	cp -r --parents deploy/systemd deploy/kubernetes.yaml $(BUILD)/$(ARCHIVE)
 	tar -C $(BUILD) --sort=name --owner=0 --group=0 --numeric-owner -czf $(DIST)/$(ARCHIVE).tar.gz $(ARCHIVE)

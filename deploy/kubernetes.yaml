@@ -58,7 +58,7 @@ spec:
                   app.kubernetes.io/name: mooncake-master
       containers:
         - name: master
-          image: mooncake-go:0.1.0
+          image: mooncake-go:0.2.0
           command:
             - mooncake_master
             # It listens on every address, and advertises its own name among the peers.
@@ -136,7 +136,7 @@ spec:
       terminationGracePeriodSeconds: 75
       containers:
         - name: holder
-          image: mooncake-go:0.1.0
+          image: mooncake-go:0.2.0
           command:
             - mooncake_client
             - --master_server_address=$(MOONCAKE_MASTER)

@@ -1,4 +1,4 @@
-"""Runs an archive and a wheel of `make dist`: one version everywhere, and a pool on loopback that works."""
+"""Runs an archive and a wheel of `make dist`: their licences, one version everywhere, and a pool on loopback."""
 
 import argparse
 import os
@@ -12,9 +12,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from check_licences import missing_licences
+
 ROOT = Path(__file__).parent.parent
 MAX_WHEEL_SIZE = 48_000_000
-COMMANDS = sorted(folder.name for folder in (ROOT / "cmd").iterdir() if folder.name != "libmooncake")
+COMMANDS = sorted({folder.name for folder in (ROOT / "cmd").iterdir()} - {"internal", "libmooncake"})
 PRINT_VERSION = b"#include <stdio.h>\n#include <mooncake.h>\nint main(void) { return puts(mooncake_version()) < 0; }\n"
 # The timeouts are long, since an emulator is slow.
 ENV = {name: value for name, value in os.environ.items() if not name.startswith(("MC_", "MOONCAKE_"))} | {
@@ -106,6 +108,10 @@ def main() -> None:
         archive, package = Path(folder, args.archive.name.removesuffix(".tar.gz")), Path(folder, "mooncake")
         for item in wheel.infolist():
             os.chmod(wheel.extract(item, folder), item.external_attr >> 16 & 0o777)
+        in_wheel = Path(folder, f"mooncake_go-{args.version}.dist-info/licenses")
+        for licences, home in (archive, archive), (in_wheel, package):
+            if missing := missing_licences(licences, [*home.glob("bin/*"), *home.glob("lib/*")]):
+                sys.exit(f"the licence files in {licences.name} lack {', '.join(missing)}")
         check_versions(launch, cc, args.version, archive, package)
         check_pool(launch, archive / "bin")
     print(f"{args.archive} and {args.wheel} ({size / 1e6:.1f} MB) work, and report {args.version}")

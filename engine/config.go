@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/logging"
+	"github.com/mooncake/mooncake/internal/observe"
 	"github.com/mooncake/mooncake/internal/setting"
 	"github.com/mooncake/mooncake/rdma"
 	"github.com/mooncake/mooncake/security"
@@ -41,7 +41,8 @@ type Config struct {
 	// on one host, and never over another path. It does not limit how peers reach
 	// this engine. PathRDMA implies the protocol "rdma".
 	Force Path
-	// StallTimeout fails a transfer that has made no progress for this long.
+	// StallTimeout fails a transfer that has made no progress for this long, or that
+	// keeps moving less than 64 KiB in that time.
 	// The default is one second.
 	StallTimeout time.Duration
 	// Security holds the token and the TLS settings, for both directions.
@@ -86,7 +87,7 @@ func (c *Config) complete() error {
 	c.Protocol = cmp.Or(strings.ToLower(strings.TrimSpace(c.Protocol)), string(PathTCP))
 	c.StallTimeout = cmp.Or(c.StallTimeout, defaultStall)
 	c.portVariables = cmp.Or(c.portVariables, storePortVariables)
-	c.Logger = logging.Limit(c.Logger)
+	c.Logger = observe.LimitLog(c.Logger)
 	switch {
 	case c.MinPort < 1 || c.MinPort > c.MaxPort || c.MaxPort > highestPort:
 		return fmt.Errorf("%w: %d to %d is not a range of ports; set %s in order, between 1 and %d",

@@ -1,54 +1,17 @@
 package engine
 
 import (
-	"context"
 	"slices"
 	"unsafe"
 
 	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/transport"
-	"github.com/mooncake/mooncake/transport/staging"
 )
-
-// Device memory crosses TCP in pinned buffers of this size. A call has more of
-// them than a peer has connections, so that those never wait for the GPU.
-const (
-	tcpStagingSize    = 4 << 20
-	tcpStagingBuffers = 6
-)
-
-func newTCPStaging() *staging.Pool {
-	return staging.NewPool(tcpStagingBuffers, func() (staging.Buffer, error) { return gpu.NewBuffer(tcpStagingSize) })
-}
-
-// mover is a path that takes device memory too.
-type mover interface {
-	transport.Mover
-	// MoveDevice is Move for ranges that are all in the memory of d.
-	MoveDevice(ctx context.Context, op transport.Op, d *gpu.Device, ranges []transport.Range) error
-}
-
-// tcpPath stages device memory, which a socket cannot reach.
-type tcpPath struct {
-	transport.Mover
-	staging *staging.Pool
-}
-
-func (p tcpPath) MoveDevice(ctx context.Context, op transport.Op, d *gpu.Device, ranges []transport.Range) error {
-	return p.staging.Move(ctx, op, ranges, d.Copy, p.Mover)
-}
 
 // batch is ranges in one kind of memory: the host's if device is nil.
 type batch struct {
 	device *gpu.Device
 	ranges []transport.Range
-}
-
-func (b batch) move(ctx context.Context, op transport.Op, path mover) error {
-	if b.device == nil {
-		return path.Move(ctx, op, b.ranges)
-	}
-	return path.MoveDevice(ctx, op, b.device, b.ranges)
 }
 
 // byKind splits ranges by their memory. The driver is asked only about memory

@@ -22,31 +22,16 @@ import (
 	"maps"
 	"net"
 	"slices"
-	"sync"
 	"sync/atomic"
 
-	"github.com/mooncake/mooncake/internal/door"
+	"github.com/mooncake/mooncake/internal/disk/load"
 	"github.com/mooncake/mooncake/internal/gpu"
-	"github.com/mooncake/mooncake/internal/guard"
-	"github.com/mooncake/mooncake/internal/sock"
-	"github.com/mooncake/mooncake/rdma"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/segment"
-	"github.com/mooncake/mooncake/shm"
-	"github.com/mooncake/mooncake/tcp"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
 	"github.com/mooncake/mooncake/transport/staging"
-)
-
-// Path names a way to a peer.
-type Path string
-
-// The paths, in order of preference.
-const (
-	PathOwn          Path = "own"
-	PathSharedMemory Path = "shm"
-	PathRDMA         Path = "rdma"
-	PathTCP          Path = "tcp"
 )
 
 // Errors to match with errors.Is. A holder's refusals are in package transport.
@@ -61,9 +46,9 @@ var (
 	// ErrDevice reports that a copy to or from the caller's GPU failed.
 	ErrDevice = gpu.ErrCopy
 	// ErrDenied reports that this engine and a peer do not accept each other's token or certificate.
-	ErrDenied = guard.ErrDenied
-	// ErrStalled reports that a peer made no progress for Config.StallTimeout.
-	ErrStalled = sock.ErrStalled
+	ErrDenied = socket.ErrDenied
+	// ErrStalled reports that a peer made no progress, or too little, for Config.StallTimeout.
+	ErrStalled = socket.ErrStalled
 )
 
 // Engine is one end of transfers: it serves its segments, and reaches those of others.
@@ -72,19 +57,22 @@ type Engine struct {
 	addr       string
 	self       link.Identity
 	table      *link.Table
-	doors      *door.Server
-	shm        *shm.Server  // nil if its socket could not be opened
-	fabric     *rdma.Fabric // nil without RDMA
-	noRDMA     error        // why, if it was asked for
+	port       *socket.Server
+	drivers    []driver    // in the order of paths
+	registrars []registrar // of the drivers that have one
 	registry   registry
 	tcpStaging *staging.Pool
+	disks      load.Server
+	// network and mapped list the handles that are connected.
+	network, mapped *connected
+	closing         chan struct{} // closed by Close
 
 	rdmaFallbacks atomic.Uint64
 	loads         atomic.Pointer[func(net.Conn)]
 
-	mu        sync.Mutex
+	mu        sys.Mutex
 	peers     map[*Peer]struct{} // nil once closed
-	closeOnce sync.Once
+	closeOnce sys.Once
 }
 
 // New starts an engine, which listens on one TCP port.
@@ -97,37 +85,38 @@ func New(cfg Config) (*Engine, error) {
 		return nil, err
 	}
 	e := &Engine{
-		cfg:   cfg,
-		addr:  addr,
-		self:  link.Identity{Engine: transport.NewID(), Socket: transport.NewID()},
-		table: link.NewTable(),
-		peers: map[*Peer]struct{}{},
-
-		tcpStaging: newTCPStaging(),
+		cfg:     cfg,
+		addr:    addr,
+		self:    link.Identity{Engine: transport.NewID()},
+		table:   link.NewTable(),
+		peers:   map[*Peer]struct{}{},
+		closing: make(chan struct{}),
 	}
-	if err := e.openRDMA(); err != nil {
-		return nil, errors.Join(err, listener.Close())
+	handlers := socket.Handlers{
+		socket.ProtoPeer: func(conn net.Conn) { e.table.Answer(conn, e.self) },
+		socket.ProtoDisk: e.serveLoads,
 	}
-	if e.shm, err = shm.Serve(e.self, e.table, cfg.Security.Token, cfg.Logger); err != nil {
-		cfg.Logger.Warn("cannot open a Unix socket, so peers on this host will use TCP", "error", err)
-		e.self.Socket = 0
+	for _, start := range paths {
+		d, err := start(e, handlers)
+		if err != nil {
+			e.stopDrivers()
+			return nil, errors.Join(err, listener.Close())
+		}
+		e.drivers = append(e.drivers, d)
+		if d.registrar != nil {
+			e.registrars = append(e.registrars, d.registrar)
+		}
 	}
-	handlers := door.Handlers{
-		door.Peer: func(conn net.Conn) { e.table.Answer(conn, e.self) },
-		door.TCP:  e.serveTCP,
-		door.Disk: e.serveLoads,
-	}
-	if e.fabric != nil {
-		handlers[door.RDMA] = func(conn net.Conn) { e.fabric.Serve(conn, e.table) }
-	}
-	e.doors = door.Serve(listener, handlers, cfg.Security, cfg.Logger)
+	e.limitPeers()
+	e.port = socket.Serve(listener, handlers, cfg.Security, cfg.Logger)
 	return e, nil
 }
 
-func (e *Engine) serveTCP(conn net.Conn) {
-	if err := tcp.Serve(conn, e.table); err != nil {
-		e.cfg.Logger.Error("cannot serve a peer's transfer; a registered buffer must stay allocated, and be writable "+
-			"for writes", "peer", conn.RemoteAddr().String(), "error", err)
+func (e *Engine) stopDrivers() {
+	for _, d := range e.drivers {
+		if d.stop != nil {
+			d.stop()
+		}
 	}
 }
 
@@ -151,16 +140,13 @@ func (e *Engine) Register(buf []byte) error {
 		return ErrClosed
 	}
 	device, err := e.registry.add(buf)
-	switch {
-	case err != nil || e.fabric == nil:
-		return err
-	case device != nil:
-		err = e.fabric.RegisterDevice(buf, device)
-	default:
-		err = e.fabric.Register(buf)
-	}
 	if err != nil {
-		return errors.Join(err, e.registry.remove(gpu.Address(buf)))
+		return err
+	}
+	for _, r := range e.registrars {
+		if err := r.RegisterDevice(buf, device); err != nil {
+			return errors.Join(err, e.Unregister(gpu.Address(buf)))
+		}
 	}
 	return nil
 }
@@ -170,8 +156,8 @@ func (e *Engine) Unregister(base uintptr) error {
 	if e.closed() {
 		return ErrClosed
 	}
-	if e.fabric != nil {
-		e.fabric.Unregister(base)
+	for _, r := range e.registrars {
+		r.Unregister(base)
 	}
 	return e.registry.remove(base)
 }
@@ -179,16 +165,16 @@ func (e *Engine) Unregister(base uintptr) error {
 // Expose lets peers read and write s, as the region s.ID(). With RDMA it waits
 // until all of s is populated and registered.
 func (e *Engine) Expose(s *segment.Segment) error {
-	err := guard.CheckListener(e.cfg.Security)
+	err := socket.CheckListener(e.cfg.Security)
 	if err == nil {
 		err = e.table.Expose(s)
 	}
 	if err != nil && !errors.Is(err, ErrClosed) {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	if err == nil && e.fabric != nil {
-		if err = e.fabric.Expose(s); err != nil {
-			e.table.Withdraw(s.ID())
+	for i := 0; i < len(e.registrars) && err == nil; i++ {
+		if err = e.registrars[i].Expose(s); err != nil {
+			e.Withdraw(s.ID())
 		}
 	}
 	return err
@@ -199,8 +185,8 @@ func (e *Engine) Expose(s *segment.Segment) error {
 // so a segment that was withdrawn must not be exposed again.
 func (e *Engine) Withdraw(id transport.RegionID) {
 	e.table.Withdraw(id)
-	if e.fabric != nil {
-		e.fabric.Withdraw(id)
+	for _, r := range e.registrars {
+		r.Withdraw(id)
 	}
 }
 
@@ -222,6 +208,7 @@ func (e *Engine) closed() bool {
 // Close closes the peers, withdraws the segments and stops listening.
 func (e *Engine) Close() error {
 	e.closeOnce.Do(func() {
+		close(e.closing)
 		e.mu.Lock()
 		peers := slices.Collect(maps.Keys(e.peers))
 		e.peers = nil
@@ -229,17 +216,11 @@ func (e *Engine) Close() error {
 		for _, p := range peers {
 			p.Close()
 		}
-		// The port goes last. Whoever has it next says of our links that they are
-		// gone, and that must be true by then.
+		// The links end before the port closes. The next engine on this port will tell
+		// writers that our links are gone, and that must be true by then.
 		e.table.Close()
-		if e.shm != nil {
-			e.shm.Close()
-		}
-		e.doors.Close()
-		if e.fabric != nil {
-			e.fabric.Close()
-		}
-		e.tcpStaging.Close()
+		e.port.Close()
+		e.stopDrivers()
 		e.registry.clear()
 	})
 	return nil

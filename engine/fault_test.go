@@ -16,13 +16,18 @@ import (
 // delayWrite starts a write of "old" by alice over TCP, whose bytes do not arrive.
 func delayWrite(ctx context.Context, t *testing.T) (*rig, *delayed, <-chan error) {
 	r := newRig(t, engine.PathTCP, miB)
+	late, result := r.delayWrite(ctx, t)
+	return r, late, result
+}
+
+func (r *rig) delayWrite(ctx context.Context, t *testing.T) (*delayed, <-chan error) {
 	network := newRelay(t, r.holder.Addr())
 	r.peer = r.caller.Peer(network.addr, alice)
 	must(t, r.peer.Write(t.Context(), r.at(9, []byte("warm"))))
 	network.armed.Store(true)
 	result := make(chan error, 1)
 	go func() { result <- r.peer.Write(ctx, r.at(0, []byte("old"))) }()
-	return r, <-network.delayed, result
+	return <-network.delayed, result
 }
 
 // reuse gives the space to another object, lets the delayed write arrive, and

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/mooncake/mooncake/internal/sys"
 )
 
 // listen opens the engine's port, and returns the address to advertise.
@@ -28,7 +30,7 @@ func listen(cfg Config) (net.Listener, string, error) {
 	start := rand.IntN(ports)
 	for i := range ports {
 		local.Port = first + (start+i)%ports
-		listener, err := net.ListenTCP("tcp", local)
+		listener, err := sys.Listen(local.String())
 		if err == nil {
 			return listener, net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)), nil
 		}

@@ -15,7 +15,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/guard"
+	"github.com/mooncake/mooncake/internal/socket"
 	"github.com/mooncake/mooncake/security"
 	"github.com/mooncake/mooncake/transport/link"
 )
@@ -60,7 +60,7 @@ func newNameService(address string, sec security.Config) (*nameService, error) {
 		u.Scheme, u.Host = "https", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "80"))
 	}
 	// Requests are rare, and stay within the cluster: no connection is kept, and no proxy is asked.
-	direct := &http.Transport{DisableKeepAlives: true, TLSClientConfig: guard.CallerTLS(sec, u.Hostname())}
+	direct := &http.Transport{DisableKeepAlives: true, TLSClientConfig: socket.CallerTLS(sec, u.Hostname())}
 	return &nameService{*u, http.Client{Timeout: nameTimeout, Transport: direct}, sec}, nil
 }
 
@@ -96,7 +96,7 @@ func (n *nameService) request(ctx context.Context, method, name string, body []b
 		return false, nil, err
 	}
 	if token := n.security.Token; token != "" && u.User == nil {
-		request.Header.Set("Authorization", "Bearer "+guard.MetadataToken(token))
+		request.Header.Set("Authorization", "Bearer "+socket.MetadataToken(token))
 	}
 	response, err := n.client.Do(request)
 	if untrusted := new(tls.CertificateVerificationError); errors.As(err, &untrusted) || errors.Is(err, http.ErrSchemeMismatch) {
@@ -112,7 +112,8 @@ func (n *nameService) request(ctx context.Context, method, name string, body []b
 	default:
 		return false, nil, n.unreachable(fmt.Errorf("%s gave status %d", method, status))
 	}
-	reply, err = io.ReadAll(io.LimitReader(response.Body, maxRecord))
+	// The byte more tells a reply that is too long from one that just fits.
+	reply, err = io.ReadAll(io.LimitReader(response.Body, maxRecord+1))
 	return response.StatusCode == http.StatusOK, reply, err
 }
 
@@ -123,7 +124,7 @@ func (n *nameService) lookUp(ctx context.Context, name string) (r record, err er
 		return r, err
 	case !found:
 		return r, fmt.Errorf("%q: %w", name, errNoName)
-	case json.Unmarshal(reply, &r) != nil || r.Address == "" || r.Engine == 0:
+	case len(reply) > maxRecord || json.Unmarshal(reply, &r) != nil || r.Address == "" || r.Engine == 0:
 		return r, fmt.Errorf("another program has entered %q in the metadata service; both ends must be mooncake-go. "+
 			"If it has ended, delete the key %s", name, namePrefix+name)
 	}

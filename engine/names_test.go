@@ -12,11 +12,11 @@ import (
 	"testing"
 
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/metadata"
+	"github.com/mooncake/mooncake/internal/httpserve"
 )
 
 func metadataService(t *testing.T) string {
-	server := httptest.NewServer(metadata.Handler())
+	server := httptest.NewServer(httpserve.Metadata())
 	t.Cleanup(server.Close)
 	return server.URL + "/metadata"
 }

@@ -7,10 +7,11 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
+	"github.com/mooncake/mooncake/internal/disk/load"
 	"github.com/mooncake/mooncake/internal/gpu"
-	"github.com/mooncake/mooncake/rdma"
-	"github.com/mooncake/mooncake/shm"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/tcp"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
@@ -21,22 +22,38 @@ type Peer struct {
 	engine *Engine
 	dialer *link.Dialer
 	tcp    *tcp.Client
+	disks  *load.Reader
+	window atomic.Uint64 // the region that a disk was last read through
 	// registry knows the kinds of the caller's buffers.
 	registry *registry
-	// unmappable is set once the peer's memory is known to be served over the network only.
-	unmappable atomic.Bool
 
 	life      context.Context
 	end       context.CancelFunc
 	busy      sync.WaitGroup // calls and background work
-	closeOnce sync.Once
+	closeOnce sys.Once
 
-	mu    sync.Mutex
+	// These are for connected.go.
+	calls     atomic.Int64              // in progress; it grows only under mu
+	used      atomic.Uint64             // the list's clock at the end of the latest call
+	kind      atomic.Pointer[connected] // the list that suits the route, if any
+	listed    atomic.Pointer[connected] // the list that it is on, if any
+	relisting sys.Mutex
+	// idlePeriods is for how long it stays connected over the network without a call.
+	idlePeriods atomic.Uint64
+
+	mu    sys.Mutex
 	route *route // nil until it is needed
+	// routed is set once a route has been asked for.
+	routed bool
+	// ruledOut has the paths that will never serve this peer, with the reasons. It is replaced, never changed.
+	ruledOut map[Path]error
 }
 
 // Peer returns a new handle of the engine at addr, through which writes are
 // made as the given session. It does no I/O. The caller closes it.
+//
+// The engine may close a handle's connections between calls, if it has many or
+// they go unused. The next call connects again.
 //
 // A handle that meets a segment over a file takes the network from then on, so
 // such a segment is best given a handle of its own.
@@ -47,7 +64,10 @@ func (e *Engine) Peer(addr string, as transport.Writer) *Peer {
 func (e *Engine) newPeer(dialer *link.Dialer, buffers *registry) *Peer {
 	p := &Peer{engine: e, dialer: dialer, registry: buffers}
 	p.tcp = tcp.NewClient(p.dialer)
+	p.idlePeriods.Store(1)
+	p.takes(PathTCP)
 	p.life, p.end = context.WithCancel(context.Background())
+	p.disks = load.NewReader(p.life, p.dialDisk, dialer.Stall, p.copyLoaded)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.peers == nil {
@@ -58,36 +78,16 @@ func (e *Engine) newPeer(dialer *link.Dialer, buffers *registry) *Peer {
 	return p
 }
 
-// enter reports whether the handle is open. If so, Close waits for busy.Done.
-func (p *Peer) enter() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.life.Err() != nil {
-		return false
-	}
-	p.busy.Add(1)
-	return true
-}
-
 // Prepare connects, and maps the region if it can, ahead of use and in the
 // background. A failure is left for the first transfer to report.
 func (p *Peer) Prepare(id transport.RegionID) {
 	if !p.enter() {
 		return
 	}
+	p.idlePeriods.Store(maxIdlePeriods)
 	go func() {
-		defer p.busy.Done()
-		_ = p.onRoute(p.life, func(r *route) error {
-			switch r.path {
-			case PathSharedMemory:
-				return r.shm.Prepare(p.life, id)
-			case PathRDMA:
-				return r.rdma.Prepare(p.life, id)
-			case PathTCP:
-				return p.tcp.Connect(p.life)
-			}
-			return nil
-		})
+		defer p.leave()
+		_ = p.onRoute(p.life, func(r *route) error { return r.carrier.Prepare(p.life, id) })
 	}()
 }
 
@@ -109,7 +109,7 @@ func (p *Peer) move(ctx context.Context, op transport.Op, ranges []transport.Ran
 	if !p.enter() {
 		return ErrClosed
 	}
-	defer p.busy.Done()
+	defer p.leave()
 	if err := ctx.Err(); err != nil || len(ranges) == 0 {
 		return err
 	}
@@ -120,75 +120,26 @@ func (p *Peer) move(ctx context.Context, op transport.Op, ranges []transport.Ran
 		}
 	}
 	if !gpu.Possible() {
-		return p.onRoute(ctx, func(r *route) error { return r.mover.Move(ctx, op, ranges) })
+		return p.onRoute(ctx, func(r *route) error { return r.carrier.MoveDevice(ctx, op, nil, ranges) })
 	}
 	batches, err := p.registry.byKind(ranges)
 	for i := 0; i < len(batches) && err == nil; i++ {
-		err = p.onRoute(ctx, func(r *route) error { return batches[i].move(ctx, op, r.mover) })
+		err = p.onRoute(ctx, func(r *route) error { return r.carrier.MoveDevice(ctx, op, batches[i].device, batches[i].ranges) })
 	}
 	return err
 }
 
-// onRoute runs do on the route to the peer. If shared memory gives out, the
-// holder may have restarted, so the route is chosen anew; if it gives out again, TCP takes over.
-func (p *Peer) onRoute(ctx context.Context, do func(*route) error) error {
-	var shmFailure error
-	for again := false; ; again = true {
-		r, err := p.awaitRoute(ctx, shmFailure)
-		if err != nil {
-			return err
-		}
-		err = do(r)
-		switch {
-		case err == nil || ctx.Err() != nil || errors.Is(err, ErrDevice):
-			return err
-		case r.path == PathSharedMemory && errors.Is(err, transport.ErrNoMapping):
-			p.unmappable.Store(true)
-			p.forget(r)
-			continue
-		case errors.Is(err, shm.ErrUnavailable):
-			p.forget(r)
-			if again {
-				shmFailure = err
-			}
-			continue
-		case (r.path == PathTCP || r.path == PathRDMA) && !transport.IsRefusal(err) && !errors.Is(err, rdma.ErrUnavailable):
-			p.forget(r) // Whoever answers there next may offer a better path.
-		}
-		return err
-	}
-}
-
 // Settle returns nil only once the holder has confirmed that no byte of any
-// Write that had failed before this call can still land. It always makes
-// contact, so it also serves as a probe.
+// Write that had failed before this call can still land. It always makes contact.
 func (p *Peer) Settle(ctx context.Context) error {
 	if !p.enter() {
 		return ErrClosed
 	}
-	defer p.busy.Done()
+	defer p.leave()
 	call, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.life, cancel)()
 	return p.explain(ctx, "settle with", p.dialer.Settle(call))
-}
-
-// Route says which path transfers take and why. It connects if need be.
-func (p *Peer) Route(ctx context.Context) (path Path, why string, err error) {
-	if !p.enter() {
-		return "", "", ErrClosed
-	}
-	defer p.busy.Done()
-	err = p.onRoute(ctx, func(r *route) (err error) {
-		if path, why = r.path, r.why; r.rdma != nil {
-			path, why, err = r.rdma.present(ctx, why)
-		}
-		return err
-	})
-	if err != nil {
-		return "", "", p.explain(ctx, "reach", err)
-	}
-	return path, why, nil
 }
 
 // explain adds the peer to an error, and names the cause where the path saw only an effect.
@@ -202,7 +153,9 @@ func (p *Peer) explain(ctx context.Context, doing string, err error) error {
 		err = ErrClosed
 	case ctx.Err() != nil:
 		err = ctx.Err()
-	case !transport.IsRefusal(err) && !errors.Is(err, ErrStalled) && !errors.Is(err, ErrDenied) && !errors.Is(err, rdma.ErrUnavailable):
+	case errors.Is(err, syscall.EFAULT):
+		return fmt.Errorf("%w: %w: a buffer is not mapped, or is read-only; check its address and size", ErrInvalid, err)
+	case !transport.IsRefusal(err) && !errors.Is(err, ErrStalled) && !errors.Is(err, ErrDenied) && !errors.As(err, new(explained)):
 		err = fmt.Errorf("%w; check that the holder runs and that this host can reach its address", err)
 	}
 	return fmt.Errorf("%s %s: %w", doing, p.dialer.Addr, err)
@@ -217,10 +170,13 @@ func (p *Peer) Close() {
 		r := p.route
 		p.mu.Unlock()
 		p.tcp.Close()
+		p.disks.CloseIdle()
 		if r != nil {
 			r.close()
 		}
 		p.busy.Wait()
+		p.kind.Store(nil)
+		p.relist()
 		p.engine.mu.Lock()
 		defer p.engine.mu.Unlock()
 		delete(p.engine.peers, p)

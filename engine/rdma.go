@@ -4,74 +4,106 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync/atomic"
 
 	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/internal/socket"
 	"github.com/mooncake/mooncake/rdma"
 	"github.com/mooncake/mooncake/transport"
+	"github.com/mooncake/mooncake/transport/link"
 )
 
-// openRDMA opens the devices if the settings ask for RDMA. A host that has none
+// startRDMA opens the devices if the settings ask for RDMA. A host that has none
 // does without, unless RDMA is forced.
-func (e *Engine) openRDMA() (err error) {
-	if e.cfg.Protocol != string(PathRDMA) && e.cfg.Force != PathRDMA {
-		return nil
+func startRDMA(e *Engine, handlers socket.Handlers) (driver, error) {
+	without := func(why string) (driver, error) {
+		return driver{name: PathRDMA, reach: func(*Peer, link.Identity) (carrier, string, error) { return nil, why, nil }}, nil
 	}
-	e.fabric, err = rdma.Open(e.cfg.Devices, e.cfg.RDMA, e.cfg.Logger)
+	forced := e.cfg.Force == PathRDMA
+	if e.cfg.Protocol != string(PathRDMA) && !forced {
+		return without("")
+	}
+	fabric, err := rdma.Open(e.cfg.Devices, e.cfg.RDMA, e.cfg.Logger)
 	switch {
-	case err == nil:
-		e.self.RDMA = true
-	case !errors.Is(err, rdma.ErrNoDevice):
-		return fmt.Errorf("%w: %w", ErrProtocol, err)
-	case e.cfg.Force == PathRDMA:
-		return fmt.Errorf("%w: RDMA is forced, but %w; unset MC_FORCE_RDMA", ErrProtocol, err)
-	default:
-		e.noRDMA = err
+	case errors.Is(err, rdma.ErrNoDevice) && forced:
+		return driver{}, fmt.Errorf("%w: RDMA is forced, but %w; unset MC_FORCE_RDMA", ErrProtocol, err)
+	case errors.Is(err, rdma.ErrNoDevice):
 		e.cfg.Logger.Warn("RDMA is not available; data goes over shared memory on this host and TCP between hosts", "why", err)
+		return without(err.Error())
+	case err != nil:
+		return driver{}, fmt.Errorf("%w: %w", ErrProtocol, err)
 	}
-	return nil
+	e.self.RDMA = true
+	handlers[socket.ProtoRDMA] = func(conn net.Conn) { fabric.Serve(conn, e.table) }
+	reach := func(p *Peer, holder link.Identity) (carrier, string, error) {
+		switch {
+		case !holder.RDMA && forced:
+			return nil, "", errors.New("RDMA is forced, but the holder does not use it; give it the protocol rdma, or unset MC_FORCE_RDMA")
+		case !holder.RDMA:
+			return nil, "the holder does not use RDMA", nil
+		}
+		c := &rdmaCarrier{Client: fabric.NewClient(p.dialer), peer: p}
+		if forced {
+			c.Force()
+		}
+		return c, "", nil
+	}
+	// Half of the queue pairs are left for the peers that call this engine. Each of ours takes a descriptor.
+	inAll, perPeer := fabric.QueuePairs()
+	maxPeers := max(1, socket.Descriptors(uint64(inAll/2/perPeer), networkShare*uint64(1+perPeer)))
+	return driver{name: PathRDMA, reach: reach, registrar: fabric, maxPeers: maxPeers, stop: fabric.Close}, nil
 }
 
-// rdmaPath is RDMA, with TCP standing in for as long as that is unavailable.
-type rdmaPath struct {
+// rdmaCarrier is RDMA, with TCP standing in for as long as that is unavailable.
+type rdmaCarrier struct {
 	*rdma.Client
 	peer   *Peer
 	fallen atomic.Bool
 }
 
-func (p *Peer) useRDMA(r *route, why string) {
-	r.rdma = &rdmaPath{Client: p.engine.fabric.NewClient(p.dialer), peer: p}
-	r.path, r.mover, r.why = PathRDMA, r.rdma, why
+var _ detouring = (*rdmaCarrier)(nil)
+
+// triage reports whether TCP is to stand in after an error, and otherwise returns the error for the caller.
+func (c *rdmaCarrier) triage(err error) (useTCP bool, _ error) {
+	switch {
+	case !errors.Is(err, rdma.ErrUnavailable):
+		return false, err
+	case c.peer.engine.cfg.Force == PathRDMA:
+		return false, explained{err}
+	}
+	return true, nil
 }
 
-func (r *rdmaPath) fallsBack(err error) bool {
-	return errors.Is(err, rdma.ErrUnavailable) && r.peer.engine.cfg.Force != PathRDMA
-}
-
-func (r *rdmaPath) Move(ctx context.Context, op transport.Op, ranges []transport.Range) error {
-	return r.MoveDevice(ctx, op, nil, ranges)
-}
-
-func (r *rdmaPath) MoveDevice(ctx context.Context, op transport.Op, d *gpu.Device, ranges []transport.Range) error {
-	e, holder, b := r.peer.engine, r.peer.dialer.Addr, batch{d, ranges}
-	err := b.move(ctx, op, r.Client)
-	if !r.fallsBack(err) {
-		if err == nil && r.fallen.Load() && r.fallen.Swap(false) {
+func (c *rdmaCarrier) MoveDevice(ctx context.Context, op transport.Op, device *gpu.Device, ranges []transport.Range) error {
+	e, holder := c.peer.engine, c.peer.dialer.Addr
+	failure := c.Client.MoveDevice(ctx, op, device, ranges)
+	if useTCP, err := c.triage(failure); !useTCP {
+		if err == nil && c.fallen.Load() && c.fallen.Swap(false) {
 			e.cfg.Logger.Info("RDMA works again", "holder", holder)
 		}
 		return err
 	}
-	if e.rdmaFallbacks.Add(1); !r.fallen.Swap(true) {
-		e.cfg.Logger.Warn("RDMA has failed; data goes over TCP until it works again", "holder", holder, "why", err)
+	e.rdmaFallbacks.Add(1)
+	if !c.fallen.Swap(true) {
+		e.cfg.Logger.Warn("RDMA has failed; data goes over TCP until it works again", "holder", holder, "why", failure)
 	}
-	return b.move(ctx, op, r.peer.tcpPath())
+	return tcpCarrier{c.peer}.MoveDevice(ctx, op, device, ranges)
 }
 
-// present returns the path that a transfer would take now, and why.
-func (r *rdmaPath) present(ctx context.Context, whyRDMA string) (Path, string, error) {
-	err := r.Check(ctx)
-	if r.fallsBack(err) {
-		return PathTCP, err.Error(), nil
+func (c *rdmaCarrier) judge(err error) verdict {
+	if errors.Is(err, rdma.ErrUnavailable) {
+		return keepRoute // The client mends its queue pairs by itself.
 	}
-	return PathRDMA, whyRDMA, err
+	return judgeNetwork(err)
+}
+
+func (c *rdmaCarrier) detoured() bool { return c.fallen.Load() }
+
+func (c *rdmaCarrier) probe(ctx context.Context) (why string, err error) {
+	failure := c.Check(ctx)
+	if useTCP, err := c.triage(failure); !useTCP {
+		return "", err
+	}
+	return failure.Error(), nil
 }

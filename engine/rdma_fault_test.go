@@ -10,19 +10,13 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/guesttest"
+	"github.com/mooncake/mooncake/internal/testutil/guesttest"
 	"github.com/mooncake/mooncake/rdma"
 	"github.com/mooncake/mooncake/transport"
 )
 
-// hasty lets the NIC give up within seconds.
-func hasty(config engine.Config) engine.Config {
-	config.StallTimeout = 4 * time.Second
-	return config
-}
-
 func TestPacketLoss(t *testing.T) {
-	r := newRDMARig(t, on(0), hasty(on(1)), miB)
+	r := newRDMARig(t, on(0), on(1), miB)
 	wantPath(t, r.peer, engine.PathRDMA)
 	guesttest.Impair(t, 0, "loss 2%")
 	guesttest.Impair(t, 1, "loss 2%")
@@ -59,7 +53,7 @@ func TestWorkMovesOffAFailedPortAndBack(t *testing.T) {
 		"a switch drops everything": {func(t *testing.T) func() { return guesttest.Impair(t, 1, "loss 100%") }, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRDMARig(t, on(0, 1), hasty(on(2, 3)), miB)
+			r := newRDMARig(t, on(0, 1), on(2, 3), miB)
 			carries := func() bool { return received(t, func() { time.Sleep(300 * time.Millisecond) })[c.quiet] > 8 }
 			done, stop := keepWriting(t, r)
 			eventually(t, "the port carries data", carries)
@@ -75,12 +69,10 @@ func TestWorkMovesOffAFailedPortAndBack(t *testing.T) {
 }
 
 func TestTCPStandsInWhileRDMAIsDown(t *testing.T) {
-	unforced := hasty(on(1))
-	unforced.Force, unforced.Protocol = "", "rdma"
-	r := newRDMARig(t, on(0), unforced, miB)
+	r := newRDMARig(t, on(0), preferring(1), miB)
 	r.holder.HideSocket()
 	wantPath(t, r.peer, engine.PathRDMA)
-	forced := newEngine(t, hasty(on(1))).Peer(r.holder.Addr(), bob)
+	forced := newEngine(t, on(1)).Peer(r.holder.Addr(), bob)
 
 	done, stop := keepWriting(t, r)
 	eventually(t, "it writes", func() bool { return done.Load() > 0 })

@@ -16,7 +16,7 @@ import (
 	"unsafe"
 
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/guesttest"
+	"github.com/mooncake/mooncake/internal/testutil/guesttest"
 	"github.com/mooncake/mooncake/rdma"
 	"github.com/mooncake/mooncake/transport"
 )

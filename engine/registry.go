@@ -5,17 +5,17 @@ import (
 	"fmt"
 	"slices"
 	"sort"
-	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/internal/sys"
 )
 
 // registry holds the buffers that the caller has registered, each with its kind.
 type registry struct {
-	changing sync.Mutex
+	changing sys.Mutex
 	buffers  atomic.Pointer[buffers] // replaced, never changed
 }
 
@@ -80,7 +80,7 @@ func locate(buf []byte) (gpu.Memory, error) {
 }
 
 // readable has the kernel read some bytes from all over buf, which fails where
-// the process itself would crash. Where it will not try, buf gets the benefit of the doubt.
+// the process itself would crash. If the kernel refuses the call, buf counts as readable.
 func readable(buf []byte) bool {
 	const samples = 64
 	var into [samples + 1]byte

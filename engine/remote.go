@@ -8,16 +8,16 @@ import (
 	"net"
 	"slices"
 	"sort"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
 )
 
-// Peers come and go without a word. So a new one displaces those that have been
-// idle for long, and beyond maxRemotes the one that has been idle longest.
+// Peers do not say when they leave. So each new peer displaces those that have been idle
+// for remoteIdle and, if there are still maxRemotes, the one that has been idle longest.
 const (
 	maxRemotes = 1024
 	remoteIdle = 10 * time.Minute
@@ -25,7 +25,7 @@ const (
 
 // remotes holds the peers of Transfers by name.
 type remotes struct {
-	mu     sync.Mutex
+	mu     sys.Mutex
 	byName map[string]*remote
 }
 
@@ -33,7 +33,7 @@ type remotes struct {
 type remote struct {
 	name     string
 	known    atomic.Pointer[listing]
-	learning chan struct{} // held by sending to it
+	learning chan struct{} // a lock that a waiter can give up on; held by sending to it
 	asked    atomic.Uint64 // counts the times that learning began
 
 	// These are guarded by remotes.mu.
@@ -44,7 +44,8 @@ type remote struct {
 // listing is one engine's buffers at one time.
 //
 // Invariant: a stale listing can make a transfer fail, but not reach other
-// memory, because each registration is a region with a new id.
+// memory, because each registration is a region with a new id. See
+// TestAStaleListingReachesNoOtherBuffer.
 type listing struct {
 	number    uint64 // remote.asked, when it was asked for
 	engine    uint64

@@ -20,8 +20,8 @@ const (
 	kiB = 1 << 10
 	miB = 1 << 20
 
-	// patience is the stall timeout where none is expected, and the time after
-	// which something that must happen has failed to.
+	// patience is the stall timeout where none is expected, except over RDMA, and
+	// the time after which something that must happen has failed to.
 	patience = time.Minute
 	// shortStall is the stall timeout where one is expected.
 	shortStall = 200 * time.Millisecond
@@ -56,18 +56,22 @@ func eventually(t testing.TB, what string, holds func() bool) {
 	}
 }
 
+// usesRDMA picks the engines that keep the default timeouts. Longer ones would
+// hide how long the kernel takes to connect, and would slow the NIC's retries.
+func usesRDMA(cfg engine.Config) bool { return cfg.Protocol == "rdma" || cfg.Force == engine.PathRDMA }
+
 func newEngine(t testing.TB, cfg engine.Config) *engine.Engine {
 	t.Helper()
 	if cfg.Host == "" {
 		cfg.Host = "127.0.0.1:0"
 	}
-	if cfg.StallTimeout == 0 {
+	if cfg.StallTimeout == 0 && !usesRDMA(cfg) {
 		cfg.StallTimeout = patience
 	}
 	if cfg.Logger == nil {
 		cfg.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
 	}
-	cfg.Security = cmp.Or(cfg.Security, locks)
+	cfg.Security = cmp.Or(cfg.Security, credentials)
 	e, err := engine.New(cfg)
 	must(t, err)
 	t.Cleanup(func() { must(t, e.Close()) })
@@ -84,12 +88,13 @@ func expose(t testing.TB, e *engine.Engine, size int64) *segment.Segment {
 }
 
 // configFor makes an engine take path to another engine on this host.
+// RDMA keeps the default stall timeout: see usesRDMA.
 func configFor(path engine.Path, stall time.Duration) engine.Config {
 	switch path {
 	case engine.PathTCP:
 		return engine.Config{Force: path, StallTimeout: stall}
 	case engine.PathRDMA:
-		return engine.Config{Force: path, StallTimeout: stall, Devices: []string{"rxe1"}}
+		return engine.Config{Force: path, Devices: []string{"rxe1"}}
 	default:
 		return engine.Config{StallTimeout: stall}
 	}

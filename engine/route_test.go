@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -30,7 +31,8 @@ func TestFallsBackToTCPAndSaysWhy(t *testing.T) {
 	write := []transport.Range{{Region: s.ID(), Local: []byte("a")}}
 	must(peer.Write(t.Context(), write))
 
-	holder.shm.Close() // It now looks as a holder on another host does.
+	// Without its Unix socket, it looks as a holder on another host does.
+	holder.drivers[slices.IndexFunc(holder.drivers, func(d driver) bool { return d.name == PathSharedMemory })].stop()
 	for path, why := PathSharedMemory, ""; path != PathTCP; {
 		must(peer.Write(t.Context(), write))
 		path, why, err = peer.Route(t.Context())

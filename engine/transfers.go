@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -27,10 +27,10 @@ type Transfers struct {
 	registry registry
 	// changing is held throughout Register and Unregister, so that an address is
 	// not published again before its last region is gone.
-	changing sync.Mutex
+	changing sys.Mutex
 	regions  map[uintptr]transport.RegionID // by base address
 
-	closeOnce sync.Once
+	closeOnce sys.Once
 }
 
 // Piece pairs the caller's memory with as many bytes at an address of the peer's.
@@ -83,8 +83,8 @@ func (t *Transfers) Register(buf []byte) error {
 	}
 	id := transport.RegionID(transport.NewID())
 	// Peers hear of a buffer from the table, so that comes last.
-	if t.engine.fabric != nil {
-		err = t.engine.fabric.Publish(id, buf, device)
+	for i := 0; i < len(t.engine.registrars) && err == nil; i++ {
+		err = t.engine.registrars[i].Publish(id, buf, device)
 	}
 	if err == nil {
 		err = t.engine.table.Publish(id, buf, device)

@@ -28,11 +28,11 @@ func openTransfers(t testing.TB, cfg engine.TransferConfig) *engine.Transfers {
 	if cfg.Engine.Host == "" {
 		cfg.Engine.Host = "127.0.0.1:0"
 	}
-	if cfg.Timeout == 0 {
-		cfg.Timeout = patience
+	if !usesRDMA(cfg.Engine) {
+		cfg.Timeout, cfg.Engine.StallTimeout = cmp.Or(cfg.Timeout, patience), patience
 	}
-	cfg.Engine.StallTimeout, cfg.Engine.Logger = patience, slog.New(slog.NewTextHandler(t.Output(), nil))
-	cfg.Engine.Security = cmp.Or(cfg.Engine.Security, locks)
+	cfg.Engine.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
+	cfg.Engine.Security = cmp.Or(cfg.Engine.Security, credentials)
 	transfers, err := engine.OpenTransfers(t.Context(), cfg)
 	must(t, err)
 	t.Cleanup(func() { must(t, transfers.Close()) })
@@ -240,6 +240,20 @@ func TestNothingLandsAfterUnregister(t *testing.T) {
 			if !allAre(0, memory) {
 				t.Fatal("a write landed after Unregister had returned")
 			}
+		}
+	})
+}
+
+func TestAStaleListingReachesNoOtherBuffer(t *testing.T) {
+	onEachNetwork(t, func(t *testing.T, path engine.Path) {
+		listed, successor, e := offHeap(t, 8*kiB), offHeap(t, 8*kiB), newEnds(t, path)
+		must(t, e.far.Register(listed))
+		must(t, e.near.Write(t.Context(), e.far.Name(), to(listed, []byte{0})))
+		must(t, e.far.Unregister(gpu.Address(listed)))
+		must(t, e.far.Register(successor))
+		wantError(t, e.near.Write(t.Context(), e.far.Name(), to(listed, []byte{1})), engine.ErrOutside)
+		if !allAre(0, listed) || !allAre(0, successor) {
+			t.Fatal("the write landed")
 		}
 	})
 }

@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/mooncake/mooncake/internal/proptest"
+	"github.com/mooncake/mooncake/internal/testutil"
 )
 
 func policyNamed(name string) Policy {
@@ -23,7 +23,7 @@ func keyOf(id ID) Key { return Key{id, mix(uint64(id))} }
 
 // Both policies give out exactly the objects that are in line, and LRU gives them in order.
 func TestPoliciesMatchAList(t *testing.T) {
-	proptest.Check(t, func(t *rapid.T) {
+	testutil.Property(t, func(t *rapid.T) {
 		name := rapid.SampledFrom([]string{LRU, Learned}).Draw(t, "policy")
 		policy, known := policyNamed(name), map[ID]bool{}
 		var line []ID

@@ -1,8 +1,7 @@
 package eviction
 
 import (
-	"github.com/mooncake/mooncake/internal/paged"
-	"github.com/mooncake/mooncake/internal/prefetch"
+	"github.com/mooncake/mooncake/internal/offheap"
 )
 
 const (
@@ -16,7 +15,7 @@ const (
 // ghosts remembers keys that have no object, by a fingerprint. It is lossy: a
 // full bucket forgets its oldest, and one key in 5,000 is taken for another.
 type ghosts struct {
-	buckets paged.Array[bucket]
+	buckets offheap.Array[bucket]
 	// As in linear hashing, buckets below split use one more bit of the hash.
 	mask, split uint32
 }
@@ -68,7 +67,7 @@ func (g *ghosts) locate(hash uint64) (in *bucket, fingerprint uint16) {
 
 func (g *ghosts) prefetch(hash uint64) {
 	in, _ := g.locate(hash)
-	prefetch.Item(in)
+	offheap.Prefetch(in)
 }
 
 func (g *ghosts) find(hash uint64) ghost {

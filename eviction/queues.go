@@ -1,8 +1,7 @@
 package eviction
 
 import (
-	"github.com/mooncake/mooncake/internal/paged"
-	"github.com/mooncake/mooncake/internal/prefetch"
+	"github.com/mooncake/mooncake/internal/offheap"
 )
 
 // queue names one of a fixed number of lists, from 0.
@@ -19,7 +18,7 @@ type node[T any] struct {
 // queues holds lists of objects, and a T for each object. Queue q is a ring
 // through node q, and the objects' nodes follow those.
 type queues[T any] struct {
-	nodes paged.Array[node[T]]
+	nodes offheap.Array[node[T]]
 	count uint32
 }
 
@@ -57,13 +56,13 @@ func (qs *queues[T]) restore(q queue, id ID) {
 
 func (qs *queues[T]) inLine(id ID) bool { return qs.nodes.At(qs.count+id).next != outOfLine }
 
-func (qs *queues[T]) prefetch(id ID) { prefetch.Item(qs.nodes.At(qs.count + id)) }
+func (qs *queues[T]) prefetch(id ID) { offheap.Prefetch(qs.nodes.At(qs.count + id)) }
 
 // prefetchNeighbours starts to load what unlink will write to. The id may be 0.
 func (qs *queues[T]) prefetchNeighbours(id ID) {
 	if n := qs.nodes.At(qs.count + id); id != 0 && n.next != outOfLine {
-		prefetch.Item(qs.nodes.At(n.prev))
-		prefetch.Item(qs.nodes.At(n.next))
+		offheap.Prefetch(qs.nodes.At(n.prev))
+		offheap.Prefetch(qs.nodes.At(n.next))
 	}
 }
 

@@ -1,6 +1,6 @@
 package eviction
 
-import "github.com/mooncake/mooncake/internal/table"
+import "github.com/mooncake/mooncake/internal/offheap"
 
 const (
 	// rivalKeys bounds the rival's memory. In a larger pool it follows a sample of the keys.
@@ -16,14 +16,14 @@ const (
 // policy can act as LRU whenever what it has learned stops paying.
 type rival struct {
 	line    queues[uint64] // of hashes
-	ids     *table.Table
+	ids     *offheap.Table
 	unused  []ID
 	objects int // in the real pool
 	// lead is the real pool's hits less the rival's.
 	lead float64
 }
 
-func newRival() rival { return rival{line: newQueues[uint64](1), ids: table.New(0)} }
+func newRival() rival { return rival{line: newQueues[uint64](1), ids: offheap.NewTable(0)} }
 
 func (r *rival) size() int { return min(r.objects, rivalKeys) }
 
@@ -32,7 +32,7 @@ func (r *rival) follows(hash uint64) bool {
 }
 
 func (r *rival) find(hash uint64) ID {
-	for search := r.ids.Search(table.Hash(hash)); ; {
+	for search := r.ids.Search(offheap.Hash(hash)); ; {
 		if id := search.Next(); id == 0 || *r.line.at(id) == hash {
 			return id
 		}
@@ -75,7 +75,7 @@ func (r *rival) keep(hash uint64) {
 	// Two for one, so that it shrinks with the pool.
 	for dropped := 0; dropped < 2 && r.ids.Len() >= max(1, r.size()); dropped++ {
 		id, _ := r.line.take(0)
-		r.ids.Remove(table.Hash(*r.line.at(id)), id)
+		r.ids.Remove(offheap.Hash(*r.line.at(id)), id)
 		r.unused = append(r.unused, id)
 	}
 	id := ID(r.ids.Len() + 1)
@@ -83,5 +83,5 @@ func (r *rival) keep(hash uint64) {
 		id, r.unused = r.unused[n-1], r.unused[:n-1]
 	}
 	r.line.add(0, id, hash)
-	r.ids.Add(table.Hash(hash), id)
+	r.ids.Add(offheap.Hash(hash), id)
 }

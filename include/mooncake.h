@@ -184,7 +184,7 @@ typedef struct {
 
 /*
  * Stores each key's slices, joined, as its value. A result is 0 once the key
- * has a value; if it had one before, that one stays unless it is to be replaced.
+ * has a value; a readable earlier one stays unless it is to be replaced.
  * Keys and values may not be empty.
  */
 int mooncake_put(mooncake_store store, const mooncake_strings *keys, const mooncake_slices *slices,

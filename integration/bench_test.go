@@ -9,9 +9,19 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/mooncake/mooncake/internal/bench"
-	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
+
+// benchReport is the part of the JSON that the tests read.
+type benchReport struct {
+	Members int `json:"masters_started"`
+	Rows    []struct {
+		Path, Memory           string
+		Size                   int `json:"value_bytes"`
+		Slices, Batch, Threads int
+		BytesChecked           int `json:"bytes_checked"`
+	}
+}
 
 func startBench(t *testing.T, line string) *proctest.Process {
 	t.Helper()
@@ -24,7 +34,7 @@ func TestBenchFlagsPickTheRows(t *testing.T) {
 	if code := p.Wait(); code != 0 {
 		t.Fatalf("exit code %d", code)
 	}
-	var report bench.Report
+	var report benchReport
 	_, afterProgress, _ := strings.Cut(p.Log(), "\n{")
 	must(t, json.Unmarshal([]byte("{"+afterProgress), &report))
 	var rows []string

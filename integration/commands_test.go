@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -9,12 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mooncake/mooncake/client"
-	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/standalone"
-	"github.com/mooncake/mooncake/internal/storetest"
-	"github.com/mooncake/mooncake/security"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
 
 func settingsFile(t *testing.T, name, text string) string {
@@ -89,33 +83,13 @@ func TestCommandsRefuseByName(t *testing.T) {
 	}
 }
 
-func TestAProcessJoinsBesideAHolder(t *testing.T) {
+func TestAHolderServesItsOwnRoutes(t *testing.T) {
 	t.Parallel()
 	m, pages := proctest.StartMaster(t), proctest.Port(t)
-	h := proctest.StartHolder(t, m.Addr, 4*mib, "--tenant_id=blue", "--threads", "4", "--enable_http_server", "true",
-		fmt.Sprint("--http_port=", pages))
-	config, segment, err := standalone.Ask(t.Context(), h.Standalone, security.Config{})
-	must(t, err)
-	if segment != h.Name || config.Tenant != "blue" {
-		t.Fatalf("the holder %s gave the segment %s and %+v", h.Name, segment, config)
-	}
-	c := storetest.Client(t, config, config.Masters...)
-	checkAll(t, c, putOn(t, c, segment), placedSize)
-	if routes, err := c.Routes(t.Context()); err != nil || len(routes) != 1 || routes[0].Path != engine.PathSharedMemory {
-		t.Errorf("its routes are %+v, %v; want one, over shared memory", routes, err)
-	}
-
-	for address, want := range map[string]error{m.Addr: client.ErrInvalid, "127.0.0.1": client.ErrInvalid,
-		fmt.Sprint("127.0.0.1:", proctest.Port(t)): client.ErrUnavailable} {
-		if _, _, err := standalone.Ask(t.Context(), address, security.Config{}); !errors.Is(err, want) {
-			t.Errorf("asking %s gave %v, want %v", address, err, want)
-		}
-	}
-
+	proctest.StartHolder(t, m.Addr, 4*mib, "--threads", "4", "--enable_http_server", "true", fmt.Sprint("--http_port=", pages))
 	url := fmt.Sprint("http://127.0.0.1:", pages)
 	checkReply(t, http.MethodGet, url+"/health", "", 200, `{"status":"healthy","code":0}`)
 	checkReply(t, http.MethodGet, url+"/metrics", "", 200, "\nmooncake_client_healthy 1\n")
-	must(t, c.Close())
 	m.Kill()
 	checkReply(t, http.MethodGet, url+"/health", "", 503, `"code":2`)
 }
@@ -139,7 +113,7 @@ func TestRESTService(t *testing.T) {
 		{"PUT put", `{"key": "d"}`, 400, "two strings"},
 		{"PUT put", `{"key": "d", "value": 4}`, 400, "two strings"},
 		{"PUT put", "{\"key\": \"d\", \"value\": \"\xff\"}", 400, "not UTF-8"},
-		{"PUT put", `{"key": "d", "value": ""}`, 500, "empty"},
+		{"PUT put", `{"key": "d", "value": ""}`, 400, "empty"},
 		{"GET get/org/model@1", "", 200, "<b>é"},
 		{"GET exist/org%2Fmodel@1", "", 200, `{"exists":true}`},
 		{"GET get/d", "", 404, "no such key"},

@@ -15,8 +15,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/version"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
 
 // These run the command lines of the files in deploy/. Only addresses, ports,
@@ -93,8 +93,8 @@ func containersOf(t *testing.T, manifest string) map[string]container {
 		}
 		must(t, err)
 		for _, c := range object.Spec.Template.Spec.Containers {
-			if containers[object.Kind] = c; c.Image != "mooncake-go:"+version.Number {
-				t.Errorf("the %s has the image %s, and the release is %s", object.Kind, c.Image, version.Number)
+			if containers[object.Kind] = c; c.Image != "mooncake-go:"+sys.Version {
+				t.Errorf("the %s has the image %s, and the release is %s", object.Kind, c.Image, sys.Version)
 			}
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
 
 func TestHoldersDrainOnSIGTERMAndOnRequest(t *testing.T) {

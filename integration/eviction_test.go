@@ -1,18 +1,22 @@
 package integration
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
 
 func TestPutIntoAFullPoolEvicts(t *testing.T) {
@@ -52,6 +56,45 @@ func TestTheWatermarkFlagsEvictAhead(t *testing.T) {
 		return nil
 	})
 	checkAll(t, c, keys[len(keys)-fit/2:], size)
+}
+
+func TestAPoolThatNeverEvictsKeepsWhatItAcknowledged(t *testing.T) {
+	t.Parallel()
+	const size, fit = 256 * kib, 16
+	file := filepath.Join(t.TempDir(), "master.yaml")
+	must(t, os.WriteFile(file, []byte("eviction_high_watermark_ratio: 1.0\neviction_ratio: 0.0\n"), 0o600))
+	for _, c := range []struct{ flags, warning string }{
+		{"--eviction_high_watermark_ratio=1.0 --eviction_ratio=0.0", ""},
+		{"--config_path=" + file, ""},
+		{"--config_path=" + file + " --eviction_policy=lru", "ignoring --eviction_policy"},
+		{"--eviction_policy=none", ""},
+		{"--eviction_policy=none --eviction_high_watermark_ratio=0.5", "ignoring --eviction_high_watermark_ratio"},
+	} {
+		m := proctest.StartMaster(t, strings.Fields(c.flags)...)
+		proctest.StartHolder(t, m.Addr, fit*size, "--drain_timeout=0")
+		writer, keys := connect(t, m, engine.PathTCP), numberedKeys("key", fit+4)
+		putAll(t, writer, keys[:fit], size, client.PutOptions{})
+		for _, key := range keys[fit:] {
+			if err := writer.Put(t.Context(), key, valueOf(key, size)); !errors.Is(err, client.ErrNoSpace) {
+				t.Errorf("%s: a put into the full pool gave %v", c.flags, err)
+			}
+		}
+		checkAll(t, writer, keys[:fit], size)
+		if warned := strings.Contains(m.Log(), cmp.Or(c.warning, "ignoring --evict")); warned != (c.warning != "") {
+			t.Errorf("%s: want the warning %q in the log:\n%s", c.flags, c.warning, m.Log())
+		}
+	}
+}
+
+// Mooncake's ratio is 0.05 unless it is given, so this flag alone leaves eviction on.
+func TestAWatermarkOfOneAloneStillEvicts(t *testing.T) {
+	t.Parallel()
+	m := proctest.StartMaster(t, "--eviction_high_watermark_ratio=1.0")
+	proctest.StartHolder(t, m.Addr, mib)
+	c := connect(t, m, engine.PathTCP)
+	for _, key := range numberedKeys("key", 3) {
+		must(t, c.Put(t.Context(), key, valueOf(key, mib)))
+	}
 }
 
 // listed returns all keys, and leases none.

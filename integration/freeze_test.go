@@ -10,9 +10,9 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/door"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
 )
 
 var pinned = client.PutOptions{HardPin: true}
@@ -46,7 +46,7 @@ func TestAWriterFrozenInMidPutDamagesNothing(t *testing.T) {
 		granted := make(chan struct{})
 		signal := sync.OnceFunc(func() { close(granted) })
 		proxy.Filter(func(chunk storetest.Chunk) storetest.Verdict {
-			if chunk.Reply && chunk.Greeting[6] == byte(door.Lane) {
+			if chunk.Reply && chunk.Greeting[6] == byte(socket.ProtoLane) {
 				signal()
 				return storetest.Hold
 			}

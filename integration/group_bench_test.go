@@ -6,8 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mooncake/mooncake/internal/bench"
-	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
 
 // benchOnAGroup runs mooncake_bench to its end, and decodes its report.
@@ -25,7 +24,7 @@ func benchOnAGroup(t *testing.T, line string, report any) {
 }
 
 func TestBenchMeasuresAGroup(t *testing.T) {
-	var report bench.Report
+	var report benchReport
 	benchOnAGroup(t, "--masters=3 --working_set=1MiB --size=4KiB --path=tcp --duration=1ms", &report)
 	if report.Members != 3 || len(report.Rows) != 1 || report.Rows[0].BytesChecked == 0 {
 		t.Errorf("the report is %+v", report)
@@ -33,7 +32,13 @@ func TestBenchMeasuresAGroup(t *testing.T) {
 }
 
 func TestBenchMeasuresFailovers(t *testing.T) {
-	var report bench.FailoverReport
+	var report struct {
+		Faults []struct {
+			Pauses []float64 `json:"pauses_s"`
+			Worst  float64   `json:"worst_s"`
+			Calls  int
+		}
+	}
 	benchOnAGroup(t, "failover --rounds=1", &report)
 	if len(report.Faults) != 3 {
 		t.Fatalf("the report is %+v", report)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
 
 func wantMasterStop(t *testing.T, p *proctest.Process, words ...string) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/mooncake/mooncake/client"
-	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
 
 // members runs `mooncakectl members`.
@@ -74,7 +74,7 @@ func TestGroupGrowsFromALoneMasterAndOutlivesIt(t *testing.T) {
 			must(t, c.Remove(t.Context(), key, client.RemoveOptions{}))
 		}
 	}
-	load := startGroupLoad(t, c, false)
+	load := startGroupLoad(t, c)
 	join := func(m *groupMember, g masterGroup) {
 		t.Helper()
 		m.launch(t, g)

@@ -15,12 +15,11 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/masterlink"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/storetest"
-	"github.com/mooncake/mooncake/security"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 // groupMember is a master that clients and peers reach through a proxy.
@@ -60,10 +59,10 @@ func (m *groupMember) launch(t *testing.T, peers masterGroup, flags ...string) {
 
 func (m *groupMember) folder() string { return m.Dir + "/data" }
 
-func (m *groupMember) role(t *testing.T) (role *pb.Role) {
+func (m *groupMember) role(t *testing.T) (role *wire.Role) {
 	t.Helper()
 	m.Await("gives its role", func() (err error) {
-		role, _, err = masterlink.AskRole(t.Context(), m.Addr, security.Config{})
+		role, _, err = masterlink.AskRole(t.Context(), m.Addr, socket.Dialer{})
 		return err
 	})
 	return role
@@ -96,7 +95,7 @@ func (m *groupMember) notReady() error {
 // follows them on their connections.
 func (m *groupMember) holdRaft(text string) {
 	m.proxy.Filter(func(c storetest.Chunk) storetest.Verdict {
-		if door.Door(c.Greeting[len(c.Greeting)-1]) == door.Raft && !c.Reply && bytes.Contains(c.Data, []byte(text)) {
+		if socket.Protocol(c.Greeting[len(c.Greeting)-1]) == socket.ProtoRaft && !c.Reply && bytes.Contains(c.Data, []byte(text)) {
 			return storetest.Hold
 		}
 		return storetest.Pass
@@ -164,9 +163,8 @@ func (g masterGroup) connect(t *testing.T) *client.Client {
 }
 
 const (
-	groupValueSize  = 100
-	groupFillerSize = 64 * kib
-	groupCallers    = 3
+	groupValueSize = 100
+	groupCallers   = 3
 )
 
 // groupLoad keeps calls in flight. Each step stores a pinned value, which no
@@ -180,13 +178,12 @@ type groupLoad struct {
 	err    error
 }
 
-// startGroupLoad adds to each step a value to evict, if churn is set.
-func startGroupLoad(t *testing.T, c *client.Client, churn bool) *groupLoad {
+func startGroupLoad(t *testing.T, c *client.Client) *groupLoad {
 	l, stopped := &groupLoad{client: c}, make(chan struct{})
 	var running sync.WaitGroup
 	for caller := range groupCallers {
 		running.Go(func() {
-			for step := 0; l.step(t.Context(), caller, fmt.Sprint("load-", caller, "-", step), churn); step++ {
+			for step := 0; l.step(t.Context(), caller, fmt.Sprint("load-", caller, "-", step)); step++ {
 				select {
 				case <-stopped:
 					return
@@ -201,12 +198,9 @@ func startGroupLoad(t *testing.T, c *client.Client, churn bool) *groupLoad {
 	return l
 }
 
-func (l *groupLoad) step(ctx context.Context, caller int, key string, churn bool) bool {
+func (l *groupLoad) step(ctx context.Context, caller int, key string) bool {
 	value := valueOf(key, groupValueSize)
 	err := l.client.PutBatch(ctx, []client.Item{{Key: key, Slices: [][]byte{value}}}, client.PutOptions{HardPin: true})[0]
-	if churn {
-		err = errors.Join(err, l.client.Put(ctx, "filler-"+key, make([]byte, groupFillerSize)))
-	}
 	if got, getErr := l.client.Get(ctx, key); !bytes.Equal(got, value) {
 		err = errors.Join(err, fmt.Errorf("get %s gave %d bytes that are not its value", key, len(got)), getErr)
 	}

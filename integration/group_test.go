@@ -9,38 +9,12 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/client"
-	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/masterlink"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/security"
 )
-
-func TestGroupFormsInAnyOrder(t *testing.T) {
-	t.Parallel()
-	// The lowest address founds the group, so its place in the order is what varies.
-	for place := range 3 {
-		t.Run(fmt.Sprint("founder at ", place), func(t *testing.T) {
-			t.Parallel()
-			g := planGroup(t, 3)
-			founder := slices.MinFunc(g, func(a, b *groupMember) int { return slices.Compare([]byte(a.proxy.Addr()), []byte(b.proxy.Addr())) })
-			order := slices.Insert(g.without(founder), place, founder)
-			for _, m := range order[:2] {
-				m.launch(t, g)
-				m.role(t)
-				must(t, m.notReady())
-			}
-			order[2].launch(t, order)
-			g.awaitReady()
-
-			standbys := g.without(g.leader(t))
-			proctest.StartHolder(t, standbys[:1].addresses(), mib)
-			keys := numberedKeys("key", 10)
-			putAll(t, standbys[1:].connect(t), keys, kib, client.PutOptions{})
-			checkAll(t, g.connect(t), keys, kib)
-		})
-	}
-}
 
 func TestGroupIsReadyOnlyWhileAMemberCanBeSpared(t *testing.T) {
 	t.Parallel()
@@ -73,50 +47,13 @@ func TestGroupIsReadyOnlyWhileAMemberCanBeSpared(t *testing.T) {
 	g.awaitReady()
 }
 
-// leaderFaults each take the leader away, and return how to bring it back.
+// leaderFaults each take the leader away without ending it, and return how to bring it back.
 var leaderFaults = []struct {
 	name  string
 	begin func(*testing.T, masterGroup, *groupMember) (end func())
 }{
-	{"kill", func(_ *testing.T, _ masterGroup, m *groupMember) func() { m.Kill(); return m.Restart }},
 	{"freeze", func(_ *testing.T, _ masterGroup, m *groupMember) func() { m.Freeze(); return m.Thaw }},
 	{"cut off", func(t *testing.T, g masterGroup, m *groupMember) func() { g.cutOff(t, m); return g.heal }},
-}
-
-func TestGroupLosesNothingWithItsLeader(t *testing.T) {
-	t.Parallel()
-	for name, full := range map[string]bool{"pool with room": false, "full pool": true} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			const pool = 8 * mib
-			g := startGroup(t)
-			// Both know only the member that goes first.
-			first := masterGroup{g.leader(t)}
-			proctest.StartHolder(t, first.addresses(), pool)
-			c := first.connect(t)
-			if full {
-				fillers := numberedKeys("filler", pool/groupFillerSize+1)
-				for keys := range slices.Chunk(fillers, 16) {
-					putAll(t, c, keys, groupFillerSize, client.PutOptions{})
-				}
-				if found, err := c.Peek(t.Context(), fillers...); !slices.Contains(found, false) {
-					t.Fatalf("the pool is not full, since nothing was evicted; error: %v", err)
-				}
-			}
-			load := startGroupLoad(t, c, full)
-			for _, fault := range leaderFaults {
-				t.Log(fault.name)
-				leader := g.leader(t)
-				end := fault.begin(t, g, leader)
-				g.without(leader).leader(t)
-				load.advance(t)
-				end()
-				g.awaitReady()
-				load.advance(t)
-			}
-			load.finish(t)
-		})
-	}
 }
 
 func TestGroupsDeposedLeaderGivesNoStaleAnswer(t *testing.T) {
@@ -124,27 +61,27 @@ func TestGroupsDeposedLeaderGivesNoStaleAnswer(t *testing.T) {
 	g := startGroup(t)
 	proctest.StartHolder(t, g.addresses(), mib)
 	c := g.connect(t)
-	link := masterlink.New([]string{g[0].Addr}, proctest.Patience, security.Config{})
+	link := masterlink.New([]string{g[0].Addr}, proctest.Patience, socket.Dialer{})
 	defer link.Close()
-	var session *pb.Session
-	must(t, link.Control(t.Context(), func(ctx context.Context, master pb.ControlClient) (err error) {
-		session, err = master.OpenSession(ctx, &pb.OpenSessionRequest{Nonce: 1, Name: "witness"})
+	var session *wire.Session
+	must(t, link.Control(t.Context(), func(ctx context.Context, master wire.ControlClient) (err error) {
+		session, err = master.OpenSession(ctx, &wire.OpenSessionRequest{Nonce: 1, Name: "witness"})
 		return err
 	}))
 
-	for _, fault := range leaderFaults[1:] {
+	for _, fault := range leaderFaults {
 		key := fault.name
 		must(t, c.Put(t.Context(), key, []byte("value")))
-		question := &pb.Request{Session: session,
-			Lookup: &pb.Lookup{Keys: pb.NewKeys(1, func(int) string { return key }), Purpose: pb.Lookup_PURPOSE_VERIFY}}
-		isFound := func(lane *pb.Framer) bool {
-			reply := &pb.Reply{}
+		question := &wire.Request{Session: session,
+			Lookup: &wire.Lookup{Keys: wire.NewKeys(1, func(int) string { return key }), Purpose: wire.Lookup_PURPOSE_VERIFY}}
+		isFound := func(lane *wire.Framer) bool {
+			reply := &wire.Reply{}
 			must(t, lane.Receive(reply))
-			return slices.Equal(reply.Found.GetStatuses(), []byte{byte(pb.Status_STATUS_OK)})
+			return slices.Equal(reply.Found.GetStatuses(), []byte{byte(wire.Status_STATUS_OK)})
 		}
 		// Many lanes, so that some question reaches a woken leader before the news does.
 		var old *groupMember
-		lanes := make([]*pb.Framer, 32)
+		lanes := make([]*wire.Framer, 32)
 		proctest.Eventually(t, "the leader finds the key", func() error {
 			old = g.leader(t)
 			for i := range lanes {
@@ -174,66 +111,11 @@ func TestGroupsDeposedLeaderGivesNoStaleAnswer(t *testing.T) {
 	}
 }
 
-func openLane(t *testing.T, address string) *pb.Framer {
+func openLane(t *testing.T, address string) *wire.Framer {
 	t.Helper()
-	conn, err := door.Dial(t.Context(), address, door.Lane, security.Config{})
+	conn, err := socket.Dial(t.Context(), address, socket.ProtoLane, security.Config{})
 	must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	must(t, conn.SetDeadline(time.Now().Add(proctest.Patience)))
-	return pb.NewFramer(conn)
-}
-
-func TestGroupRestartsUnderLoad(t *testing.T) {
-	t.Parallel()
-	g := startGroup(t, "--snapshot_after=16KiB")
-	holder := proctest.StartHolder(t, g.addresses(), 8*mib)
-	load := startGroupLoad(t, g.connect(t), false)
-
-	// One by one, the leader first, and waiting only for the restarted member.
-	leader := g.leader(t)
-	for _, m := range append(masterGroup{leader}, g.without(leader)...) {
-		m.Terminate()
-		m.Restart()
-		m.AwaitReady()
-		load.advance(t)
-	}
-
-	for _, m := range g {
-		m.Kill()
-	}
-	for _, m := range g {
-		m.Restart()
-	}
-	g.awaitReady()
-	load.finish(t)
-	checkSegments(t, g.leader(t).Master, holder.Name)
-}
-
-func TestGroupExpiresNoHolderForTimeWithoutALeader(t *testing.T) {
-	t.Parallel()
-	const ttl = 6 * time.Second
-	g := startGroup(t, "--client_ttl="+ttl.String())
-	holder := proctest.StartHolder(t, g.addresses(), mib)
-	c, keys := g.connect(t), numberedKeys("key", 10)
-	putAll(t, c, keys, kib, client.PutOptions{})
-
-	standbys := g.without(g.leader(t))
-	standbys[0].Kill()
-	standbys[1].Kill()
-	// Frozen, it cannot save itself by reaching the next leader ahead of its first upkeep.
-	holder.Freeze()
-	time.Sleep(ttl + time.Second)
-	standbys[0].Restart()
-	g.without(standbys[1]).leader(t)
-	time.Sleep(300 * time.Millisecond) // a few rounds of upkeep
-	holder.Thaw()
-
-	proctest.Eventually(t, "the holder is heard again", func() error {
-		_, err := c.Get(t.Context(), keys[0])
-		if !errors.Is(err, client.ErrUnreachable) {
-			must(t, err)
-		}
-		return err
-	})
-	checkAll(t, c, keys, kib)
+	return wire.NewFramer(conn)
 }

@@ -14,8 +14,8 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/version"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
 
 func TestMasterFlagSpellings(t *testing.T) {
@@ -68,7 +68,7 @@ func TestMasterFlagsThatEndIt(t *testing.T) {
 		code int
 		text string
 	}{
-		"--version":                           {0, version.Number},
+		"--version":                           {0, sys.Version},
 		"--help":                              {0, "--default_kv_lease_ttl"},
 		"--rpc_prot=1":                        {1, "did you mean --rpc_port"},
 		"--client_ttl=soon":                   {1, "client_ttl"},

@@ -11,7 +11,7 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
 
 // request is an order to a clientWorker. With no field set, it only shows that

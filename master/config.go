@@ -9,12 +9,14 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/mooncake/mooncake/eviction"
-	"github.com/mooncake/mooncake/internal/guard"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/master/internal/state"
 	"github.com/mooncake/mooncake/security"
 )
 
@@ -39,19 +41,23 @@ type Config struct {
 	// SnapshotAfter is how many bytes of log lead to a snapshot. The log may also
 	// grow to the size of the last snapshot.
 	SnapshotAfter int64
+	// ResetAtEntry is the way out of a log entry that cannot apply, whose error gives the number. If that entry
+	// fails again, the cache starts empty and the group keeps its members. Otherwise it does nothing.
+	ResetAtEntry uint64
 
-	// LeaseTTL is how long a lookup protects a value from eviction and from
+	// LeaseTTL is the length of a value lease: how long a lookup protects a value from eviction and from
 	// removal without force.
 	LeaseTTL time.Duration
 	// ClientTTL is how long a client may stay silent before its segment is dropped.
 	ClientTTL time.Duration
-	// SoftPinTTL is the term of a soft pin that names none.
+	// SoftPinTTL is how long a soft pin lasts if its put does not say.
 	SoftPinTTL time.Duration
-	// MaxSoftPinTTL is the longest term that a put may ask for.
+	// MaxSoftPinTTL is the longest soft pin that a put may ask for.
 	MaxSoftPinTTL time.Duration
 	// EvictSoftPinned lets soft-pinned values go when nothing else can.
 	EvictSoftPinned bool
-	// EvictionPolicy is "learned", which empty also means, or "lru".
+	// EvictionPolicy is "learned", which empty also means, "lru" or "none". With
+	// "none" nothing is ever evicted, and a put into a full pool fails.
 	EvictionPolicy string
 	// EvictionHighWatermark is the share of the pool in use above which values are
 	// evicted in the background. With 0, a put evicts what it needs and no more.
@@ -108,21 +114,21 @@ func (c *Config) check() error {
 			return fmt.Errorf("%q in --peers is not an address that other masters can dial; write host:port", peer)
 		}
 	}
-	if err := guard.CheckListener(c.Security); err != nil {
+	if err := socket.CheckListener(c.Security); err != nil {
 		return err
 	}
-	if _, err := eviction.New(c.EvictionPolicy); err != nil {
-		return fmt.Errorf("--eviction_policy: %w", err)
-	}
 	switch {
+	case !slices.Contains([]string{"", eviction.Learned, eviction.LRU, state.NoEviction}, c.EvictionPolicy):
+		return fmt.Errorf("--eviction_policy: there is no eviction policy %q; choose %s, %s or %s",
+			c.EvictionPolicy, eviction.Learned, eviction.LRU, state.NoEviction)
 	case !(c.EvictionHighWatermark >= 0 && c.EvictionHighWatermark <= 1):
 		return fmt.Errorf("the watermark (--eviction_high_watermark_ratio) is %v; give a share of the pool, from 0 to 1",
 			c.EvictionHighWatermark)
 	case !(c.EvictionRatio >= 0 && c.EvictionRatio <= cmp.Or(c.EvictionHighWatermark, 1)):
 		return fmt.Errorf("the share to evict (--eviction_ratio) is %v; give 0 to the watermark, which is %v",
 			c.EvictionRatio, cmp.Or(c.EvictionHighWatermark, 1))
-	case len(c.Peers) > pb.MaxMembers:
-		return fmt.Errorf("--peers lists %d masters; the limit is %d, and 3 or 5 are usual", len(c.Peers), pb.MaxMembers)
+	case len(c.Peers) > wire.MaxMembers:
+		return fmt.Errorf("--peers lists %d masters; the limit is %d, and 3 or 5 are usual", len(c.Peers), wire.MaxMembers)
 	case c.MaxKeys < 1 || c.MaxKeys > math.MaxInt32:
 		return fmt.Errorf("--max_keys is %d; give 1 to %d", c.MaxKeys, math.MaxInt32)
 	case c.RepairRate <= 0:

@@ -12,14 +12,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/codec"
 	"github.com/mooncake/mooncake/internal/masterlink"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master"
-	"github.com/mooncake/mooncake/security"
 )
 
 // The golden folder stands for those that users have. If it no longer reads the
@@ -37,77 +35,77 @@ var (
 	goldenTenants = []string{"", "acme"}
 	goldenValues  = []struct {
 		key    string
-		commit func() *pb.Commit
+		commit func() *wire.Commit
 	}{
-		{"plain", func() *pb.Commit { return &pb.Commit{} }},
-		{"removed", func() *pb.Commit { return &pb.Commit{} }},
-		{"hard pin", func() *pb.Commit { return &pb.Commit{HardPin: true} }},
-		{"soft pin", func() *pb.Commit { return &pb.Commit{SoftPin: true} }},
-		{"replicas", func() *pb.Commit { return &pb.Commit{WantedReplicas: 2} }},
-		{"checksum", func() *pb.Commit { return &pb.Commit{Checksums: []uint32{0xc0ffee}} }},
-		{"grouped", func() *pb.Commit { return &pb.Commit{Groups: oneKey("a group")} }},
+		{"plain", func() *wire.Commit { return &wire.Commit{} }},
+		{"removed", func() *wire.Commit { return &wire.Commit{} }},
+		{"hard pin", func() *wire.Commit { return &wire.Commit{HardPin: true} }},
+		{"soft pin", func() *wire.Commit { return &wire.Commit{SoftPin: true} }},
+		{"replicas", func() *wire.Commit { return &wire.Commit{WantedReplicas: 2} }},
+		{"checksum", func() *wire.Commit { return &wire.Commit{Checksums: []uint32{0xc0ffee}} }},
+		{"grouped", func() *wire.Commit { return &wire.Commit{Groups: oneKey("a group")} }},
 	}
 )
 
-func oneKey(key string) *pb.Keys { return pb.NewKeys(1, func(int) string { return key }) }
+func oneKey(key string) *wire.Keys { return wire.NewKeys(1, func(int) string { return key }) }
 
 // session speaks the wire protocol, so that it can leave what a client would tidy up.
 type session struct {
-	t    *testing.T
-	link *masterlink.Link
-	ref  *pb.Session
+	t       *testing.T
+	masters *masterlink.Caller
+	ref     *wire.Session
 }
 
 // openSession finds the session again if the master has one for that nonce.
 func openSession(t *testing.T, m *master.Master, nonce int, tenant string) *session {
-	s := &session{t: t, link: masterlink.New([]string{m.Addr()}, proctest.Patience, security.Config{})}
-	t.Cleanup(s.link.Close)
-	must(t, s.link.Control(t.Context(), func(ctx context.Context, master pb.ControlClient) (err error) {
-		s.ref, err = master.OpenSession(ctx, &pb.OpenSessionRequest{Nonce: uint64(nonce), Tenant: tenant, Name: "golden"})
+	s := &session{t: t, masters: masterlink.New([]string{m.Addr()}, proctest.Patience, socket.Dialer{})}
+	t.Cleanup(s.masters.Close)
+	must(t, s.masters.Control(t.Context(), func(ctx context.Context, master wire.ControlClient) (err error) {
+		s.ref, err = master.OpenSession(ctx, &wire.OpenSessionRequest{Nonce: uint64(nonce), Tenant: tenant, Name: "golden"})
 		return err
 	}))
 	return s
 }
 
-func (s *session) change(change *pb.Change) *pb.Outcome {
-	outcome, err := s.link.Change(s.t.Context(), s.ref, change)
+func (s *session) change(change *wire.Change) *wire.Outcome {
+	outcome, err := s.masters.Change(s.t.Context(), s.ref, change)
 	must(s.t, err)
 	return outcome
 }
 
-func (s *session) reserve(key string, size uint64, replicas uint32) []object.Replica {
-	outcome := s.change(&pb.Change{Reserve: &pb.Reserve{Keys: oneKey(key), Sizes: []uint64{size}, Replicas: replicas}})
-	r := codec.NewReader(outcome.Grants)
-	granted := new(object.Decoder).Replicas(&r)
+func (s *session) reserve(key string, size uint64, replicas uint32) []wire.Replica {
+	outcome := s.change(&wire.Change{Reserve: &wire.Reserve{Keys: oneKey(key), Sizes: []uint64{size}, Replicas: replicas}})
+	r := wire.NewReader(outcome.Grants)
+	granted := new(wire.ObjectDecoder).Replicas(&r)
 	must(s.t, r.Err())
 	return granted
 }
 
-func (s *session) commit(key string, commit *pb.Commit, replicas []object.Replica) {
+func (s *session) commit(key string, commit *wire.Commit, replicas []wire.Replica) {
 	commit.Keys, commit.Counts, commit.WantedReplicas = oneKey(key), []uint32{uint32(len(replicas))}, uint32(len(replicas))
 	for _, replica := range replicas {
 		commit.Reservations = append(commit.Reservations, replica.ID)
 	}
-	if status := pb.Status(s.change(&pb.Change{Commit: commit}).Committed[0]); status != pb.Status_STATUS_OK {
+	if status := wire.Status(s.change(&wire.Change{Commit: commit}).Committed[0]); status != wire.Status_STATUS_OK {
 		s.t.Fatalf("the commit of %q gave %v", key, status)
 	}
 }
 
 func (s *session) describe(key string) string {
-	found, err := s.link.Lookup(s.t.Context(), s.ref, &pb.Lookup{Keys: oneKey(key), Purpose: pb.Lookup_PURPOSE_VERIFY})
+	found, err := s.masters.Lookup(s.t.Context(), s.ref, &wire.Lookup{Keys: oneKey(key), Purpose: wire.Lookup_PURPOSE_VERIFY})
 	must(s.t, err)
-	if status := pb.Status(found.Statuses[0]); status != pb.Status_STATUS_OK {
+	if status := wire.Status(found.Statuses[0]); status != wire.Status_STATUS_OK {
 		return status.String()
 	}
-	r := codec.NewReader(found.Objects)
-	o := new(object.Decoder).Object(&r)
+	r := wire.NewReader(found.Objects)
+	o := new(wire.ObjectDecoder).Object(&r)
 	must(s.t, r.Err())
 	return fmt.Sprintf("version %d, wanted %d, hard pin %v, soft pin until %d, checksum %v %#x, group %q, writer %d, replicas %v, on disk %v",
 		o.Version, o.Wanted, o.HardPin, o.SoftPinEnd, o.HasChecksum, o.Checksum, o.Group, o.Writer, o.Replicas, o.OnDisk)
 }
 
-func (s *session) heartbeat() *pb.HeartbeatReply {
-	reply, err := s.link.Heartbeat(s.t.Context(), &pb.HeartbeatRequest{Session: s.ref})
+func (s *session) heartbeat() *wire.HeartbeatReply {
+	reply, err := s.masters.Heartbeat(s.t.Context(), &wire.HeartbeatRequest{Session: s.ref})
 	must(s.t, err)
 	return reply
 }
@@ -122,7 +120,7 @@ const (
 
 // unfinishedPut makes the only change of its session. Made again, it is a repeat,
 // and gets the outcome that the master has kept.
-func unfinishedPut(t *testing.T, m *master.Master, part int) (*session, []object.Replica) {
+func unfinishedPut(t *testing.T, m *master.Master, part int) (*session, []wire.Replica) {
 	s := openSession(t, m, writerNonce+part, "")
 	return s, s.reserve(goldenParts[part]+"/unfinished", 7777, 1)
 }
@@ -130,31 +128,31 @@ func unfinishedPut(t *testing.T, m *master.Master, part int) (*session, []object
 // evictToDisk leaves a value that is only on the holder's disk, by way of a segment that then goes.
 func evictToDisk(t *testing.T, holder *session, part int) {
 	key, region := goldenParts[part]+"/on disk", uint64(2000+part)
-	request := &pb.Reserve{Keys: oneKey(key), Sizes: []uint64{5000}}
+	request := &wire.Reserve{Keys: oneKey(key), Sizes: []uint64{5000}}
 	for _, seg := range holder.heartbeat().Topology.Segments {
 		request.Avoid = append(request.Avoid, seg.Id)
 	}
-	must(t, holder.link.Control(t.Context(), func(ctx context.Context, master pb.ControlClient) error {
-		described := &pb.MountRequest{Session: holder.ref, Segment: &pb.Segment{Region: region, Size: 5000, Address: "small"}}
+	must(t, holder.masters.Control(t.Context(), func(ctx context.Context, master wire.ControlClient) error {
+		described := &wire.MountRequest{Session: holder.ref, Segment: &wire.Segment{Region: region, Size: 5000, Address: "small"}}
 		_, err := master.Mount(ctx, described)
-		described.Segment = &pb.Segment{Region: region, Size: 1 << 30, Address: "127.0.0.1:9", Host: "host 9"}
+		described.Segment = &wire.Segment{Region: region, Size: 1 << 30, Address: "127.0.0.1:9", Host: "host 9"}
 		_, diskErr := master.AttachDisk(ctx, described)
 		return errors.Join(err, diskErr)
 	}))
-	r := codec.NewReader(holder.change(&pb.Change{Reserve: request}).Grants)
-	replicas := new(object.Decoder).Replicas(&r)
-	holder.commit(key, &pb.Commit{}, replicas)
+	r := wire.NewReader(holder.change(&wire.Change{Reserve: request}).Grants)
+	replicas := new(wire.ObjectDecoder).Replicas(&r)
+	holder.commit(key, &wire.Commit{}, replicas)
 	ids := []uint64{replicas[0].ID}
-	holder.change(&pb.Change{Spilled: &pb.Records{Keys: oneKey("\x00" + key), Versions: ids, Sources: ids, Files: []uint64{3}}})
+	holder.change(&wire.Change{Spilled: &wire.Records{Keys: oneKey("\x00" + key), Versions: ids, Sources: ids, Files: []uint64{3}}})
 	request.Keys = oneKey("evicts it")
 	proctest.Eventually(t, "the value is evicted", func() error {
-		if status := pb.Status(holder.change(&pb.Change{Reserve: request}).Reserved[0]); status != pb.Status_STATUS_OK {
+		if status := wire.Status(holder.change(&wire.Change{Reserve: request}).Reserved[0]); status != wire.Status_STATUS_OK {
 			return errors.New(status.String())
 		}
 		return nil
 	})
-	must(t, holder.link.Control(t.Context(), func(ctx context.Context, master pb.ControlClient) error {
-		_, err := master.Unmount(ctx, &pb.UnmountRequest{Session: holder.ref, Region: region})
+	must(t, holder.masters.Control(t.Context(), func(ctx context.Context, master wire.ControlClient) error {
+		_, err := master.Unmount(ctx, &wire.UnmountRequest{Session: holder.ref, Region: region})
 		return err
 	}))
 }
@@ -163,9 +161,9 @@ func writeGoldenPart(t *testing.T, m *master.Master, part int) {
 	holder := openSession(t, m, holderNonce+part, "")
 	evictToDisk(t, holder, part)
 	for i := range 2 {
-		must(t, holder.link.Control(t.Context(), func(ctx context.Context, master pb.ControlClient) error {
+		must(t, holder.masters.Control(t.Context(), func(ctx context.Context, master wire.ControlClient) error {
 			n := 1 + 2*part + i
-			_, err := master.Mount(ctx, &pb.MountRequest{Session: holder.ref, Segment: &pb.Segment{Region: uint64(1000 + n),
+			_, err := master.Mount(ctx, &wire.MountRequest{Session: holder.ref, Segment: &wire.Segment{Region: uint64(1000 + n),
 				Size: uint64(n) << 20, Address: fmt.Sprint("127.0.0.1:", n), Host: fmt.Sprint("host ", n)}})
 			return err
 		}))
@@ -177,11 +175,11 @@ func writeGoldenPart(t *testing.T, m *master.Master, part int) {
 			key, commit := goldenParts[part]+"/"+value.key, value.commit()
 			s.commit(key, commit, s.reserve(key, uint64(1000*(j+1)+i), max(1, commit.WantedReplicas)))
 		}
-		s.change(&pb.Change{Remove: &pb.Remove{Keys: oneKey(goldenParts[part] + "/removed")}})
+		s.change(&wire.Change{Remove: &wire.Remove{Keys: oneKey(goldenParts[part] + "/removed")}})
 	}
 	unfinishedPut(t, m, part)
 	leaver := openSession(t, m, leaverNonce+part, "")
-	must(t, leaver.link.Control(t.Context(), func(ctx context.Context, master pb.ControlClient) error {
+	must(t, leaver.masters.Control(t.Context(), func(ctx context.Context, master wire.ControlClient) error {
 		_, err := master.CloseSession(ctx, leaver.ref)
 		return err
 	}))
@@ -268,6 +266,6 @@ func TestTheGoldenFolderReadsAsWhenItWasWritten(t *testing.T) {
 	}
 	for part := range goldenParts {
 		s, reserved := unfinishedPut(t, m, part)
-		s.commit(goldenParts[part]+"/unfinished", &pb.Commit{}, reserved)
+		s.commit(goldenParts[part]+"/unfinished", &wire.Commit{}, reserved)
 	}
 }

@@ -16,11 +16,11 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
 
-	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/httpserve"
-	"github.com/mooncake/mooncake/internal/logging"
-	"github.com/mooncake/mooncake/internal/metadata"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/observe"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/node"
 	"github.com/mooncake/mooncake/master/internal/service"
 	"github.com/mooncake/mooncake/master/internal/state"
@@ -28,24 +28,27 @@ import (
 )
 
 const (
-	// These bound a client's control calls: their size, their number at a time, and gRPC's own greeting.
-	maxControlMessage = 4 << 20
-	maxControlCalls   = 128
-	controlGreeting   = 10 * time.Second
-	// stuckAfter is how long Start and Close wait for a master that has failed. A log
-	// store that has lost its disk never returns.
+	// These limit a client's gRPC calls: how many run at a time, and how long gRPC's handshake may take.
+	maxControlCalls = 128
+	controlGreeting = 10 * time.Second
+	// controlIdle is how long a gRPC connection is kept without a call. Most clients make none after they have
+	// joined. Those of release 0.1.0 send their heartbeats on it, and so keep it.
+	controlIdle = 2 * time.Second
+	// stuckAfter is how long Start and Close wait for a master that has failed, or whose disk
+	// has stalled. A log store that has lost its disk never returns.
 	stuckAfter = 2 * time.Second
+	stuckLooks = 20
 )
 
-var errStuck = errors.New("stuck")
+var errStuck = errors.New("the disk of the data folder does not answer, so the master stops as if it had been killed")
 
 // Master is a running master.
 type Master struct {
-	// Only the first is always there.
+	// pages and metadata are nil if they are turned off.
 	main, pages, metadata net.Listener
 
-	service *service.Service
-	doors   *door.Server
+	service *service.Server
+	port    *socket.Server
 	grpc    *grpc.Server
 	http    []*http.Server
 
@@ -59,14 +62,19 @@ func Start(config Config) (*Master, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	config.Logger = logging.Limit(config.Logger)
+	config.Logger = observe.LimitLog(config.Logger)
+	if config.EvictionPolicy == state.NoEviction && (config.EvictionRatio > 0 || 0 < config.EvictionHighWatermark && config.EvictionHighWatermark < 1) {
+		config.Logger.Warn("ignoring --eviction_high_watermark_ratio and --eviction_ratio, since --eviction_policy=none evicts nothing")
+	}
 	failed, fail := context.WithCancelCause(context.Background())
 	m := &Master{failed: failed}
 	m.close = sync.OnceValue(func() error {
-		err := m.unlessStuck(m.release)
+		err := unlessStuck(m.release, func() bool { return failed.Err() != nil || m.service.Role().Stalled() })
+		m.stopListening() // A process cannot end while a thread waits for the disk, and would keep its ports.
 		return cmp.Or(context.Cause(failed), err)
 	})
-	if err := m.unlessStuck(func() error { return m.start(config, fail) }); errors.Is(err, errStuck) {
+	err := unlessStuck(func() error { return m.start(config, fail) }, func() bool { return failed.Err() != nil })
+	if errors.Is(err, errStuck) {
 		return nil, context.Cause(failed)
 	} else if err != nil {
 		return nil, errors.Join(cmp.Or(context.Cause(failed), err), m.release())
@@ -89,7 +97,7 @@ func (m *Master) start(config Config, fail func(error)) (err error) {
 			return err
 		}
 	}
-	control := door.NewListener(m.main.Addr())
+	control := socket.NewListener(m.main.Addr())
 	m.service, err = service.Start(service.Config{
 		State: state.Config{LeaseTTL: config.LeaseTTL, ClientTTL: config.ClientTTL, SoftPinTTL: config.SoftPinTTL,
 			MaxSoftPinTTL: config.MaxSoftPinTTL, EvictSoftPinned: config.EvictSoftPinned, RepairRate: config.RepairRate,
@@ -97,24 +105,22 @@ func (m *Master) start(config Config, fail func(error)) (err error) {
 			MaxKeys: config.MaxKeys,
 			Offload: state.Offload{Refused: !config.Offload, OnEvict: config.OffloadOnEvict, Wait: config.OffloadWait,
 				TTL: config.OffloadTTL, PromoteAfter: uint8(config.PromoteAfter)}},
-		Node: node.Config{Dir: config.DataDir, SyncAlways: config.SyncAlways, Fail: fail,
-			Security: config.Security, Logger: config.Logger},
-		Peers:         slices.Compact(slices.Sorted(slices.Values(config.Peers))),
-		SnapshotAfter: config.SnapshotAfter,
-	})
+		SnapshotAfter: config.SnapshotAfter, ResetAtEntry: config.ResetAtEntry, Now: sys.Now, Logger: config.Logger,
+		Fail: func(err error) { fail(fmt.Errorf("%s: %w", config.DataDir, err)) },
+	}, node.Config{Dir: config.DataDir, SyncAlways: config.SyncAlways, Fail: fail, Security: config.Security, Logger: config.Logger},
+		slices.Compact(slices.Sorted(slices.Values(config.Peers))))
 	if err != nil {
 		return err
 	}
-	m.grpc = grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxControlMessage),
+	m.grpc = grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(wire.MaxControlRequest),
 		grpc.MaxConcurrentStreams(maxControlCalls), grpc.ConnectionTimeout(controlGreeting),
-		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: door.IdleTimeout}))
-	pb.RegisterControlServer(m.grpc, m.service.Control())
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: controlIdle}),
+		grpc.ChainUnaryInterceptor(m.service.LimitClients(socket.MaxClients())))
+	wire.RegisterControlServer(m.grpc, m.service.Control())
 	go func() { _ = m.grpc.Serve(control) }()
-	m.doors = door.Serve(m.main, door.Handlers{
-		door.Control: control.Handle, door.Raft: m.service.ServeRaft, door.Lane: m.service.ServeLane,
-	}, config.Security, config.Logger)
+	m.port = socket.ServeMaster(m.main, m.service.Handlers(control.Handle), config.Security, config.Logger)
 	m.serveHTTP(config, m.pages, web.Handler(m.service))
-	m.serveHTTP(config, m.metadata, metadata.Handler())
+	m.serveHTTP(config, m.metadata, httpserve.Metadata())
 	config.Logger.Info("master started", "address", m.Addr(), "http", m.HTTPAddr(), "data_dir", config.DataDir)
 	return nil
 }
@@ -123,7 +129,7 @@ func listen(address, flag string) (net.Listener, error) {
 	if address == "" {
 		return nil, nil
 	}
-	listener, err := net.Listen("tcp", address)
+	listener, err := sys.Listen(address)
 	if err != nil {
 		return nil, fmt.Errorf("%w; stop what uses that address, or choose another (%s)", err, flag)
 	}
@@ -152,24 +158,25 @@ func (m *Master) HTTPAddr() string {
 func (m *Master) Failed() <-chan struct{} { return m.failed.Done() }
 
 // Close stops the master, which first hands the leadership on. Its
-// data folder keeps the cache for the next start.
+// data folder keeps the cache for the next start. If the folder's disk hangs, Close returns
+// an error within seconds, and the folder stays locked until the disk answers.
 func (m *Master) Close() error { return m.close() }
 
-// unlessStuck runs step, and leaves it behind if the master fails and it does not end.
-func (m *Master) unlessStuck(step func() error) error {
+// unlessStuck runs step. Once troubled has held for stuckAfter, it returns errStuck and leaves step running.
+func unlessStuck(step func() error, troubled func() bool) error {
 	done := make(chan error, 1)
 	go func() { done <- step() }()
-	select {
-	case err := <-done:
-		return err
-	case <-m.failed.Done():
+	for looks := 0; looks < stuckLooks; {
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(stuckAfter / stuckLooks):
+		}
+		if looks++; !troubled() {
+			looks = 0
+		}
 	}
-	select {
-	case err := <-done:
-		return err
-	case <-time.After(stuckAfter):
-		return errStuck
-	}
+	return errStuck
 }
 
 func (m *Master) release() (err error) {
@@ -177,14 +184,18 @@ func (m *Master) release() (err error) {
 		_ = server.Close()
 	}
 	if m.service != nil {
-		err = m.service.Close() // It closes the lanes, which the doors wait for.
+		err = m.service.Close() // It closes the lanes, which the port's Close waits for.
 		m.grpc.Stop()
-		m.doors.Close()
+		m.port.Close()
 	}
+	m.stopListening()
+	return err
+}
+
+func (m *Master) stopListening() {
 	for _, listener := range []net.Listener{m.main, m.pages, m.metadata} {
 		if listener != nil {
 			_ = listener.Close()
 		}
 	}
-	return err
 }

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/client"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
 	"github.com/mooncake/mooncake/master"
 )
 
@@ -134,12 +134,21 @@ func TestAFolderThatCannotBeTrustedStopsTheMasterAndIsKept(t *testing.T) {
 	remove := func(name string) func(string) {
 		return func(dir string) { must(t, os.RemoveAll(filepath.Join(dir, name))) }
 	}
+	cutVotes := func(pages int) func(string) {
+		return func(dir string) {
+			must(t, os.Truncate(filepath.Join(dir, "raft/votes.db"), int64(pages*os.Getpagesize())))
+		}
+	}
 	for _, damage := range []struct {
 		want string
 		do   func(dir string)
 	}{
 		{"not a master's data folder", remove("mooncake.json")},
 		{"cannot read the data folder", remove("raft/votes.db")},
+		{"cannot read the data folder", cutVotes(0)},
+		{"cannot read the data folder", cutVotes(1)},
+		{"votes.db has been cut short", cutVotes(2)},
+		{"votes.db has been cut short", cutVotes(4)},
 		{"cannot read the data folder", remove("raft/log")},
 		{"cannot read the data folder", func(dir string) { edit(t, awaitSnapshot(t, dir), "127.0.0.1", "127.0.0.7") }},
 		{"format version 99 and this build reads version 1", func(dir string) {

@@ -1,4 +1,4 @@
-"""Builds the library and the commands into the wheel."""
+"""Builds the library, the commands and the notices of what they link into the wheel."""
 
 import shutil
 import subprocess
@@ -18,12 +18,15 @@ class GoBuildHook(BuildHookInterface[Any]):
             raise RuntimeError(f"{' and '.join(missing)} not found on PATH; building needs Go, gcc and make")
         self._output = tempfile.TemporaryDirectory()
         output = Path(self._output.name)
-        subprocess.run(["make", "library", "multicall", f"BUILD={output}"], cwd=self.root, check=True)
+        subprocess.run(["make", "library", "multicall", "licences", f"BUILD={output}"], cwd=self.root, check=True)
 
         # The library is loaded by ctypes, so one wheel serves every Python on the platform.
         build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
         build_data["pure_python"] = False
+        # Hatchling puts LICENSE here. It cannot do so for the notices, which are not a file of the source.
+        licences = f"mooncake_go-{self.metadata.version}.dist-info/licenses"
         build_data["force_include"] |= {
+            str(output / "THIRD_PARTY_NOTICES"): f"{licences}/THIRD_PARTY_NOTICES",
             str(output / "lib" / "libmooncake.so"): "mooncake/lib/libmooncake.so",
             str(output / "lib" / "commands"): "mooncake/lib/commands",
             str(Path(self.root, "include", "mooncake.h")): "mooncake/include/mooncake.h",

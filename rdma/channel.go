@@ -6,16 +6,16 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/internal/socket"
 	"github.com/mooncake/mooncake/rdma/internal/verbs"
 	"github.com/mooncake/mooncake/transport"
 )
 
 const (
-	// maxChains in flight keep a link of 400 Gb/s busy while a sleeping caller wakes.
+	// maxChains in flight keep a network of 400 Gb/s busy while a sleeping caller wakes.
 	maxChains = 8
 	// lookInterval is how often a waiting caller looks at its context and its port.
-	// A stall is counted in these, so time for which it was frozen counts as one.
+	// A stall is counted in these intervals, so any time for which the caller was frozen counts as one.
 	lookInterval = 20 * time.Millisecond
 )
 
@@ -66,7 +66,7 @@ func (c *connection) connect(p pair, theirs *portState, probe regions) (_ *chann
 	}
 	path := o.path(&f.settings, at, o.End, *a.End, c.client.dialer.Stall)
 	path.ReadsOut = o.Reads
-	if err := ch.queue.Connect(path); err != nil {
+	if err := f.connectQueuePair(c.life, ch.queue, path); err != nil {
 		return nil, err
 	}
 	sink := f.sink.regions[0]
@@ -115,7 +115,7 @@ func (ch *channel) run(ctx context.Context, c *connection, op transport.Op, plan
 		case !ch.port.state.Load().up():
 			err = errors.New("the port is down")
 		case idle >= c.client.dialer.Stall:
-			err = sock.ErrStalled
+			err = socket.ErrStalled
 		}
 	}
 	ch.queue.Close()

@@ -5,22 +5,30 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/mooncake/mooncake/internal/gpu"
-	"github.com/mooncake/mooncake/internal/sock"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
 	"github.com/mooncake/mooncake/transport/staging"
 )
 
-// maxAttempts lets a transfer outlast a broken queue pair, and the cut of a link
-// that another call's failure brings.
-const maxAttempts = 4
+const (
+	// maxAttempts lets a transfer outlast a broken queue pair, and the cut of a link
+	// that another call's failure brings.
+	maxAttempts = 4
+	// connectTimeout is how long calls wait for a queue pair before they take another
+	// path. Each end may wait a second for the other's MAC address, one after the other.
+	connectTimeout = 3 * time.Second
+	// longConnectTimeout takes its place where giving up would fail the call.
+	longConnectTimeout = 10 * time.Second
+)
 
 // Client is the RDMA path to one peer. It implements transport.Mover.
 type Client struct {
 	fabric   *Fabric
 	dialer   *link.Dialer
+	forced   bool
 	setbacks setbacks
 
 	life    context.Context
@@ -38,6 +46,12 @@ func (f *Fabric) NewClient(dialer *link.Dialer) *Client {
 	return c
 }
 
+// Force says that the caller has no other path, so that calls try harder to connect
+// before they return ErrUnavailable. It must come before the client's first use.
+func (c *Client) Force() { c.forced = true }
+
+func (c *Client) longConnectTimeout() time.Duration { return max(longConnectTimeout, c.dialer.Stall) }
+
 // Close ends the transfers in progress, and returns when the queue pairs are destroyed.
 func (c *Client) Close() {
 	c.mu.Lock()
@@ -46,10 +60,20 @@ func (c *Client) Close() {
 	c.running.Wait()
 }
 
+// Disconnect has the queue pairs destroyed in the background. No call may be in progress, and the next connects again.
+func (c *Client) Disconnect() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.current != nil {
+		c.current.retire(errors.New("the link was not in use"))
+		c.current = nil
+	}
+}
+
 // Prepare connects, learns a region's keys and readies a staging buffer, ahead of their use.
 func (c *Client) Prepare(ctx context.Context, id transport.RegionID) error {
 	c.fabric.staging.Warm()
-	return c.use(ctx, func(conn *connection) error {
+	return c.useRetrying(ctx, func(conn *connection) error {
 		_, err := conn.describe(ctx, id)
 		return err
 	})
@@ -57,7 +81,7 @@ func (c *Client) Prepare(ctx context.Context, id transport.RegionID) error {
 
 // Check returns nil if a transfer could start now. It connects if need be.
 func (c *Client) Check(ctx context.Context) error {
-	return c.use(ctx, func(conn *connection) error {
+	return c.useRetrying(ctx, func(conn *connection) error {
 		channels, err := conn.borrow(ctx, Place{Node: -1}, make([]*channel, 0, 1))
 		if err == nil {
 			_, err = conn.stripe(ctx, channels[0], transport.Read, planner{})
@@ -72,9 +96,12 @@ func (c *Client) Move(ctx context.Context, op transport.Op, ranges []transport.R
 	return c.move(ctx, op, ranges, c.fabric.staging, staging.CopyHost)
 }
 
-// MoveDevice is Move for ranges that are all in the memory of d.
+// MoveDevice is Move for ranges that are all in the memory of d, or in the host's if that is nil.
 func (c *Client) MoveDevice(ctx context.Context, op transport.Op, d *gpu.Device, ranges []transport.Range) error {
-	return c.move(ctx, op, ranges, c.fabric.deviceStaging, d.Copy)
+	if d == nil {
+		return c.Move(ctx, op, ranges)
+	}
+	return c.move(ctx, op, ranges, c.fabric.deviceStaging, staging.CopyDevice(d, nil))
 }
 
 func (c *Client) move(ctx context.Context, op transport.Op, ranges []transport.Range, pool *staging.Pool, copier staging.Copy) (err error) {
@@ -126,8 +153,7 @@ func (c *Client) moveDirect(ctx context.Context, op transport.Op, ranges []trans
 		if broken, err = conn.move(ctx, op, ranges, local); broken && op == transport.Write {
 			c.dialer.Abandon(conn.id)
 		}
-		// A holder that is silent would be so again.
-		retry = broken || err != nil && conn.life.Err() != nil && !errors.Is(context.Cause(conn.life), sock.ErrStalled)
+		retry = broken || err != nil && conn.worthReopening()
 		return err
 	})
 	if !retry || ctx.Err() != nil || c.life.Err() != nil {
@@ -141,6 +167,21 @@ func (c *Client) moveDirect(ctx context.Context, op transport.Op, ranges []trans
 		}
 	}
 	return true, err
+}
+
+// useRetrying is use for work that writes nothing, and so can simply be repeated if the holder stops the link.
+func (c *Client) useRetrying(ctx context.Context, do func(*connection) error) error {
+	for attempt := 1; ; attempt++ {
+		var retry bool
+		err := c.use(ctx, func(conn *connection) error {
+			err := do(conn)
+			retry = err != nil && conn.worthReopening()
+			return err
+		})
+		if !retry || attempt == maxAttempts || ctx.Err() != nil {
+			return err
+		}
+	}
 }
 
 // use runs do on the connection, which it opens if there is none.
@@ -162,7 +203,12 @@ func (c *Client) use(ctx context.Context, do func(*connection) error) error {
 	case <-conn.ready:
 		return do(conn)
 	case <-conn.life.Done():
-		return context.Cause(conn.life)
+		select {
+		case <-conn.ready: // The holder may just have stopped an idle link, and do decides whether to try again.
+			return do(conn)
+		default:
+			return context.Cause(conn.life)
+		}
 	case <-ctx.Done():
 		return ctx.Err()
 	}

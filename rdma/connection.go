@@ -10,13 +10,17 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/door"
-	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/internal/socket"
 	"github.com/mooncake/mooncake/transport"
 )
 
-// minChannels lets two threads overlap even on a single pair of ports.
-const minChannels = 2
+const (
+	// minChannels lets two threads overlap even on a single pair of ports.
+	minChannels = 2
+	// checkInterval is how often a holder that is connecting is asked for a sign of life.
+	// The wait is counted in these intervals, so any time for which the caller was frozen counts as one.
+	checkInterval = 250 * time.Millisecond
+)
 
 var errHungUp = errors.New("the holder closed the link")
 
@@ -31,40 +35,43 @@ type connection struct {
 	users sync.WaitGroup
 
 	// These are set before ready is closed.
-	ready    chan struct{}
-	control  *sock.Conn
-	id       uint64
-	mayWrite bool
-	ports    []*portState // as first listed; only their devices are relied on
+	ready     chan struct{}
+	control   *socket.Conn
+	id        uint64
+	mayWrite  bool
+	takesTags bool
+	ports     []*portState // as first listed; only their devices are relied on
 
-	asking  chan struct{} // held, by sending to it, from a request to its answer
-	answers chan *answer
+	asking  chan struct{} // held, by sending to it, from a request without a tag to its answer
+	lastTag atomic.Uint64
 	// described is replaced, never changed.
 	described atomic.Pointer[map[transport.RegionID]regions]
 
-	mu       sync.Mutex
-	channels []*channel
-	changed  chan struct{} // nil, or to be closed when a channel comes free or mending ends
-	rotation int
-	mending  bool
-	mendAt   time.Time // zero while every port of both ends is in use
-	mendWait time.Duration
-	changes  uint64 // Fabric.changes, as of the last mending
-	failure  error  // why the latest pair is not connected
+	mu         sync.Mutex
+	awaited    map[uint64]chan<- *answer // the open requests, by tag
+	connecting map[pair]bool
+	channels   []*channel
+	changed    chan struct{} // nil, or to be closed when a channel comes free or mending ends
+	rotation   int
+	mending    bool
+	mendAt     time.Time // zero while every port of both ends is in use
+	mendWait   time.Duration
+	changes    uint64 // Fabric.changes, as of the last mending
+	failure    error  // why the latest pair is not connected
 }
 
 func newConnection(client *Client) *connection {
 	c := &connection{client: client, ready: make(chan struct{}), asking: make(chan struct{}, 1),
-		answers: make(chan *answer, 1), mending: true}
+		awaited: map[uint64]chan<- *answer{}, connecting: map[pair]bool{}, mending: true}
 	c.life, c.retire = context.WithCancelCause(client.life)
 	c.described.Store(&map[transport.RegionID]regions{})
 	return c
 }
 
-// live sees the connection through its life.
+// live opens the connection, and destroys its queue pairs once it is retired and has no user.
 func (c *connection) live() {
 	var err error
-	if c.control, c.id, err = c.client.dialer.Dial(c.life, door.RDMA); err != nil {
+	if c.control, c.id, err = c.client.dialer.Dial(c.life, socket.ProtoRDMA); err != nil {
 		c.retire(err)
 		return
 	}
@@ -82,6 +89,12 @@ func (c *connection) live() {
 	}
 }
 
+// worthReopening reports whether the link has ended in a way that a new one need not.
+// A holder that is silent would be so again.
+func (c *connection) worthReopening() bool {
+	return c.life.Err() != nil && !errors.Is(context.Cause(c.life), socket.ErrStalled)
+}
+
 // listen takes the holder's answers, and so also learns at once of its death.
 func (c *connection) listen() {
 	defer c.retire(errHungUp)
@@ -90,11 +103,14 @@ func (c *connection) listen() {
 		if receive(a) != nil {
 			return
 		}
-		select {
-		case c.answers <- a:
-		default:
+		c.mu.Lock()
+		asker := c.awaited[a.Tag]
+		delete(c.awaited, a.Tag)
+		c.mu.Unlock()
+		if asker == nil {
 			return
 		}
+		asker <- a
 	}
 }
 
@@ -102,25 +118,7 @@ func (c *connection) listen() {
 // that its answer is not taken for the next one's.
 func (c *connection) ask(ctx context.Context, r *request) (*answer, error) {
 	done := make(chan *answer, 1)
-	go func() {
-		c.asking <- struct{}{}
-		defer func() { <-c.asking }()
-		err := sock.Patiently(c.life, c.client.dialer.Stall, func(ctx context.Context) error {
-			if err := send(c.control, r); err != nil {
-				return errHungUp
-			}
-			select {
-			case a := <-c.answers:
-				done <- a
-				return nil
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		})
-		if err != nil {
-			c.retire(err)
-		}
-	}()
+	go c.exchange(r, done)
 	select {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
@@ -133,6 +131,44 @@ func (c *connection) ask(ctx context.Context, r *request) (*answer, error) {
 			return nil, fmt.Errorf("the holder says: %s", a.Failure)
 		}
 		return a, nil
+	}
+}
+
+// exchange sends a request and waits for its answer. If none comes, it retires the link.
+func (c *connection) exchange(r *request, done chan<- *answer) {
+	roundTrip := func(ctx context.Context) error {
+		answered := make(chan *answer, 1)
+		c.mu.Lock()
+		c.awaited[r.Tag] = answered
+		c.mu.Unlock()
+		if send(c.control, r) != nil {
+			return errHungUp
+		}
+		select {
+		case a := <-answered:
+			done <- a
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	var err error
+	if r.Connect != nil && c.takesTags {
+		// A slow connect says nothing about the link, so it has no timeout here. See awaitPairs.
+		r.Tag = c.lastTag.Add(1)
+		err = roundTrip(c.life)
+	} else {
+		timeout := c.client.dialer.Stall
+		if r.Connect != nil {
+			// This holder answers nothing else meanwhile, so only time can tell it from a dead one.
+			timeout = c.client.longConnectTimeout()
+		}
+		c.asking <- struct{}{}
+		defer func() { <-c.asking }()
+		err = socket.Patiently(c.life, timeout, roundTrip)
+	}
+	if err != nil {
+		c.retire(err)
 	}
 }
 
@@ -150,7 +186,7 @@ func (c *connection) mend() {
 		c.retire(err)
 	} else {
 		if c.ports == nil {
-			c.mayWrite, c.ports = a.MayWrite, a.Ports
+			c.mayWrite, c.takesTags, c.ports = a.MayWrite, a.TakesTags, a.Ports
 			close(c.ready)
 		}
 		whole = c.connectAll(a.Ports, a.Regions)
@@ -169,27 +205,81 @@ func (c *connection) mend() {
 
 // connectAll reports whether every port of both ends is now in use.
 func (c *connection) connectAll(theirs []*portState, probe regions) (whole bool) {
-	ours, now := c.client.fabric.portStates(), time.Now()
-	var skipped, failed atomic.Bool
+	ours, now, skipped := c.client.fabric.portStates(), time.Now(), false
+	c.mu.Lock()
 	pairs := pairUp(ours, theirs, func(p pair) bool {
-		allowed := c.client.setbacks.allows(p, now)
-		skipped.CompareAndSwap(false, !allowed)
+		// A pair that outlasted an earlier mending is not tried again, or blocked threads would pile up.
+		allowed := !c.connecting[p] && c.client.setbacks.allows(p, now)
+		skipped = skipped || !allowed
 		return allowed
 	})
-	var connecting sync.WaitGroup
+	outcomes := make(chan bool, len(pairs))
 	for _, p := range pairs {
-		connecting.Go(func() {
-			for c.count(p)*len(pairs) < minChannels {
-				if !c.add(p, theirs[p.theirs], probe) {
-					failed.Store(true)
-					return
-				}
-			}
-		})
+		c.connecting[p] = true
+		c.users.Go(func() { outcomes <- c.connectPair(p, len(pairs), theirs[p.theirs], probe) })
 	}
-	connecting.Wait()
+	c.mu.Unlock()
 	down := func(s *portState) bool { return !s.up() }
-	return !skipped.Load() && !failed.Load() && !slices.ContainsFunc(ours, down) && !slices.ContainsFunc(theirs, down)
+	return c.awaitPairs(outcomes) && !skipped && !slices.ContainsFunc(ours, down) && !slices.ContainsFunc(theirs, down)
+}
+
+// connectPair gives p its share of the channels, as one of so many pairs, and reports whether it could.
+func (c *connection) connectPair(p pair, pairs int, theirs *portState, probe regions) bool {
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.connecting, p)
+	}()
+	for c.count(p)*pairs < minChannels {
+		if c.add(p, theirs, probe) {
+			continue
+		}
+		// One lost ARP packet fails a connect. A caller that has no other path tries
+		// again at once, which setbacks allows after a first failure only.
+		if !c.client.forced || c.life.Err() != nil || !c.client.setbacks.allows(p, time.Now()) {
+			return false
+		}
+	}
+	return true
+}
+
+// awaitPairs waits for as many outcomes as the channel has room for, but no longer
+// than the connect timeout. It reports whether all the pairs are connected. One that
+// is late is not given up, since its connect cannot be interrupted: it is used once it is done.
+func (c *connection) awaitPairs(outcomes <-chan bool) (connected bool) {
+	timeout := connectTimeout
+	if c.client.forced {
+		timeout = c.client.longConnectTimeout()
+	}
+	checks := time.NewTicker(checkInterval)
+	defer checks.Stop()
+	connected = true
+	for left, waited := cap(outcomes), time.Duration(0); left > 0; {
+		select {
+		case ok := <-outcomes:
+			left, connected = left-1, connected && ok
+		case <-c.life.Done():
+			return false
+		case <-checks.C:
+			if waited += checkInterval; waited >= timeout {
+				c.noteLate(left, timeout)
+				return false
+			}
+			// A holder that is frozen fails this within the stall timeout, which retires the link.
+			if c.takesTags {
+				_, _ = c.ask(c.life, &request{})
+			}
+		}
+	}
+	return connected
+}
+
+func (c *connection) noteLate(pairs int, timeout time.Duration) {
+	err := fmt.Errorf("%d of the pairs of ports did not connect within %v; check the kernel's log on both hosts", pairs, timeout)
+	c.client.fabric.log.Warn("connecting over RDMA is slow, and goes on in the background", "holder", c.client.dialer.Addr, "error", err)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.failure = err
 }
 
 func (c *connection) count(p pair) (n int) {
@@ -205,6 +295,11 @@ func (c *connection) count(p pair) (n int) {
 
 func (c *connection) add(p pair, theirs *portState, probe regions) bool {
 	ch, err := c.connect(p, theirs, probe)
+	if err != nil {
+		// A connect also fails when the holder stops the link, and may do so before the hang-up arrives.
+		// This request ends with an answer or with the link, so the ports are blamed only if the link lives.
+		_, _ = c.ask(c.life, &request{})
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -219,7 +314,7 @@ func (c *connection) add(p pair, theirs *portState, probe regions) bool {
 	return err == nil
 }
 
-// mendIfDue starts mending in the background. Calls drive it, so an idle client
+// mendIfDue starts mend in the background. Only calls do this, so an idle client
 // does nothing. The caller holds c.mu and is a user.
 func (c *connection) mendIfDue() {
 	if c.mending {

@@ -13,9 +13,12 @@ import (
 	"github.com/mooncake/mooncake/transport/staging"
 )
 
-// RegisterDevice is Register for the memory of a GPU. If the NICs cannot reach
-// that, it says so once, and transfers go through pinned host memory.
+// RegisterDevice is Register for the memory of d, or for the host's if that is nil. If the
+// NICs cannot reach a GPU's memory, it says so once, and transfers go through pinned host memory.
 func (f *Fabric) RegisterDevice(buf []byte, d *gpu.Device) error {
+	if d == nil {
+		return f.Register(buf)
+	}
 	if r := f.registerDevice(buf, d, false); r != nil {
 		return f.keepBuffer(r, placeOfGPU(d))
 	}
@@ -65,6 +68,7 @@ func (f *Fabric) waysToRegister(d *gpu.Device, remote bool) []way {
 // Invariant: no region is longer than maxRegionSize, 2 GiB. With older mlx5
 // drivers a longer dma-buf region whose base is aligned to 2^32 or more wraps at
 // that power of two: transfers report success and land at the wrong offset.
+// See TestLargeAlignedRangesDoNotWrap.
 func throughDMABuf(d *gpu.Device, remote bool) registrar {
 	return func(nic verbs.Device, address, length uint64) (verbs.Region, error) {
 		page := uint64(os.Getpagesize())
@@ -82,7 +86,7 @@ func throughDMABuf(d *gpu.Device, remote bool) registrar {
 func (f *Fabric) newDeviceStagingBuffer() (staging.Buffer, error) {
 	buffer, err := gpu.NewBuffer(deviceStagingSize)
 	if err != nil {
-		return buffer, err
+		return staging.Buffer{}, err
 	}
-	return f.registerStaging(buffer)
+	return f.registerStaging(staging.Buffer(buffer))
 }

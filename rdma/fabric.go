@@ -8,12 +8,14 @@
 // Invariant: the holder's queue pairs live and die with their link, and a link
 // learns the keys of a region only by pinning it. So cutting a link off stops its
 // writes, and no key outlives its region to reach whatever is registered next.
+// See TestAFenceStopsPacketsOnTheirWay and TestWithdrawUnderLoadAndMountAgain in engine.
 //
 // It is a building block: apart from Settings, it may change between releases.
 package rdma
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -34,6 +36,9 @@ const (
 	maxRegionSize = 2 << 30
 	// maxQueuePairs bounds those of one engine, as initiator and target together.
 	maxQueuePairs = 16384
+	// maxConnecting bounds the threads that wait in the kernel for a queue pair to
+	// connect. Go ends a process that has 10,000 threads.
+	maxConnecting = 1024
 	// Memory that is not registered goes through this many buffers at a time.
 	stagingBuffers    = 3
 	stagingSize       = 1 << 20
@@ -59,6 +64,10 @@ type Fabric struct {
 	changes    atomic.Uint64
 	queuePairs atomic.Int64
 	watching   sync.WaitGroup
+	// connecting has an item for each queue pair that is being connected.
+	connecting chan struct{}
+	// accepting counts the connects that peers have asked for, which may outlast their links.
+	accepting sync.WaitGroup
 
 	// probe is a page that peers read to test a path, and sink takes what we read.
 	probe, sink            *ownMemory
@@ -67,6 +76,10 @@ type Fabric struct {
 	// local has the regions of registered buffers, and published those of published
 	// ones, with local keys and by address. The two may overlap each other.
 	local, published regionSet
+
+	// releasing is held while memory is deregistered, which can take seconds. That
+	// must not be done under mu, which is needed to answer peers.
+	releasing sync.Mutex
 
 	mu      sync.Mutex
 	closed  bool
@@ -148,7 +161,8 @@ func closeAll(devices []verbs.Device) {
 // a port is active, since each would have to register every buffer.
 func newFabric(devices []verbs.Device, named bool, settings Settings, log *slog.Logger) (_ *Fabric, err error) {
 	f := &Fabric{settings: settings, log: log, regionSize: uint64(cmp.Or(settings.MaxRegionSize, maxRegionSize)),
-		buffers: map[uint64]*registration{}, exposed: map[transport.RegionID]*registration{}}
+		buffers: map[uint64]*registration{}, exposed: map[transport.RegionID]*registration{},
+		connecting: make(chan struct{}, maxConnecting)}
 	f.local.Store(&regions{})
 	f.published.Store(&regions{})
 	f.staging = staging.NewPool(stagingBuffers, f.newStagingBuffer)
@@ -202,12 +216,38 @@ func (f *Fabric) admitQueuePair(device verbs.Device) error {
 	return nil
 }
 
+// QueuePairs returns how many queue pairs the engine may have, and how many it takes to reach a peer with as many ports.
+func (f *Fabric) QueuePairs() (inAll, perPeer int) {
+	inAll = maxQueuePairs
+	for _, device := range f.devices {
+		inAll = min(inAll, device.Limits().QueuePairs)
+	}
+	return inAll, max(minChannels, len(f.ports))
+}
+
+// connectQueuePair connects q, unless ctx ends before its turn comes.
+//
+// It can block for a second or more, and cannot be interrupted: on RoCE the kernel
+// looks up the peer's MAC address here. So no call and no link may depend on its return.
+func (f *Fabric) connectQueuePair(ctx context.Context, q verbs.QueuePair, path verbs.Path) error {
+	select {
+	case f.connecting <- struct{}{}:
+		defer func() { <-f.connecting }()
+		return q.Connect(path)
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
 // Close frees every registration. The clients and served links must have ended.
 func (f *Fabric) Close() {
+	f.accepting.Wait()
 	f.staging.Close()
 	f.deviceStaging.Close()
 	f.probe.free()
 	f.sink.free()
+	f.releasing.Lock()
+	defer f.releasing.Unlock()
 	f.mu.Lock()
 	f.closed = true
 	for _, r := range f.buffers {

@@ -88,13 +88,14 @@ func (c *connection) stripe(ctx context.Context, ch *channel, op transport.Op, p
 func (c *connection) borrow(ctx context.Context, memory Place, into []*channel) ([]*channel, error) {
 	for first := true; c.life.Err() == nil; first = false {
 		c.mu.Lock()
-		// Only the link's first mending is waited for: during an outage, calls have another path.
-		opening := c.mending && c.mendWait == 0
+		// During an outage, a call that has another path takes it and does not wait for mending.
+		waits := c.mending && c.mendWait == 0
 		if first {
 			c.mendIfDue()
 		}
+		waits = waits || c.mending && c.client.forced
 		into, usable := c.pick(memory, into)
-		if len(into) > 0 || !usable && !opening {
+		if len(into) > 0 || !usable && !waits {
 			defer c.mu.Unlock()
 			if len(into) == 0 {
 				return nil, c.whyNone()

@@ -12,7 +12,7 @@ import (
 	"github.com/mooncake/mooncake/transport"
 )
 
-// chainBytes bounds a chain, so that completions keep showing progress on a slow link.
+// chainBytes bounds a chain, so that completions keep showing progress on a slow network.
 const chainBytes = 1 << 20
 
 // region is one registration, of the same bytes on every device. For exposed

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
-	"github.com/mooncake/mooncake/internal/proptest"
+	"github.com/mooncake/mooncake/internal/testutil"
 	"github.com/mooncake/mooncake/rdma/internal/verbs"
 	"github.com/mooncake/mooncake/transport"
 )
@@ -69,7 +69,7 @@ func within(r region, address uint64, length uint32) bool {
 func TestPiecesCoverTheRequestAndStayWithinRegions(t *testing.T) {
 	const size = 3 * mib
 	space, page := addressSpace(t, 2*size), uint64(os.Getpagesize())
-	proptest.Check(t, func(t *rapid.T) {
+	testutil.Property(t, func(t *rapid.T) {
 		limit := rapid.Uint64Range(page, size)
 		buffer := space[rapid.IntRange(0, size).Draw(t, "base"):][:size]
 		p := planner{local: keyed(split(addressOf(buffer), size, limit.Draw(t, "local limit")), true),
@@ -111,7 +111,7 @@ func TestPiecesCoverTheRequestAndStayWithinRegions(t *testing.T) {
 
 func TestSplitCoversTheMemoryWithinTheLimit(t *testing.T) {
 	page := uint64(os.Getpagesize())
-	proptest.Check(t, func(t *rapid.T) {
+	testutil.Property(t, func(t *rapid.T) {
 		address, limit := rapid.Uint64Range(1, 1<<47).Draw(t, "address"), rapid.Uint64Range(page, 4*gib).Draw(t, "limit")
 		length := rapid.Uint64Range(1, 100*limit).Draw(t, "length")
 		rs := split(address, length, limit)

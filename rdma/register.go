@@ -154,11 +154,24 @@ func (f *Fabric) keep(r *registration, record func()) error {
 // Unregister undoes Register for the buffer at base, if there is one. A transfer
 // that is using the buffer fails its attempt, and tries again through staging.
 func (f *Fabric) Unregister(base uintptr) {
+	f.release(func() *registration {
+		r := f.buffers[uint64(base)]
+		if r != nil {
+			delete(f.buffers, uint64(base))
+			f.local.remove(r.regions)
+		}
+		return r
+	})
+}
+
+// release runs forget under the lock, and then closes the registration that it returns, if any.
+func (f *Fabric) release(forget func() *registration) {
+	f.releasing.Lock()
+	defer f.releasing.Unlock()
 	f.mu.Lock()
-	defer f.mu.Unlock()
-	if r := f.buffers[uint64(base)]; r != nil {
-		delete(f.buffers, uint64(base))
-		f.local.remove(r.regions)
+	r := forget()
+	f.mu.Unlock()
+	if r != nil {
 		r.close()
 	}
 }
@@ -185,13 +198,14 @@ func (f *Fabric) Expose(s *segment.Segment) error {
 
 // Withdraw undoes Expose or Publish, if it succeeded. The links that had pinned the region must have left.
 func (f *Fabric) Withdraw(id transport.RegionID) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if r := f.exposed[id]; r != nil {
-		delete(f.exposed, id)
-		f.published.remove(r.local)
-		r.close()
-	}
+	f.release(func() *registration {
+		r := f.exposed[id]
+		if r != nil {
+			delete(f.exposed, id)
+			f.published.remove(r.local)
+		}
+		return r
+	})
 }
 
 func (f *Fabric) regionsOf(id transport.RegionID) regions {

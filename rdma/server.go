@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/mooncake/mooncake/rdma/internal/verbs"
@@ -14,53 +15,90 @@ import (
 
 // served is the holder's end of a link.
 type served struct {
-	fabric  *Fabric
-	link    *link.Link
-	targets []verbs.QueuePair
-	pinned  map[transport.RegionID]bool
+	fabric *Fabric
+	link   *link.Link
+	conn   net.Conn
+	pinned map[transport.RegionID]bool
+	// places has an item for each queue pair of the link, connected or not yet.
+	places chan struct{}
+
+	mu      sync.Mutex
+	ended   bool
+	targets []verbs.QueuePair // those that the caller may have been told of
 }
 
-// Serve is the handler of door.RDMA. It returns when the connection ends or its
+// Serve is the handler of socket.ProtoRDMA. It returns when the connection ends or its
 // link is stopped, with the link's queue pairs destroyed.
+//
+// It does not wait for a queue pair that is still connecting, since that would hold
+// up a fence. This is safe because a caller can write only through a queue pair
+// whose number it was told, and keep lets none be told once the link has ended.
+// See TestCuttingALinkDoesNotWaitForItsConnect.
 func (f *Fabric) Serve(raw net.Conn, table *link.Table) {
 	conn, l, err := table.Accept(raw)
 	if err != nil {
 		return
 	}
-	s := &served{fabric: f, link: l, pinned: map[transport.RegionID]bool{}}
+	l.OneSided()
+	s := &served{fabric: f, link: l, conn: conn, pinned: map[transport.RegionID]bool{}, places: make(chan struct{}, maxPerLink)}
 	defer l.Leave()
-	defer s.destroyTargets()
+	defer s.end()
 	defer conn.Close()
 	defer context.AfterFunc(l.Context(), func() { _ = conn.Close() })()
 	for receive := newReceiver(conn); ; {
 		var r request
-		if receive(&r) != nil || send(conn, s.answer(&r)) != nil {
+		if receive(&r) != nil {
 			return
 		}
+		s.handle(&r)
 	}
 }
 
-func (s *served) destroyTargets() {
+func (s *served) end() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ended = true
 	for _, target := range s.targets {
-		target.Close()
-		s.fabric.queuePairs.Add(-1)
+		s.destroy(target)
 	}
 }
 
-func (s *served) answer(r *request) (a answer) {
-	var err error
+// keep hands a queue pair over to the link, unless that has ended.
+func (s *served) keep(target verbs.QueuePair) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ended {
+		return link.ErrClosed
+	}
+	s.targets = append(s.targets, target)
+	return nil
+}
+
+func (s *served) destroy(target verbs.QueuePair) {
+	target.Close()
+	s.fabric.queuePairs.Add(-1)
+}
+
+func (s *served) handle(r *request) {
 	switch {
 	case r.Describe != nil:
-		a.Regions, err = s.describe(*r.Describe)
+		described, err := s.describe(*r.Describe)
+		s.reply(r, answer{Regions: described}, err)
 	case r.Connect != nil:
-		a.End, err = s.connect(r.Connect)
+		s.startConnecting(r)
 	default:
-		a.Ports, a.MayWrite, a.Regions = s.fabric.portStates(), s.link.MayWrite, s.fabric.probe.regions
+		s.reply(r, answer{Ports: s.fabric.portStates(), MayWrite: s.link.MayWrite, TakesTags: true, Regions: s.fabric.probe.regions}, nil)
 	}
+}
+
+// reply sends a, or err if there is one. If it cannot, it ends the link.
+func (s *served) reply(to *request, a answer, err error) {
 	if err != nil {
-		return answer{Status: transport.StatusOf(err), Failure: err.Error()}
+		a = answer{Status: transport.StatusOf(err), Failure: err.Error()}
 	}
-	return a
+	if a.Tag = to.Tag; send(s.conn, a) != nil {
+		_ = s.conn.Close()
+	}
 }
 
 func (s *served) describe(id transport.RegionID) (regions, error) {
@@ -73,13 +111,27 @@ func (s *served) describe(id transport.RegionID) (regions, error) {
 	return s.fabric.regionsOf(id), nil
 }
 
+// startConnecting answers a connect in the background.
+func (s *served) startConnecting(r *request) {
+	select {
+	case s.places <- struct{}{}:
+	default:
+		s.reply(r, answer{}, fmt.Errorf("the link has reached its limit of %d queue pairs", maxPerLink))
+		return
+	}
+	s.fabric.accepting.Go(func() {
+		ours, err := s.connect(r.Connect)
+		// The place is freed after the reply, so a caller that never reads cannot pile up goroutines.
+		if s.reply(r, answer{End: ours}, err); err != nil {
+			<-s.places
+		}
+	})
+}
+
 func (s *served) connect(o *offer) (*end, error) {
 	f := s.fabric
 	if o.HolderPort < 0 || o.HolderPort >= len(f.ports) {
 		return nil, errors.New("it has no such port")
-	}
-	if len(s.targets) == maxPerLink {
-		return nil, fmt.Errorf("the link has reached its limit of %d queue pairs", maxPerLink)
 	}
 	p := f.ports[o.HolderPort]
 	state := p.state.Load()
@@ -95,9 +147,15 @@ func (s *served) connect(o *offer) (*end, error) {
 		f.queuePairs.Add(-1)
 		return nil, err
 	}
-	s.targets = append(s.targets, target)
 	ours := newEnd(target, state, at)
 	path := o.path(&f.settings, at, ours, o.End, time.Second) // A target sends no request, so it never times out.
 	path.ReadsIn = o.Reads
-	return &ours, target.Connect(path)
+	if err = f.connectQueuePair(s.link.Context(), target, path); err == nil {
+		err = s.keep(target)
+	}
+	if err != nil {
+		s.destroy(target)
+		return nil, err
+	}
+	return &ours, nil
 }

@@ -22,7 +22,7 @@ type PortReport struct {
 	GID      netip.Addr
 	GIDIndex int
 	GIDKind  string
-	// Routable is false for a GID that reaches only its own link.
+	// Routable is false for a GID that reaches only its own network segment.
 	Routable bool
 	// RegionSize is the largest registration, and Regions how many the device takes.
 	RegionSize uint64

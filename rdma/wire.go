@@ -17,6 +17,10 @@ import (
 
 // After the link's hello, the caller sends requests and the holder answers each,
 // as lines of JSON. They are few: only a new queue pair or region needs one.
+//
+// A caller has one request open at a time, with one exception. Connecting a queue
+// pair can block for seconds, so a holder that says TakesTags lets the caller tag
+// each connect. It answers those as they finish, and other requests meanwhile.
 
 const (
 	maxLine = 16 << 20
@@ -32,6 +36,8 @@ const (
 
 // request with no field set asks for the holder's ports.
 type request struct {
+	// Tag, if not 0, is repeated in the answer.
+	Tag      uint64              `json:"tag,omitempty"`
 	Describe *transport.RegionID `json:"describe,omitempty"`
 	Connect  *offer              `json:"connect,omitempty"`
 }
@@ -54,11 +60,13 @@ type end struct {
 }
 
 type answer struct {
+	Tag     uint64           `json:"tag,omitempty"`
 	Status  transport.Status `json:"status,omitempty"`
 	Failure string           `json:"failure,omitempty"`
 
-	Ports    []*portState `json:"ports,omitempty"`
-	MayWrite bool         `json:"may_write,omitempty"`
+	Ports     []*portState `json:"ports,omitempty"`
+	MayWrite  bool         `json:"may_write,omitempty"`
+	TakesTags bool         `json:"takes_tags,omitempty"`
 	// Regions is the memory that was asked about or, beside Ports, the page to probe.
 	Regions regions `json:"regions,omitempty"`
 	End     *end    `json:"end,omitempty"`

@@ -7,11 +7,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/guard/guardtest"
+	"github.com/mooncake/mooncake/internal/testutil"
 	"github.com/mooncake/mooncake/security"
 )
 
-type env = guardtest.Env
+type env = testutil.SecurityEnv
 
 func file(t *testing.T, content string) string {
 	path := filepath.Join(t.TempDir(), "file")
@@ -30,7 +30,7 @@ func TestATokenReadsTheSameFromAVariableAndAFile(t *testing.T) {
 }
 
 func TestAMistakeIsRefusedRatherThanLeftOpen(t *testing.T) {
-	locked := guardtest.Locked(t)
+	locked := testutil.Locked(t)
 	for want, e := range map[string]env{
 		"both set":                  {"MC_AUTH_TOKEN": "secret", "MC_AUTH_TOKEN_FILE": file(t, "secret")},
 		"no such file":              {"MC_AUTH_TOKEN_FILE": filepath.Join(t.TempDir(), "absent")},
@@ -40,7 +40,7 @@ func TestAMistakeIsRefusedRatherThanLeftOpen(t *testing.T) {
 		"neither true nor false":    locked.With("MC_TLS_REQUIRE_CLIENT_CERT", "always"),
 		"only one of":               locked.With("MC_TLS_KEY_FILE", ""),
 		"has no certificate":        locked.With("MC_TLS_CA_FILE", locked["MC_TLS_KEY_FILE"]),
-		"does not match public key": locked.With("MC_TLS_KEY_FILE", guardtest.Locked(t)["MC_TLS_KEY_FILE"]),
+		"does not match public key": locked.With("MC_TLS_KEY_FILE", testutil.Locked(t)["MC_TLS_KEY_FILE"]),
 	} {
 		err := new(security.Config).ReadEnv(e.Lookup)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
@@ -50,7 +50,7 @@ func TestAMistakeIsRefusedRatherThanLeftOpen(t *testing.T) {
 }
 
 func TestARenewedCertificateComesIntoUseOnceItIsWhole(t *testing.T) {
-	old, renewed, now := guardtest.Locked(t), guardtest.Locked(t), time.Now()
+	old, renewed, now := testutil.Locked(t), testutil.Locked(t), time.Now()
 	current := security.Follow(old["MC_TLS_CERT_FILE"], old["MC_TLS_KEY_FILE"])
 	first, _ := current(now)
 	for i, name := range []string{"MC_TLS_CERT_FILE", "MC_TLS_KEY_FILE"} {

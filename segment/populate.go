@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"runtime"
 	"sync"
+
+	"github.com/mooncake/mooncake/internal/sys"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 
 // chunk keeps two threads from creating the same pages.
 type chunk struct {
-	mu     sync.Mutex
+	mu     sys.Mutex
 	exists bool
 }
 

@@ -24,6 +24,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -68,7 +69,7 @@ type Segment struct {
 	pinner     *gpu.Pinner
 
 	owners    atomic.Int32
-	closeOnce sync.Once
+	closeOnce sys.Once
 }
 
 // New creates a segment with a new id. It returns at once, and populates the
@@ -95,6 +96,9 @@ func New(size int64, opts Options) (*Segment, error) {
 	log := cmp.Or(opts.Logger, slog.Default())
 	s.populating.Go(func() { s.populateInBackground(ctx, log) })
 	s.pinner = gpu.NewPinner(s.Bytes(), s.Populated, log)
+	if p := sys.Simulated(); p != nil {
+		p.Inspect(s)
+	}
 	return s, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"net"
 	"os"
 	"sync"
@@ -15,9 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mooncake/mooncake/internal/door"
 	"github.com/mooncake/mooncake/internal/gpu"
-	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
@@ -39,7 +40,7 @@ type Client struct {
 	end     context.CancelFunc
 	running sync.WaitGroup
 
-	mu    sync.Mutex
+	mu    sys.Mutex
 	views map[transport.RegionID]*view
 }
 
@@ -51,7 +52,7 @@ func Dial(ctx context.Context, holder link.Identity, as transport.Writer, token 
 		return nil, fmt.Errorf("%w: the holder could not open its Unix socket", ErrUnavailable)
 	}
 	c := &Client{holder: holder, writer: as, token: token, stall: stall, log: log, views: map[transport.RegionID]*view{}}
-	// No region has the id zero, so the right holder refuses it.
+	// This request only tests the way. No region has the id zero, so a refusal shows that the holder is there.
 	g, err := c.request(ctx, 0)
 	if err == nil {
 		g.close()
@@ -70,6 +71,15 @@ func (c *Client) Close() {
 	c.running.Wait()
 }
 
+// Disconnect has the regions unmapped in the background. No call may be in progress, and the next maps its region again.
+func (c *Client) Disconnect() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, v := range c.views {
+		v.stop(errStopped)
+	}
+}
+
 // Prepare maps a region. Its page tables are then filled in the background.
 func (c *Client) Prepare(ctx context.Context, id transport.RegionID) error {
 	return c.move(ctx, transport.Read, nil, id, nil)
@@ -80,12 +90,12 @@ func (c *Client) Move(ctx context.Context, op transport.Op, ranges []transport.R
 	return c.MoveDevice(ctx, op, nil, ranges)
 }
 
-// MoveDevice is Move for ranges that are all in the memory of device.
+// MoveDevice is Move for ranges that are all in the memory of device, or in the host's if that is nil.
 func (c *Client) MoveDevice(ctx context.Context, op transport.Op, device *gpu.Device, ranges []transport.Range) error {
 	return transport.EachRegion(ranges, func(id transport.RegionID, run []transport.Range) error {
 		err := c.move(ctx, op, device, id, run)
 		if errors.Is(err, errStopped) {
-			// The holder gives its reason to a new link.
+			// The holder stopped the mapping without a reason. A new request either succeeds or is told why.
 			err = c.move(ctx, op, device, id, run)
 		}
 		return err
@@ -118,11 +128,11 @@ func (c *Client) acquire(id transport.RegionID) (*view, error) {
 	return v, nil
 }
 
-// keep sees a view through its life.
+// keep maps a view's region, and unmaps it once the view has stopped and its copies have ended.
 func (c *Client) keep(id transport.RegionID, v *view) {
 	g, err := c.request(v.life, id)
 	if err == nil {
-		defer g.close() // This is the word that we write no more, so it comes last.
+		defer g.close() // Hanging up tells the holder that we write no more, so it comes last.
 		if g.mayWrite { // Memory that is mapped read-only cannot be pinned on every GPU.
 			defer gpu.NewPinner(g.mapping.Bytes(), func() int64 { return int64(v.populated.Load()) }, c.log).Close()
 		}
@@ -160,12 +170,12 @@ func (g *grant) close() {
 // request asks the holder for a region.
 func (c *Client) request(ctx context.Context, id transport.RegionID) (*grant, error) {
 	g := new(grant)
-	err := sock.Patiently(ctx, c.stall, func(ctx context.Context) error { return c.handshake(ctx, id, g) })
+	err := socket.Patiently(ctx, c.stall, func(ctx context.Context) error { return c.handshake(ctx, id, g) })
 	if err == nil {
 		return g, nil
 	}
 	g.close()
-	if transport.IsRefusal(err) || errors.Is(err, sock.ErrStalled) {
+	if transport.IsRefusal(err) || errors.Is(err, socket.ErrStalled) {
 		return nil, err
 	}
 	return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
@@ -188,7 +198,7 @@ func (c *Client) handshake(ctx context.Context, id transport.RegionID, g *grant)
 	if g.holder, err = sameUser(g.conn, os.Geteuid()); err != nil {
 		return err
 	}
-	if err := door.EnterLocal(g.conn, c.token); err != nil {
+	if err := socket.EnterLocal(g.conn, c.token); err != nil {
 		return err
 	}
 	if _, err := g.conn.Write(link.Words(c.writer.Cluster, c.writer.Session, uint64(id))); err != nil {
@@ -201,7 +211,8 @@ func (c *Client) handshake(ctx context.Context, id transport.RegionID, g *grant)
 	if err != nil {
 		return err
 	}
-	switch engine, status := welcome[0], transport.Status(welcome[1]); {
+	// A status has one byte, and a larger number must not wrap around to success or a refusal.
+	switch engine, status := welcome[0], transport.Status(min(welcome[1], math.MaxUint8)); {
 	case engine != c.holder.Engine:
 		return errors.New("the holder's Unix socket belongs to another engine")
 	case status != 0:

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/transport"
+	"github.com/mooncake/mooncake/transport/staging"
 )
 
 const (
@@ -47,30 +49,26 @@ var errInterrupted = errors.New("the copy was interrupted")
 // copyOn is copyRanges for ranges in the memory of device, or in the host's if that is nil.
 func copyOn(call, link context.Context, device *gpu.Device, op transport.Op, memory []byte, run []transport.Range) error {
 	if device == nil {
-		if !copyRanges(call, link, op, memory, run) {
-			return errInterrupted
-		}
-		return nil
+		return copyRanges(call, link, op, memory, run)
 	}
-	return device.CopyWhile(func() error {
+	return staging.CopyDevice(device, func() error {
 		if call.Err() != nil || link.Err() != nil {
 			return errInterrupted
 		}
 		return nil
-	}, op, memory, run)
+	})(op, memory, run)
 }
 
-// copyRanges copies between memory and ranges that lie within it. It reports
-// false if the call or the link ended first. Either way, no thread is still
-// copying when it returns.
-func copyRanges(call, link context.Context, op transport.Op, memory []byte, run []transport.Range) bool {
+// copyRanges copies between memory and ranges that lie within it. It fails if the
+// call or the link ends first, or with EFAULT if a range is not mapped. In any case,
+// no thread is still copying when it returns.
+func copyRanges(call, link context.Context, op transport.Op, memory []byte, run []transport.Range) error {
 	span := transport.SpanOf(run)
 	if span.Len() < minStreamWrite {
 		if call.Err() != nil || link.Err() != nil {
-			return false
+			return errInterrupted
 		}
-		copySpan(op, memory, span, false)
-		return true
+		return sys.CatchFault(func() { copySpan(op, memory, span, false) })
 	}
 	j := &job{call: call, link: link, op: op, memory: memory, rest: span}
 	j.bulk = span.Len() >= minStreamRead || op == transport.Write
@@ -87,11 +85,12 @@ type job struct {
 	memory     []byte
 	bulk       bool
 
-	mu   sync.Mutex
-	rest transport.Span
+	mu    sys.Mutex
+	rest  transport.Span
+	fault error
 
-	// copying counts the pieces that are taken and not done. It is there twice,
-	// to spin on and to sleep on.
+	// copying counts the pieces that are taken and not done. The caller spins on it,
+	// and then sleeps on done, which has the same count.
 	copying atomic.Int32
 	done    sync.WaitGroup
 }
@@ -120,7 +119,11 @@ func (j *job) work() {
 		if !ok {
 			return
 		}
-		copySpan(j.op, j.memory, span, j.bulk)
+		if err := sys.CatchFault(func() { copySpan(j.op, j.memory, span, j.bulk) }); err != nil {
+			j.mu.Lock()
+			j.rest, j.fault = transport.Span{}, err
+			j.mu.Unlock()
+		}
 		j.done.Done()
 		j.copying.Add(-1)
 	}
@@ -139,8 +142,8 @@ func (j *job) take() (transport.Span, bool) {
 	return j.rest.Take(min(max(j.rest.Len()/pieceShare, minPiece), maxPiece)), true
 }
 
-// finish waits for the helpers' pieces, and reports whether all was copied.
-func (j *job) finish() bool {
+// finish waits for the helpers' pieces, and fails unless all was copied.
+func (j *job) finish() error {
 	for start := time.Now(); j.copying.Load() > 0; {
 		if time.Since(start) > joinSpin {
 			break
@@ -151,7 +154,10 @@ func (j *job) finish() bool {
 	defer j.mu.Unlock()
 	complete := j.rest.Len() == 0
 	j.rest, j.memory = transport.Span{}, nil
-	return complete
+	if !complete {
+		return errInterrupted
+	}
+	return j.fault
 }
 
 func copySpan(op transport.Op, memory []byte, span transport.Span, bulk bool) {

@@ -23,7 +23,7 @@ func (o Own) Move(ctx context.Context, op transport.Op, ranges []transport.Range
 	return o.MoveDevice(ctx, op, nil, ranges)
 }
 
-// MoveDevice is Move for ranges that are all in the memory of device.
+// MoveDevice is Move for ranges that are all in the memory of device, or in the host's if that is nil.
 func (o Own) MoveDevice(ctx context.Context, op transport.Op, device *gpu.Device, ranges []transport.Range) error {
 	l, err := o.Table.Admit(o.Writer, link.Mapped)
 	if err != nil {

@@ -12,9 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mooncake/mooncake/internal/codec"
-	"github.com/mooncake/mooncake/internal/door"
-	"github.com/mooncake/mooncake/internal/guard"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
@@ -87,8 +86,8 @@ func (s *Server) handle(conn *net.UnixConn) {
 	peer.onExit(func() { hangUp(conn) })
 
 	_ = conn.SetReadDeadline(time.Now().Add(helloTimeout))
-	if err := door.ReceiveLocal(conn, s.token); err != nil {
-		if errors.Is(err, guard.ErrDenied) {
+	if err := socket.ReceiveLocal(conn, s.token); err != nil {
+		if errors.Is(err, socket.ErrDenied) {
 			s.log.Warn("refused a process on this host", "error", err)
 		}
 		return
@@ -130,11 +129,11 @@ func (s *Server) share(conn *net.UnixConn, l *link.Link, seg *segment.Segment) {
 	})
 	defer func() {
 		if !disarm() {
-			<-interrupted // A deadline set any later would pass for the peer's word.
+			<-interrupted // A deadline set any later would end handle's last read, as if the peer had hung up.
 		}
 	}()
 
-	welcome := link.Words(s.self.Engine, 0, uint64(seg.Size()), codec.Flag(l.MayWrite), uint64(seg.Populated()))
+	welcome := link.Words(s.self.Engine, 0, uint64(seg.Size()), wire.Flag(l.MayWrite), uint64(seg.Populated()))
 	_, _, err := conn.WriteMsgUnix(welcome, unix.UnixRights(seg.File()), nil)
 	for err == nil {
 		err = s.populate(conn, seg)

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/mooncake/mooncake/internal/codec"
-	"github.com/mooncake/mooncake/internal/fuzztest"
+	"github.com/mooncake/mooncake/internal/testutil"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
@@ -19,7 +19,7 @@ import (
 
 // FuzzMapping plays a peer. A segment's id is random, so a hello gives its region relative to that.
 func FuzzMapping(f *testing.F) {
-	const chunks, greeting = 3, "MNCK\x01\x00\x09" // for door.Memory
+	const chunks, greeting = 3, "MNCK\x01\x00\x09" // for socket.ProtoMemory
 	seg, err := segment.New(chunks*segment.Chunk-1, segment.Options{})
 	must(f, err)
 	server := &Server{self: link.Identity{Engine: 5}, uid: os.Geteuid(), table: link.NewTable(), log: slog.Default(), life: f.Context()}
@@ -33,7 +33,7 @@ func FuzzMapping(f *testing.F) {
 	f.Add(link.Direct.Session, uint64(0), []byte{})
 	f.Fuzz(func(t *testing.T, session, region uint64, requests []byte) {
 		input := slices.Concat([]byte(greeting), link.Words(session, session, uint64(seg.ID())+region), requests)
-		output := fuzztest.Exchange(t, input, func(conn net.Conn) { server.handle(conn.(*net.UnixConn)) })
+		output := testutil.Exchange(t, input, func(conn net.Conn) { server.handle(conn.(*net.UnixConn)) })
 		got, err := link.ReadWords(bytes.NewReader(output[len(greeting):]), (len(output)-len(greeting))/8)
 		must(t, err)
 		// How much is populated depends on the time, and is the last word of each answer.
@@ -44,7 +44,7 @@ func FuzzMapping(f *testing.F) {
 		}
 		want := []uint64{5, uint64(transport.StatusOf(transport.ErrNoRegion)), 0, 0, 0}
 		if region == 0 && session != link.Direct.Session {
-			want = []uint64{5, 0, uint64(seg.Size()), codec.Flag(session != 0), 0}
+			want = []uint64{5, 0, uint64(seg.Size()), wire.Flag(session != 0), 0}
 			for in := bytes.NewReader(requests); ; {
 				request, err := link.ReadWords(in, populateWords)
 				if err != nil || max(request[0], request[1], request[0]+request[1]) > chunks {

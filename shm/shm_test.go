@@ -17,8 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mooncake/mooncake/internal/guard"
-	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/internal/socket"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
@@ -60,7 +59,7 @@ func TestOnlyTheRightEngineAndUserWillDo(t *testing.T) {
 func TestTheSameUserNeedsTheTokenToo(t *testing.T) {
 	server := startServer(t, os.Geteuid())
 	for _, other := range []string{"", "another"} {
-		if _, err := Dial(t.Context(), server.self, writer, other, time.Minute, slog.Default()); !errors.Is(err, guard.ErrDenied) {
+		if _, err := Dial(t.Context(), server.self, writer, other, time.Minute, slog.Default()); !errors.Is(err, socket.ErrDenied) {
 			t.Errorf("the token %q gave %v", other, err)
 		}
 	}
@@ -121,7 +120,7 @@ func TestAPeerTouchesOnlyWhatTheHolderHasPopulated(t *testing.T) {
 	err = v.move(t.Context(), transport.Write, nil, write)
 	var stat unix.Stat_t
 	must(t, unix.Fstat(fd, &stat))
-	if !errors.Is(err, sock.ErrStalled) || stat.Blocks != 0 {
+	if !errors.Is(err, socket.ErrStalled) || stat.Blocks != 0 {
 		t.Fatalf("with a silent holder, the peer created %d blocks and got %v", stat.Blocks, err)
 	}
 
@@ -134,7 +133,7 @@ func TestAPeerTouchesOnlyWhatTheHolderHasPopulated(t *testing.T) {
 			_, _ = holder.Write(link.Words(request[0], request[1], 0))
 		}
 	}()
-	for errors.Is(err, sock.ErrStalled) {
+	for errors.Is(err, socket.ErrStalled) {
 		err = v.move(t.Context(), transport.Write, nil, write)
 	}
 	v.mu.Lock()

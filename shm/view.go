@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/internal/gpu"
-	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
@@ -24,7 +25,7 @@ var errStopped = fmt.Errorf("%w: the mapping was given up", ErrUnavailable)
 //
 // Invariant: it touches only pages that the holder has created. A page is
 // charged to the cgroup that touches it first, and this process has not
-// budgeted for another's segment.
+// budgeted for another's segment. See TestAPeerTouchesOnlyWhatTheHolderHasPopulated.
 type view struct {
 	stall time.Duration
 	life  context.Context
@@ -35,7 +36,7 @@ type view struct {
 
 	populated atomic.Uint64 // the holder's Segment.Populated, as last heard
 
-	mu       sync.Mutex
+	mu       sys.Mutex
 	exists   []bool        // by chunk: those populated on request
 	answered chan struct{} // closed by the answer to the one open request; nil without one
 }
@@ -120,7 +121,7 @@ func (v *view) ensure(ctx context.Context, first, end uint64) error {
 			return nil
 		}
 		answered := v.ask(first, min(end-first, maxPopulate))
-		if err := sock.Patiently(ctx, v.stall, func(ctx context.Context) error { return v.await(ctx, answered) }); err != nil {
+		if err := socket.Patiently(ctx, v.stall, func(ctx context.Context) error { return v.await(ctx, answered) }); err != nil {
 			return err
 		}
 	}

@@ -2,7 +2,7 @@
 // holder on the same host, or the process's own.
 //
 // A peer gets a segment's memfd over a Unix socket, from a process of the same
-// user only, and behind door.Memory. One connection stands for one mapping, and is
+// user only, and behind socket.ProtoMemory. One connection stands for one mapping, and is
 // a link. Its messages are words, as link.Words encodes them:
 //
 //	hello:    cluster | session | region
@@ -14,7 +14,7 @@
 //
 // Invariant: a peer shuts down its own half only when its last copy has ended.
 // That, or the end of its process, is the only sign that it writes no more: a
-// mapping cannot be taken away.
+// mapping cannot be taken away. See TestACopyInFlightRemainsUntilItEnds.
 //
 // It is a building block, and may change between releases.
 package shm

@@ -18,13 +18,16 @@ const stagingSize = 1 << 20
 // ever, and only one, which keeps the bytes in order.
 func (h *handler) stage(op transport.Op, pieces []piece) (rest []piece, err error) {
 	if h.staging == nil {
-		h.staging = staging.NewPool(1, func() (staging.Buffer, error) { return gpu.NewBuffer(stagingSize) })
+		h.staging = staging.NewPool(1, func() (staging.Buffer, error) {
+			pinned, err := gpu.NewBuffer(stagingSize)
+			return staging.Buffer(pinned), err
+		})
 	}
 	device := pieces[0].region.Device
 	for h.staged = h.staged[:0]; len(pieces) > 0 && pieces[0].region.Device == device; pieces = pieces[1:] {
 		h.staged = append(h.staged, transport.Range{Local: pieces[0].bytes})
 	}
-	return pieces, h.staging.Move(h.ctx, op, h.staged, device.Copy, socket{h})
+	return pieces, h.staging.Move(h.ctx, op, h.staged, staging.CopyDevice(device, nil), stagedConn{h})
 }
 
 func (h *handler) closeStaging() {
@@ -33,10 +36,10 @@ func (h *handler) closeStaging() {
 	}
 }
 
-// socket is the handler's connection as a path for staged bytes.
-type socket struct{ *handler }
+// stagedConn is the handler's connection as a path for staged bytes.
+type stagedConn struct{ *handler }
 
-func (s socket) Move(ctx context.Context, op transport.Op, staged []transport.Range) error {
+func (s stagedConn) Move(ctx context.Context, op transport.Op, staged []transport.Range) error {
 	bufs := make([][]byte, len(staged))
 	for i := range staged {
 		bufs[i] = staged[i].Local

@@ -8,10 +8,9 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/mooncake/mooncake/internal/door"
-	"github.com/mooncake/mooncake/internal/fault"
 	"github.com/mooncake/mooncake/internal/gpu"
-	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
@@ -24,13 +23,16 @@ const (
 	// minSendFile is the length from which a system call for each range costs
 	// less than the copy that it saves.
 	minSendFile = 64 << 10
+	// minServed is what a caller must move of a frame in each socket.IdleTimeout. That is about 7 KB a second,
+	// which is below what a client puts up with.
+	minServed = 4 << 20
 )
 
 var errMalformed = errors.New("malformed frame")
 
-// Serve is the handler of door.TCP. It returns when the connection ends, falls
-// idle, or its link is stopped. It has no shorter timeout: a frozen caller may wake
-// and continue, and it is for the fence to decide that it may not. It returns an
+// Serve is the handler of socket.ProtoTCP. It returns when the connection ends, falls
+// idle or trickles, or its link is stopped. It has no shorter timeout: a frozen caller may
+// wake and continue, and it is for the fence to decide that it may not. It returns an
 // error only if this process's own memory failed.
 func Serve(raw net.Conn, table *link.Table) (failure error) {
 	conn, l, err := table.Accept(raw)
@@ -39,12 +41,12 @@ func Serve(raw net.Conn, table *link.Table) (failure error) {
 	}
 	defer l.Leave()
 	defer conn.Close()
-	conn.SetStallTimeout(door.IdleTimeout)
-	h := handler{ctx: l.Context(), conn: conn, link: l, inbox: make([]byte, inboxSize)}
+	conn.SetStallTimeout(socket.IdleTimeout)
+	h := handler{ctx: l.Context(), conn: conn, link: l, floor: socket.Floor{Bytes: minServed}, inbox: make([]byte, inboxSize)}
 	defer h.closeStaging()
 	// A published buffer may be read-only, or freed behind our back. No peer may crash its owner.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer fault.Recover(&failure)
+	defer sys.RecoverFault(&failure)
 	for ; err == nil; l.Unpin() {
 		err = h.serveFrame()
 	}
@@ -55,9 +57,10 @@ func Serve(raw net.Conn, table *link.Table) (failure error) {
 }
 
 type handler struct {
-	ctx  context.Context
-	conn *sock.Conn
-	link *link.Link
+	ctx   context.Context
+	conn  *socket.Conn
+	link  *link.Link
+	floor socket.Floor
 
 	inbox  []byte
 	unread []byte // within inbox
@@ -112,10 +115,12 @@ func (h *handler) serveFrame() error {
 
 // readHead reads a request up to its bytes, and returns how many it names.
 func (h *handler) readHead() (op transport.Op, total int, err error) {
+	h.conn.SetFloor(nil) // The wait for a frame is no part of it.
 	n, err := h.conn.ReadAtLeast(h.ctx, [][]byte{h.inbox}, headerSize)
 	if err != nil {
 		return 0, 0, err
 	}
+	h.conn.SetFloor(&h.floor)
 	code, count := le.Uint32(h.inbox), le.Uint32(h.inbox[4:])
 	if code != uint32(transport.Read) && code != uint32(transport.Write) {
 		return 0, 0, errMalformed
@@ -246,7 +251,7 @@ func (h *handler) discard(total int) error {
 func (h *handler) read(bufs ...[]byte) error {
 	for len(h.unread) > 0 && len(bufs) > 0 {
 		n := copy(bufs[0], h.unread)
-		h.unread, bufs = h.unread[n:], sock.Trim(bufs, n)
+		h.unread, bufs = h.unread[n:], socket.Trim(bufs, n)
 	}
 	return h.conn.ReadFull(h.ctx, bufs...)
 }

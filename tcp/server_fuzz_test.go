@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/mooncake/mooncake/internal/fuzztest"
+	"github.com/mooncake/mooncake/internal/testutil"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
 )
@@ -94,7 +94,7 @@ func FuzzFrame(f *testing.F) {
 		}
 		wantMemory := slices.Clone(memory)
 		request, wantReply := expect(input, wantMemory)
-		output := fuzztest.Exchange(t, append(link.Words(link.Direct.Cluster, link.Direct.Session), request...), func(conn net.Conn) {
+		output := testutil.Exchange(t, append(link.Words(link.Direct.Cluster, link.Direct.Session), request...), func(conn net.Conn) {
 			if err := Serve(conn, table); err != nil {
 				t.Error(err)
 			}

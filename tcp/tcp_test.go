@@ -9,12 +9,12 @@ import (
 	"log/slog"
 	"math"
 	"net"
+	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/door"
-	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil"
 	"github.com/mooncake/mooncake/security"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
@@ -63,7 +63,7 @@ func TestHolderChecksEveryFrame(t *testing.T) {
 	must(t, table.Expose(s))
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	defer door.Serve(listener, door.Handlers{door.TCP: func(conn net.Conn) { _ = Serve(conn, table) }},
+	defer socket.Serve(listener, socket.Handlers{socket.ProtoTCP: func(conn net.Conn) { _ = Serve(conn, table) }},
 		security.Config{}, slog.Default()).Close()
 	defer table.Close()
 	dialer := link.Dialer{Addr: listener.Addr().String(), Writer: transport.Writer{Session: 1}, Stall: time.Minute}
@@ -81,7 +81,7 @@ func TestHolderChecksEveryFrame(t *testing.T) {
 		"offset wraps":    {append(entry{s.ID(), math.MaxUint64, 2}.appendTo(header(2, 1)), "no"...), transport.ErrBounds},
 		"second is bad":   {append(entry{s.ID(), segment.MinSize, 1}.appendTo(entry{s.ID(), 0, 1}.appendTo(header(2, 2))), "no"...), transport.ErrBounds},
 	} {
-		conn, _, err := dialer.Dial(t.Context(), door.TCP)
+		conn, _, err := dialer.Dial(t.Context(), socket.ProtoTCP)
 		must(t, err)
 		must(t, conn.WriteAll(t.Context(), c.request))
 		status := make([]byte, 1)
@@ -95,25 +95,85 @@ func TestHolderChecksEveryFrame(t *testing.T) {
 	}
 }
 
-func TestTheQueueFailsOnlyWithATransferAhead(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newPool(&link.Dialer{Stall: time.Second})
-		defer p.close()
-		for range maxConns {
-			must(t, p.awaitSlot(t.Context()))
+func TestAHolderHangsUpOnACallerThatTrickles(t *testing.T) {
+	testutil.Simulate(t, func(t *testing.T, _ *testutil.Network) {
+		near, far := net.Pipe()
+		defer near.Close()
+		go func() { _ = Serve(far, link.NewTable()) }()
+		_, err := near.Write(link.Words(0, 1))
+		must(t, err)
+		_, err = link.ReadWords(near, 1)
+		must(t, err)
+		time.Sleep(socket.IdleTimeout - time.Second)
+		began := time.Now()
+		for _, err = near.Write(entry{1, 0, 1000}.appendTo(le.AppendUint32(le.AppendUint32(nil, 2), 1))); err == nil; {
+			time.Sleep(time.Minute)
+			_, err = near.Write([]byte{0})
 		}
-		results := make(chan error, 3)
-		for range cap(results) {
-			go func() { results <- p.awaitSlot(t.Context()) }()
-		}
-		time.Sleep(time.Hour)
-		p.freeSlot()
-		must(t, <-results)
-		p.failQueue()
-		for range 2 {
-			if err := <-results; !errors.Is(err, sock.ErrStalled) {
-				t.Fatalf("got %v; want a stall", err)
-			}
+		if took := time.Since(began); took < socket.IdleTimeout || took > 2*socket.IdleTimeout {
+			t.Fatalf("it hung up after %v of virtual time; want a little over %v", took, socket.IdleTimeout)
 		}
 	})
+}
+
+// Between two frames of a transfer, its link looks idle to the holder.
+func TestATransferOutlastsTheStopOfItsNewLinkBetweenFrames(t *testing.T) {
+	for name, op := range map[string]transport.Op{"read": transport.Read, "write": transport.Write} {
+		t.Run(name, func(t *testing.T) {
+			s, err := segment.New(segment.MinSize, segment.Options{})
+			must(t, err)
+			defer s.Close()
+			restore := testutil.LimitDescriptors(t, 3) // That leaves room for one link, which busy takes.
+			table := link.NewTable()
+			restore()
+			defer table.Close()
+			must(t, table.Expose(s))
+			busy, err := table.Admit(transport.Writer{Session: 2}, link.Served)
+			must(t, err)
+			defer busy.Leave()
+			_, err = busy.Pin(s.ID())
+			must(t, err)
+
+			local, remote := make([]byte, maxFrameRanges+1), s.Bytes()
+			var batch []transport.Range
+			for i := range local {
+				batch = append(batch, transport.Range{Region: s.ID(), Offset: uint64(2 * i), Local: local[i:][:1]})
+			}
+			passed := int64(len(link.Words(0, 1)) + headerSize + maxFrameRanges*entrySize)
+			if op == transport.Write {
+				local[0], local[maxFrameRanges] = 1, 2
+				passed += maxFrameRanges
+			} else {
+				remote[0], remote[2*maxFrameRanges] = 1, 2
+			}
+			// Only the hello and one frame arrive on each connection.
+			serve := func(conn net.Conn) {
+				defer conn.Close()
+				near, far := net.Pipe()
+				defer near.Close()
+				go func() { _ = Serve(far, table) }()
+				go func() { _, _ = io.CopyN(near, conn, passed) }()
+				_, _ = io.Copy(conn, near)
+			}
+			var settled atomic.Bool
+			answer := func(conn net.Conn) {
+				settled.Store(true)
+				table.Answer(conn, link.Identity{})
+			}
+			listener, err := net.Listen("tcp", "127.0.0.1:0")
+			must(t, err)
+			handlers := socket.Handlers{socket.ProtoTCP: serve, socket.ProtoPeer: answer}
+			defer socket.Serve(listener, handlers, security.Config{}, slog.Default()).Close()
+			client := NewClient(&link.Dialer{Addr: listener.Addr().String(), Writer: transport.Writer{Session: 1}, Stall: time.Minute})
+			defer client.Close()
+
+			must(t, client.Move(t.Context(), op, batch))
+			if local[0] != 1 || remote[0] != 1 || local[maxFrameRanges] != 2 || remote[2*maxFrameRanges] != 2 {
+				t.Error("wrong bytes")
+			}
+			if op == transport.Write && !settled.Load() {
+				t.Error("the write went on without being settled")
+			}
+		})
+	}
 }

@@ -1,4 +1,4 @@
-"""A master, a holder and clients on loopback, from whichever `mooncake` this Python has.
+"""Masters, a holder and clients on loopback, from whichever `mooncake` this Python has.
 
 Run as a script, it is the holder.
 """
@@ -6,7 +6,9 @@ Run as a script, it is the holder.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import importlib
+import json
 import socket
 import subprocess
 import sys
@@ -19,6 +21,8 @@ from typing import Any
 Store = Any
 
 START_LIMIT_SECONDS = 60
+_ANSWER = "answer: "
+_libc = ctypes.CDLL(None)
 
 
 def require(condition: bool, problem: str) -> None:
@@ -27,11 +31,27 @@ def require(condition: bool, problem: str) -> None:
         raise RuntimeError(problem)
 
 
-def _free_ports() -> tuple[int, int]:
-    with socket.socket() as first, socket.socket() as second:
-        first.bind(("127.0.0.1", 0))
-        second.bind(("127.0.0.1", 0))
-        return first.getsockname()[1], second.getsockname()[1]
+def family(pid: int) -> list[int]:
+    """Lists a process and its descendants. Mooncake's master is the child of a script."""
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [pid, *(member for child in children for member in family(int(child)))]
+
+
+def processor_seconds(pids: list[int]) -> float:
+    """Returns what the processes and their descendants have spent."""
+    total, clock = 0.0, ctypes.c_int()
+    for pid in (member for head in pids for member in family(head)):
+        require(_libc.clock_getcpuclockid(pid, ctypes.byref(clock)) == 0, f"process {pid} has ended")
+        total += time.clock_gettime(clock.value)
+    return total
+
+
+def _free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        probes = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for probe in probes:
+            probe.bind(("127.0.0.1", 0))
+        return [probe.getsockname()[1] for probe in probes]
 
 
 def _listening(port: int) -> bool:
@@ -40,15 +60,14 @@ def _listening(port: int) -> bool:
 
 
 @contextlib.contextmanager
-def master() -> Iterator[str]:
-    """Runs a master with default settings, and gives its address."""
-    port, metrics_port = _free_ports()
+def _master(port: int, metrics_port: int, flags: list[str]) -> Iterator[int]:
     command = [
         str(Path(sys.executable).with_name("mooncake_master")),
         "--rpc_address=127.0.0.1",
         f"--rpc_port={port}",
         "--metrics_host=127.0.0.1",
         f"--metrics_port={metrics_port}",
+        *flags,
     ]
     with subprocess.Popen(command) as process:
         try:
@@ -57,28 +76,83 @@ def master() -> Iterator[str]:
                 require(process.poll() is None, "the master ended as it started")
                 require(time.monotonic() < deadline, "the master does not listen")
                 time.sleep(0.02)
-            yield f"127.0.0.1:{port}"
+            yield process.pid
         finally:
             process.kill()
 
 
 @contextlib.contextmanager
-def holder(address: str, size: int) -> Iterator[None]:
-    """Runs a process that mounts `size` bytes."""
-    command = [sys.executable, __file__, address, str(size)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        try:
-            require(b"ready\n" in (process.stdout or ()), "the holder ended as it started")
-            yield
-        finally:
-            process.kill()
+def masters(count: int) -> Iterator[tuple[str, list[int]]]:
+    """Runs one master or a group, which only ours can form. Gives the address for clients, and the process ids."""
+    ports = _free_ports(2 * count)
+    address = ",".join(f"127.0.0.1:{port}" for port in ports[:count])
+    with contextlib.ExitStack() as stack:
+        pids = []
+        for port, metrics_port in zip(ports[:count], ports[count:], strict=True):
+            flags = [f"--peers={address}", f"--data_dir=master{port}"] if count > 1 else []
+            pids.append(stack.enter_context(_master(port, metrics_port, flags)))
+        yield address, pids
+
+
+@contextlib.contextmanager
+def master() -> Iterator[str]:
+    """Runs a master with default settings, and gives its address."""
+    with masters(1) as (address, _):
+        yield address
+
+
+class Helper:
+    """A Python process that takes orders and answers them, a line of JSON each. It ends with the `with` block."""
+
+    def __init__(self, script: str, *arguments: object) -> None:
+        command = [sys.executable, script, *map(str, arguments)]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.pid = self._process.pid
+
+    def __enter__(self) -> Helper:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._process:
+            self._process.kill()
+
+    def tell(self, order: object) -> None:
+        print(json.dumps(order), file=self._process.stdin, flush=True)
+
+    def hear(self) -> Any:
+        """Returns the next answer. Other output, such as a library's, is skipped."""
+        for line in self._process.stdout or ():
+            if line.startswith(_ANSWER):
+                return json.loads(line.removeprefix(_ANSWER))
+        raise RuntimeError("a helper process has ended")
+
+
+def answer(what: object) -> None:
+    """Is a helper's side of `Helper.hear`."""
+    print(_ANSWER + json.dumps(what), flush=True)
+
+
+@contextlib.contextmanager
+def holder(address: str, size: int) -> Iterator[int]:
+    """Runs a process that mounts `size` bytes, and gives its id."""
+    with Helper(__file__, address, size) as process:
+        process.hear()
+        yield process.pid
+
+
+def new_store() -> Store:
+    return importlib.import_module("mooncake.store").MooncakeDistributedStore()
+
+
+def join(store: Store, address: str, segment: int, local_buffer: int) -> int:
+    return int(store.setup("127.0.0.1", "P2PHANDSHAKE", segment, local_buffer, "tcp", "", address))
 
 
 @contextlib.contextmanager
 def client(address: str, segment: int = 0, local_buffer: int = 64 << 20) -> Iterator[Store]:
     """Gives a store in this process."""
-    store = importlib.import_module("mooncake.store").MooncakeDistributedStore()
-    code = store.setup("127.0.0.1", "P2PHANDSHAKE", segment, local_buffer, "tcp", "", address)
+    store = new_store()
+    code = join(store, address, segment, local_buffer)
     require(code == 0, f"setup gave {code}")
     try:
         yield store
@@ -88,5 +162,5 @@ def client(address: str, segment: int = 0, local_buffer: int = 64 << 20) -> Iter
 
 if __name__ == "__main__":
     with client(sys.argv[1], segment=int(sys.argv[2]), local_buffer=0):
-        print("ready", flush=True)
+        answer("ready")
         sys.stdin.read()

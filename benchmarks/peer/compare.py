@@ -47,15 +47,15 @@ class Row:
         return [peer / ours for ours, peer in zip(self.ours, self.peer, strict=True)]
 
 
-def run_workload(venv: Path, argument: str) -> str:
-    """Returns the result of workload.py, run by that environment's Python."""
+def run_workload(venv: Path, argument: str, *flags: str, script: str = workload.__file__) -> str:
+    """Returns the result of `script ARGUMENT RESULT_FILE FLAGS`, run by that environment's Python in a new folder."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(("MC_", "MOONCAKE_", "PYTHONPATH"))}
     env |= SETTINGS | ({"MC_FORCE_TCP": "1"} if argument == "tcp" else {})
     with tempfile.TemporaryDirectory(prefix="bench-peer-") as folder:
         log, result = Path(folder, "log"), Path(folder, "result")
         with log.open("wb") as output:
             child = subprocess.Popen(
-                [venv / "bin/python", Path(workload.__file__).absolute(), argument, result],
+                [venv / "bin/python", Path(script).absolute(), argument, result, *flags],
                 cwd=folder,
                 env=env | {"XDG_STATE_HOME": folder},
                 stdin=subprocess.DEVNULL,
@@ -91,10 +91,11 @@ def measure(path: str, ours: Path, peer: Path, rounds: int) -> list[Row]:
     return list(rows.values())
 
 
-def spread(values: list[float]) -> str:
+def spread(values: list[float], digits: int | None = None) -> str:
     middle = statistics.median(values)
-    digits = 2 if middle >= 0.1 else 3
-    return f"{middle:.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+    if digits is None:
+        digits = 2 if middle >= 0.1 else 3
+    return f"{middle:,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
 
 
 def table(rows: list[Row]) -> list[str]:
@@ -116,10 +117,27 @@ def describe_machine() -> str:
     return f"{cores} cores of {model[1] if model else platform.machine()}, Linux {platform.release()}"
 
 
+def environment(folder: str) -> Path:
+    if not Path(folder, "bin/mooncake_master").exists():
+        raise argparse.ArgumentTypeError(f"{folder} has no bin/mooncake_master; install that side's wheel into it")
+    return Path(folder).absolute()
+
+
+def add_sides(parser: argparse.ArgumentParser, *, peer_is_optional: bool = False) -> None:
+    parser.add_argument("ours", type=environment, help="a virtual environment with this project's wheel")
+    nargs = "?" if peer_is_optional else None
+    parser.add_argument("peer", type=environment, nargs=nargs, help="a virtual environment with Mooncake's wheel")
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("give 1 or more")
+    return int(text)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("ours", type=Path, help="a virtual environment with this project's wheel")
-    parser.add_argument("peer", type=Path, help="a virtual environment with Mooncake's wheel")
+    add_sides(parser)
     parser.add_argument("--paths", default=",".join(PATHS), help="default: %(default)s")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every round here")
@@ -130,9 +148,6 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--paths takes a list of {', '.join(PATHS)}")
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")
-    for venv in (options.ours, options.peer):
-        if not (venv / "bin/mooncake_master").exists():
-            parser.error(f"{venv} has no bin/mooncake_master; install that side's wheel into it")
     return options
 
 
@@ -140,7 +155,7 @@ def main() -> None:
     options = parse_arguments()
     # As an exception, SIGTERM unwinds through the code that stops the children.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    ours, peer = options.ours.absolute(), options.peer.absolute()
+    ours, peer = options.ours, options.peer
     facts = {
         "ours": run_workload(ours, "version"),
         "peer": run_workload(peer, "version"),

@@ -1,7 +1,6 @@
 package main
 
 // #include "bridge.h"
-// #include "mooncake_engine.h"
 import "C"
 
 import (

@@ -4,20 +4,25 @@ package main
 import "C"
 
 import (
+	"context"
 	"sync"
 	"unsafe"
 
+	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/cmd/libmooncake/internal/compat"
-	"github.com/mooncake/mooncake/internal/version"
+	"github.com/mooncake/mooncake/internal/sys"
 )
 
 // Invariant: whatever can panic runs inside Store.Run, Setup or Close, which
 // turn a panic into a code. One that reached C would end the host program.
+// See TestAPanicBecomesACode.
 
+// run returns the code of body's error. The log calls the call by name.
 func run(handle C.mooncake_store, name string, body func(*compat.Call) error) C.int {
 	return C.int(lookup(handle).Run(name, nil, body))
 }
 
+// runBatch is run for a call that stores a result for each key.
 func runBatch(handle C.mooncake_store, name string, keys *C.mooncake_strings, results *C.int64_t,
 	body func(*compat.Call, []string) error,
 ) C.int {
@@ -63,18 +68,32 @@ func runText(handle C.mooncake_store, name string, into *C.char, capacity C.size
 	}))
 }
 
-var cVersion = sync.OnceValue(func() *C.char { return C.CString(version.Number) })
+var cVersion = sync.OnceValue(func() *C.char { return C.CString(sys.Version) })
 
 //export mooncakeGoVersion
 func mooncakeGoVersion() *C.char { return cVersion() }
 
 //export mooncakeGoSetup
-func mooncakeGoSetup(handle C.mooncake_store, way C.int, settings **C.char) C.int {
+func mooncakeGoSetup(handle C.mooncake_store, settings **C.char) C.int {
+	return setup(handle, compat.Joining, settings)
+}
+
+//export mooncakeGoSetupLocal
+func mooncakeGoSetupLocal(handle C.mooncake_store, settings **C.char) C.int {
+	return setup(handle, compat.Embedding, settings)
+}
+
+//export mooncakeGoSetupBeside
+func mooncakeGoSetupBeside(handle C.mooncake_store, settings **C.char) C.int {
+	return setup(handle, compat.Beside, settings)
+}
+
+func setup(handle C.mooncake_store, way compat.Way, settings **C.char) C.int {
 	var pairs []string
 	for ; settings != nil && *settings != nil; settings = (**C.char)(unsafe.Add(unsafe.Pointer(settings), unsafe.Sizeof(*settings))) {
 		pairs = append(pairs, C.GoString(*settings))
 	}
-	return C.int(lookup(handle).Setup(compat.Way(way), pairs))
+	return C.int(lookup(handle).Setup(way, pairs))
 }
 
 //export mooncakeGoName
@@ -89,7 +108,7 @@ func mooncakeGoMasters(handle C.mooncake_store, into *C.char, capacity C.size_t)
 
 //export mooncakeGoPing
 func mooncakeGoPing(handle C.mooncake_store) C.int {
-	return run(handle, "ping", (*compat.Call).Ping)
+	return run(handle, "ping", func(call *compat.Call) error { return call.Client.Ping(context.Background()) })
 }
 
 //export mooncakeGoRegister
@@ -113,11 +132,12 @@ func mooncakeGoPut(handle C.mooncake_store, keys *C.mooncake_strings, slices *C.
 		if err != nil {
 			return err
 		}
-		opts, err := viewPutOptions(options)
+		opts, groups, err := viewPutOptions(call, options, len(keys))
 		if err != nil {
 			return err
 		}
-		return call.Put(keys, buffers, opts, compat.Mode(mode))
+		call.Put(keys, groups, buffers, opts, compat.Mode(mode))
+		return nil
 	})
 }
 
@@ -185,14 +205,16 @@ func mooncakeGoReplicas(handle C.mooncake_store, keys *C.mooncake_strings, out *
 //export mooncakeGoRemove
 func mooncakeGoRemove(handle C.mooncake_store, keys *C.mooncake_strings, force C.int, results *C.int64_t) C.int {
 	return runBatch(handle, "remove", keys, results, func(call *compat.Call, keys []string) error {
-		call.Remove(keys, force != 0)
+		call.Each(keys, call.Client.RemoveBatch(context.Background(), keys, client.RemoveOptions{Force: force != 0}))
 		return nil
 	})
 }
 
 //export mooncakeGoRemoveAll
 func mooncakeGoRemoveAll(handle C.mooncake_store, force C.int) C.int64_t {
-	return runCount(handle, "remove", func(call *compat.Call) (int64, error) { return call.RemoveAll(force != 0) })
+	return runCount(handle, "remove", func(call *compat.Call) (int64, error) {
+		return call.Client.RemoveAll(context.Background(), client.RemoveOptions{Force: force != 0})
+	})
 }
 
 //export mooncakeGoRemoveMatching
@@ -202,7 +224,7 @@ func mooncakeGoRemoveMatching(handle C.mooncake_store, first *C.char, length C.s
 		if err != nil {
 			return 0, err
 		}
-		return call.RemoveMatching(pattern, force != 0)
+		return call.Client.RemoveMatching(context.Background(), pattern, client.RemoveOptions{Force: force != 0})
 	})
 }
 
@@ -213,7 +235,8 @@ func mooncakeGoCountLeading(handle C.mooncake_store, list *C.mooncake_strings) C
 		if err != nil {
 			return 0, err
 		}
-		return call.CountLeading(keys)
+		count, err := call.Client.CountLeading(context.Background(), keys...)
+		return int64(count), err
 	})
 }
 

@@ -4,6 +4,9 @@ package main
 import "C"
 
 import (
+	"context"
+	"time"
+
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/cmd/libmooncake/internal/compat"
 )
@@ -11,7 +14,7 @@ import (
 //export mooncakeGoClearReplicas
 func mooncakeGoClearReplicas(handle C.mooncake_store, keys *C.mooncake_strings, segment *C.char, results *C.int64_t) C.int {
 	return runBatch(handle, "replica clear", keys, results, func(call *compat.Call, keys []string) error {
-		call.ClearReplicas(keys, C.GoString(segment))
+		call.Each(keys, call.Client.ClearReplicas(context.Background(), keys, C.GoString(segment)))
 		return nil
 	})
 }
@@ -40,14 +43,14 @@ func mooncakeGoCopy(handle C.mooncake_store, key *C.char, length C.size_t, list 
 		if err != nil {
 			return client.TaskID{}, err
 		}
-		return call.StartCopy(key, targets)
+		return call.Client.StartCopy(context.Background(), key, targets)
 	})
 }
 
 //export mooncakeGoMove
 func mooncakeGoMove(handle C.mooncake_store, key *C.char, length C.size_t, source, target *C.char, out *C.mooncake_task_id) C.int {
 	return startTask(handle, key, length, out, func(call *compat.Call, key string) (client.TaskID, error) {
-		return call.StartMove(key, C.GoString(source), C.GoString(target))
+		return call.Client.StartMove(context.Background(), key, C.GoString(source), C.GoString(target))
 	})
 }
 
@@ -57,7 +60,7 @@ func mooncakeGoQueryTask(handle C.mooncake_store, id C.mooncake_task_id, out **C
 		if out == nil {
 			return errNull
 		}
-		task, err := call.Task(client.TaskID{uint64(id.first), uint64(id.second)})
+		task, err := call.Client.Task(context.Background(), client.TaskID{uint64(id.first), uint64(id.second)})
 		if err == nil {
 			*out = newTask(task)
 		}
@@ -74,7 +77,7 @@ func mooncakeGoMount(handle C.mooncake_store, size C.int64_t, file *C.char, offs
 		if file != nil && *file == 0 {
 			return compat.Invalid("the file's name is empty; give the path of an existing file")
 		}
-		id, err := call.Mount(client.MountOptions{Size: int64(size), File: C.GoString(file), Offset: int64(offset)})
+		id, err := call.Client.Mount(context.Background(), client.MountOptions{Size: int64(size), File: C.GoString(file), Offset: int64(offset)})
 		*out = C.uint64_t(id)
 		return err
 	})
@@ -82,5 +85,11 @@ func mooncakeGoMount(handle C.mooncake_store, size C.int64_t, file *C.char, offs
 
 //export mooncakeGoUnmount
 func mooncakeGoUnmount(handle C.mooncake_store, id C.uint64_t, graceMillis C.int64_t) C.int {
-	return run(handle, "unmount", func(call *compat.Call) error { return call.Unmount(client.MountID(id), int64(graceMillis)) })
+	return run(handle, "unmount", func(call *compat.Call) error {
+		if graceMillis < 0 {
+			return compat.Invalid("the grace period is %d ms; give 0 or more", graceMillis)
+		}
+		grace := time.Duration(min(int64(graceMillis), maxMillis)) * time.Millisecond
+		return call.Client.Unmount(context.Background(), client.MountID(id), grace)
+	})
 }

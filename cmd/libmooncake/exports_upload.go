@@ -18,11 +18,12 @@ func mooncakeGoUploadStart(handle C.mooncake_store, keys *C.mooncake_strings, fi
 		if err != nil {
 			return err
 		}
-		opts, err := viewPutOptions(options)
+		opts, groups, err := viewPutOptions(call, options, len(keys))
 		if err != nil {
 			return err
 		}
-		return call.StartUploads(keys, sizes, opts)
+		call.StartUploads(keys, groups, sizes, opts)
+		return nil
 	})
 }
 

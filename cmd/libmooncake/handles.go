@@ -21,7 +21,8 @@ var (
 var host = compat.Host{
 	Env:    getenv,
 	Engine: sharedEngine,
-	// An exported function stays on the C thread that called it.
+	// The text is kept per thread. This sets the caller's, since an exported function
+	// stays on the C thread that called it.
 	Failed: func(reason string) {
 		C.note_error((*C.char)(unsafe.Pointer(unsafe.StringData(reason))), C.size_t(len(reason)))
 	},
@@ -42,9 +43,14 @@ func lookup(handle C.mooncake_store) *compat.Store {
 }
 
 //export mooncakeGoCreate
-func mooncakeGoCreate(strict C.int) C.mooncake_store {
+func mooncakeGoCreate() C.mooncake_store { return create(false) }
+
+//export mooncakeGoCreateStrict
+func mooncakeGoCreateStrict() C.mooncake_store { return create(true) }
+
+func create(strict bool) C.mooncake_store {
 	handle := C.mooncake_store(lastHandle.Add(1))
-	stores.Store(handle, compat.New(host, strict != 0))
+	stores.Store(handle, compat.New(host, strict))
 	return handle
 }
 

@@ -1,10 +1,16 @@
 // Libmooncake is the C shared library that include/mooncake.h describes, and
 // that the Python package sits on. Build it with -buildmode=c-shared.
 //
-// A call passes through three layers: api.c or python.c turns it away in a
-// forked child, this package views its C arguments as Go values without copying
-// them, and package compat gives it its meaning.
+// A call passes through three layers. Its C function in entry.c turns it away in
+// a forked child. The Go function of the same name in this package views its C
+// arguments as Go values without copying them. Package compat, or for the
+// transfer engine package transfer, gives it its meaning.
+//
+// The headers are the one place where a function or a structure is declared:
+// generate.py writes entry.c and the Python package's declarations from them.
 package main
+
+//go:generate python3 generate.py
 
 /*
 #cgo CFLAGS: -I${SRCDIR}/../../include
@@ -23,7 +29,8 @@ import (
 // faster than any NIC.
 const maxProcs = 8
 
-// The heap is a few MiB and holds no values, so by default it would be collected every few calls.
+// gcPercent makes collections rarer. The heap is a few MiB and holds no values, so
+// by default it would be collected every few calls.
 const gcPercent = 400
 
 func init() {

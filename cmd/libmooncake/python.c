@@ -1,12 +1,13 @@
 /*
  * Entry points for the Python package alone. The two ship together, so these
- * are not in the header and may change. They adapt to the one put and one get.
+ * are not in the header and may change. Each converts Python's arguments for a
+ * function of mooncake.h or bridge.h.
  */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/types.h>
 
-#include "_cgo_export.h"
+#include "bridge.h"
 
 /*
  * The part of CPython's stable ABI that is used. The references are weak, so
@@ -71,24 +72,19 @@ PyObject *mooncake_py_strings(PyObject *list, int encoded) {
     return packed;
 }
 
-int mooncake_py_put(mooncake_store store, const mooncake_strings *keys, const mooncake_slices *slices,
-                    const mooncake_put_options *options, int mode, int64_t *results) {
-    return put_in_mode(store, keys, slices, options, mode, results);
-}
-
-/* The single-key forms spare Python the arrays, which cost more than the call. */
+/* The single-key forms build their arrays here: in Python that would cost more than the call. */
 
 int mooncake_py_put_one(mooncake_store store, const char *key, size_t length, void *address, size_t size,
                         const mooncake_put_options *options, int mode) {
     int64_t result;
-    return put_in_mode(store, &(mooncake_strings){1, key, &length}, &(mooncake_slices){NULL, &address, &size},
-                       options, mode, &result);
+    return mooncake_py_put(store, &(mooncake_strings){1, key, &length}, &(mooncake_slices){NULL, &address, &size},
+                           options, mode, &result);
 }
 
 int64_t mooncake_py_get_one(mooncake_store store, const char *key, size_t length, void *address, size_t size) {
     int64_t result;
-    mooncake_get(store, &(mooncake_strings){1, key, &length}, &(mooncake_slices){NULL, &address, &size}, NULL,
-                 &result);
+    mooncake_py_get(store, &(mooncake_strings){1, key, &length}, &(mooncake_slices){NULL, &address, &size}, NULL, 0,
+                    &result);
     return result;
 }
 
@@ -153,10 +149,11 @@ static void *allocate(void *context, size_t index, size_t size) {
 /*
  * Replaces each item of `list` whose key can be read with its value. Called
  * with the GIL held. In MODE_HOLDING the values take up local buffer until
- * mooncake_py_release. `results` has room for each key's.
+ * mooncake_py_release. `handle_type` is the address of the values' type, or NULL
+ * for bytes. `results` has room for one result per key.
  */
 void mooncake_py_get_values(mooncake_store store, const mooncake_strings *keys, PyObject *list,
-                            PyObject *handle_type, int mode, int64_t *results) {
+                            void *handle_type, int mode, int64_t *results) {
     struct reading reading = {NULL, handle_type, calloc(keys->count + 1, sizeof(struct value))};
     int exhausted = !reading.values;
     if (!exhausted) {
@@ -164,7 +161,7 @@ void mooncake_py_get_values(mooncake_store store, const mooncake_strings *keys, 
         options.allocate = allocate;
         options.context = &reading;
         reading.thread = PyEval_SaveThread();
-        get_in_mode(store, keys, NULL, &options, mode, results);
+        mooncake_py_get(store, keys, NULL, &options, mode, results);
         PyEval_RestoreThread(reading.thread);
 
         for (size_t i = 0; i < keys->count; i++) {
@@ -197,15 +194,4 @@ void mooncake_py_get_values(mooncake_store store, const mooncake_strings *keys, 
 void mooncake_py_get_value(mooncake_store store, const char *key, size_t length, PyObject *list) {
     int64_t result;
     mooncake_py_get_values(store, &(mooncake_strings){1, key, &length}, list, NULL, MODE_COPYING, &result);
-}
-
-void mooncake_py_release(mooncake_store store, size_t size) {
-    if (!forked) {
-        mooncakeGoRelease(store, size);
-    }
-}
-
-/* Fails a call whose arguments Python could not convert, as the library fails any other. */
-int mooncake_py_reject(mooncake_store store, char *call, char *reason) {
-    return forked ? refuse_forked(NULL, NULL) : mooncakeGoReject(store, call, reason);
 }

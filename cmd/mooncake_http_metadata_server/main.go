@@ -1,61 +1,6 @@
 // Command mooncake_http_metadata_server serves /metadata apart from a master.
 package main
 
-import (
-	"fmt"
-	"log/slog"
-	"net"
-	"os"
+import "github.com/mooncake/mooncake/cmd/internal/mastercmd"
 
-	"github.com/urfave/cli/v2"
-
-	"github.com/mooncake/mooncake/internal/cliflag"
-	"github.com/mooncake/mooncake/internal/guard"
-	"github.com/mooncake/mooncake/internal/httpserve"
-	"github.com/mooncake/mooncake/internal/logging"
-	"github.com/mooncake/mooncake/internal/metadata"
-	"github.com/mooncake/mooncake/internal/setting"
-	"github.com/mooncake/mooncake/security"
-)
-
-func main() {
-	host, port, level := "0.0.0.0", 8080, slog.LevelInfo
-	cliflag.Main(&cli.App{
-		Name:  "mooncake_http_metadata_server",
-		Usage: "let transfer engines find each other by name",
-		Flags: []cli.Flag{
-			cliflag.Text("host", "address to listen on", &host),
-			cliflag.Port("port", "port to listen on", &port),
-			cliflag.Var("log_level", "debug, info, warning or error", &level, logging.ParseLevel, slog.Level.String),
-		},
-		Action: func(c *cli.Context) (err error) {
-			if !c.IsSet("log_level") {
-				if level, err = logging.Level(os.LookupEnv); err != nil {
-					return err
-				}
-			}
-			return run(c, setting.Address(host, port), logging.Join(logging.Handler(os.Stderr, level)))
-		},
-	})
-}
-
-func run(c *cli.Context, address string, log *slog.Logger) error {
-	if c.Args().Present() {
-		return fmt.Errorf("%q is not a flag; write --host=HOST or --port=PORT", c.Args().First())
-	}
-	var sec security.Config
-	if err := sec.ReadEnv(os.LookupEnv); err != nil {
-		return err
-	}
-	if err := guard.CheckListener(sec); err != nil {
-		return err
-	}
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return fmt.Errorf("%w; stop what uses that address, or choose another (--host, --port)", err)
-	}
-	server := httpserve.Start(listener, metadata.Handler(), sec, log)
-	log.Info("serving /metadata", "address", listener.Addr().String())
-	<-c.Done()
-	return server.Close()
-}
+func main() { mastercmd.MetadataMain() }

@@ -11,10 +11,11 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/internal/masterlink"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/storetest"
-	"github.com/mooncake/mooncake/security"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
+	"github.com/mooncake/mooncake/internal/testutil/workload"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 const (
@@ -98,10 +99,10 @@ func (c *cluster) startMasters() (peers []string) {
 	return peers
 }
 
-func (m *master) role() (*pb.Role, error) {
+func (m *master) role() (*wire.Role, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	role, _, err := masterlink.AskRole(ctx, m.Addr, security.Config{})
+	role, _, err := masterlink.AskRole(ctx, m.Addr, socket.Dialer{})
 	return role, err
 }
 
@@ -144,19 +145,19 @@ func (c *cluster) awaitProgress() {
 		m.AwaitReady()
 	}
 	for _, m := range c.holders {
-		m.awaitMore(opSteady)
+		m.awaitMore(workload.Steady)
 	}
 	for _, m := range c.clients {
-		m.awaitMore(opPut, opPin, opGet)
+		m.awaitMore(workload.Put, workload.Pin, workload.Get)
 	}
 }
 
-func (m *member) awaitMore(ops ...op) {
+func (m *member) awaitMore(ops ...workload.Op) {
 	before := m.ask(request{}).Succeeded
 	m.Await("makes progress", func() error {
 		now := m.ask(request{}).Succeeded
 		// The first may have been under way already.
-		if i := slices.IndexFunc(ops, func(o op) bool { return now[o] < before[o]+2 }); i >= 0 {
+		if i := slices.IndexFunc(ops, func(o workload.Op) bool { return now[o] < before[o]+2 }); i >= 0 {
 			return fmt.Errorf("%s has succeeded %d times since", ops[i], now[ops[i]]-before[ops[i]])
 		}
 		return nil
@@ -176,13 +177,13 @@ func (c *cluster) checkPaths() {
 }
 
 // finish ends the load, reads every pinned value once more, and returns the history.
-func (c *cluster) finish() []record {
+func (c *cluster) finish() []workload.Record {
 	for _, m := range slices.Concat(c.clients, c.holders) {
 		m.ask(request{Rest: true})
 	}
 	var unread []string
 	for _, r := range readJournals(c.t, c.journals) {
-		if r.Op == opPin && r.Outcome == succeeded {
+		if r.Op == workload.Pin && r.Outcome == workload.Succeeded {
 			unread = append(unread, r.Key)
 		}
 	}
@@ -194,7 +195,7 @@ func (c *cluster) finish() []record {
 		return nil
 	})
 	for _, m := range c.holders {
-		m.awaitMore(opSteady)
+		m.awaitMore(workload.Steady)
 	}
 	for _, m := range slices.Concat(c.clients, c.holders) {
 		m.Kill()

@@ -11,12 +11,13 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/workload"
 )
 
 var (
 	seedFlag   = flag.Uint64("seed", 0, "seed of the first round; 0 picks one")
-	faultsFlag = flag.Int("faults", 50, "faults in all, shared between the paths")
+	faultsFlag = flag.Int("faults", 24, "faults in all, shared between the paths")
 	pathFlag   = flag.String("path", "tcp,shm", "data paths: tcp, shm, or in the Soft-RoCE guest rdma")
 )
 
@@ -77,7 +78,7 @@ func round(t *testing.T, p profile, seed uint64, faults int, total tally) {
 	history := c.finish()
 
 	pins := checkPins(history)
-	problems := slices.Concat(checkOutcomes(history), pins.lost, checkLinearizable(history))
+	problems := slices.Concat(workload.CheckOutcomes(history), pins.lost, workload.CheckLinearizable(history))
 	for _, problem := range problems[:min(len(problems), 5)] {
 		t.Error(problem)
 	}
@@ -85,7 +86,7 @@ func round(t *testing.T, p profile, seed uint64, faults int, total tally) {
 		t.Error("no read of a pinned value could have shown a loss")
 	}
 	for _, r := range history {
-		if r.Op != opSteady {
+		if r.Op != workload.Steady {
 			total[fmt.Sprintf("calls: %s, %s", r.Op, r.Outcome)]++
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/door"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
 )
 
 const (
@@ -155,7 +155,7 @@ func (c *cluster) partition(rng *rand.Rand, match func(*storetest.Proxy, storete
 func (c *cluster) cutFromPeers(rng *rand.Rand) (end func()) {
 	m := c.victim(rng)
 	return c.partition(rng, func(at *storetest.Proxy, chunk storetest.Chunk) bool {
-		return at == m.proxy && through(chunk, door.Raft) || calledBy(chunk, m)
+		return at == m.proxy && through(chunk, socket.ProtoRaft) || calledBy(chunk, m)
 	})
 }
 
@@ -180,7 +180,7 @@ func (c *cluster) cutHolder(rng *rand.Rand) (end func()) {
 func (c *cluster) cutFromMasters(rng *rand.Rand, m *member) (end func()) {
 	its := dialledBy(m.Pid())
 	return c.partition(rng, func(_ *storetest.Proxy, chunk storetest.Chunk) bool {
-		return (through(chunk, door.Control) || through(chunk, door.Lane)) && its(chunk)
+		return (through(chunk, socket.ProtoControl) || through(chunk, socket.ProtoLane) || through(chunk, socket.ProtoHeartbeat)) && its(chunk)
 	})
 }
 
@@ -205,7 +205,7 @@ func (c *cluster) catch(h *member, reply bool, verdict storetest.Verdict) (end f
 func (c *cluster) delayWrites(rng *rand.Rand) (end func()) {
 	h := pick(rng, c.holders)
 	deliverRequests := c.network.impose(&cut{storetest.Hold, func(at *storetest.Proxy, chunk storetest.Chunk) bool {
-		return at == h.proxy && through(chunk, door.Peer)
+		return at == h.proxy && through(chunk, socket.ProtoPeer)
 	}})
 	deliverWrites := c.catch(h, toHolder, storetest.Hold)
 	return func() {

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/mooncake/mooncake/internal/door"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
 )
 
 // The layout of a connection's first bytes.
@@ -58,13 +58,13 @@ func (n *network) set(cuts []*cut) {
 	}
 }
 
-func through(chunk storetest.Chunk, d door.Door) bool {
-	return len(chunk.Head) >= greetingSize && door.Door(chunk.Head[greetingSize-1]) == d
+func through(chunk storetest.Chunk, d socket.Protocol) bool {
+	return len(chunk.Head) >= greetingSize && socket.Protocol(chunk.Head[greetingSize-1]) == d
 }
 
 // calledBy reports whether the chunk is on a Raft connection that m dialled.
 func calledBy(chunk storetest.Chunk, m *master) bool {
-	return through(chunk, door.Raft) && len(chunk.Head) >= greetingSize+memberIDSize &&
+	return through(chunk, socket.ProtoRaft) && len(chunk.Head) >= greetingSize+memberIDSize &&
 		string(bytes.TrimSpace(chunk.Head[greetingSize:][:memberIDSize])) == m.id
 }
 

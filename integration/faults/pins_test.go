@@ -4,18 +4,19 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/testutil/workload"
 )
 
 // mounts has, for each holder, the end of each steady span by its start.
-type mounts map[string]map[clock.Time]clock.Time
+type mounts map[string]map[sys.Time]sys.Time
 
-func mountsIn(history []record) mounts {
+func mountsIn(history []workload.Record) mounts {
 	m := mounts{}
 	for _, r := range history {
-		if r.Op == opSteady {
+		if r.Op == workload.Steady {
 			if m[r.Key] == nil {
-				m[r.Key] = map[clock.Time]clock.Time{}
+				m[r.Key] = map[sys.Time]sys.Time{}
 			}
 			m[r.Key][r.Call] = max(m[r.Key][r.Call], r.Return)
 		}
@@ -24,7 +25,7 @@ func mountsIn(history []record) mounts {
 }
 
 // steady reports whether each of the holders is known to have kept its mount throughout.
-func (m mounts) steady(holders []string, from, to clock.Time) bool {
+func (m mounts) steady(holders []string, from, to sys.Time) bool {
 	return !slices.ContainsFunc(holders, func(holder string) bool {
 		for start, end := range m[holder] {
 			if start <= from && to <= end {
@@ -45,34 +46,34 @@ type pinReport struct {
 // checkPins finds lost puts, which the model cannot tell from evictions. A pinned
 // key is put once and never removed. After the acknowledgement it must be there
 // while all holders stay, and also while those stay that a stat has found it on.
-func checkPins(history []record) (report pinReport) {
+func checkPins(history []workload.Record) (report pinReport) {
 	m := mountsIn(history)
 	var all []string
 	for holder := range m {
 		all = append(all, holder)
 	}
-	for _, calls := range byKey(history) {
+	for _, calls := range workload.ByKey(history) {
 		put := calls[0]
-		if put.Op != opPin || put.Outcome != succeeded {
+		if put.Op != workload.Pin || put.Outcome != workload.Succeeded {
 			continue
 		}
 		report.acknowledged++
 		gone := false
 		for _, read := range calls[1:] {
-			if read.Call < put.Return || read.Outcome != succeeded && read.Outcome != absent {
+			if read.Call < put.Return || read.Outcome != workload.Succeeded && read.Outcome != workload.Absent {
 				continue
 			}
-			vouches := func(stat record) bool {
+			vouches := func(stat workload.Record) bool {
 				return stat.Return < read.Call &&
 					slices.ContainsFunc(stat.Holders, func(holders []string) bool { return m.steady(holders, stat.Call, read.Return) })
 			}
 			bound := m.steady(all, put.Call, read.Return) || slices.ContainsFunc(calls, vouches)
 			switch {
-			case bound && read.Outcome == absent:
+			case bound && read.Outcome == workload.Absent:
 				report.lost = append(report.lost, fmt.Sprintf("lost put: %v\nthen, with its holders still there: %v", put, read))
 			case bound:
 				report.binding++
-			case read.Outcome == absent && !gone:
+			case read.Outcome == workload.Absent && !gone:
 				gone = true
 				report.excused++
 			}

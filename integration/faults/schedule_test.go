@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/sys"
 )
 
 // fault is one way to hurt the cluster. start returns what ends it.
@@ -61,7 +61,7 @@ func (c *cluster) startNext(tr *track) {
 	}
 	f := tr.deck[0]
 	lasts := f.lasts.draw(tr.rng)
-	c.diary = append(c.diary, entry{clock.Now(), f.name, lasts})
+	c.diary = append(c.diary, entry{sys.Now(), f.name, lasts})
 	c.tally["faults: "+f.name]++
 	// A source of its own keeps later faults the same, whoever leads at this one.
 	tr.deck, tr.end = tr.deck[1:], f.start(rand.New(rand.NewPCG(tr.rng.Uint64(), 0)))
@@ -70,7 +70,7 @@ func (c *cluster) startNext(tr *track) {
 
 // entry is a fault that was inflicted.
 type entry struct {
-	at    clock.Time
+	at    sys.Time
 	name  string
 	lasts time.Duration
 }
@@ -79,7 +79,7 @@ type entry struct {
 func (c *cluster) showDiary() {
 	if c.t.Failed() {
 		for _, e := range c.diary {
-			c.t.Logf("%s %s, for %v", seconds(e.at), e.name, e.lasts.Round(time.Millisecond))
+			c.t.Logf("%.6f %s, for %v", e.at.Sub(0).Seconds(), e.name, e.lasts.Round(time.Millisecond))
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"os"
 	"os/signal"
 	"slices"
@@ -16,10 +17,15 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/testutil/workload"
 )
 
 const (
+	// The values of this many keys add up to about twice the pool.
+	keyCount = 128
+	// Pinned values are never removed, so they are few.
+	pinPause     = 50 * time.Millisecond
 	drainTimeout = 2 * time.Second
 	watchPause   = 100 * time.Millisecond
 )
@@ -48,7 +54,7 @@ type request struct {
 }
 
 type reply struct {
-	Succeeded map[op]int
+	Succeeded map[workload.Op]int
 	Paths     []string
 	// Unread lists the keys that were found neither present nor absent.
 	Unread []string
@@ -62,7 +68,7 @@ type worker struct {
 	client  *client.Client
 	rest    context.CancelFunc
 	threads sync.WaitGroup
-	puts    atomic.Uint64
+	load    *workload.Load
 	rejoins atomic.Int64
 }
 
@@ -79,7 +85,7 @@ func (w *worker) answer(r request) (answer reply, err error) {
 	}
 	switch {
 	case r.Begin != nil:
-		w.setup, w.joined, w.journal.succeeded = *r.Begin, make(chan struct{}), map[op]int{}
+		w.setup, w.joined, w.journal.succeeded = *r.Begin, make(chan struct{}), map[workload.Op]int{}
 		if w.journal.file, err = os.Create(w.Journal); err != nil {
 			return answer, err
 		}
@@ -98,7 +104,7 @@ func (w *worker) answer(r request) (answer reply, err error) {
 		w.rest()
 		w.threads.Wait()
 	case r.Read != nil:
-		answer.Unread = w.newThread(0).readPins(r.Read)
+		answer.Unread = w.load.NewThread(0).ReadPins(r.Read...)
 	}
 	answer.Succeeded = w.journal.successes()
 	return answer, nil
@@ -109,6 +115,7 @@ func (w *worker) run(life context.Context) {
 	if w.join(life); w.client == nil {
 		return
 	}
+	w.load = &workload.Load{Client: w.client, Keys: keyCount, Largest: w.Profile.Largest, Seed: w.Seed, Life: w.Life, Now: sys.Now, Journal: w.journal.write}
 	var load context.Context
 	load, w.rest = context.WithCancel(life)
 	if w.Calls {
@@ -126,6 +133,25 @@ func (w *worker) run(life context.Context) {
 	}
 	w.journal.mu.Lock() // Calls that Close breaks off stay unfinished.
 	check(w.client.Close())
+}
+
+func (w *worker) startLoad(load context.Context) {
+	repeat := func(step func(), pause time.Duration) {
+		w.threads.Go(func() {
+			for ; load.Err() == nil; time.Sleep(pause) {
+				step()
+			}
+		})
+	}
+	pinner, pins := w.load.NewThread(0), []string(nil)
+	repeat(func() {
+		pins = append(pins, fmt.Sprintf("pin-%d-%d", w.Life, len(pins)))
+		pinner.Pin(pins[len(pins)-1], w.PinTo)
+		pinner.ReadPins(pins[max(0, len(pins)-2)], pins[rand.IntN(len(pins))])
+	}, max(pinPause, 5*w.Profile.Pause))
+	for i := range w.Profile.Threads {
+		repeat(w.load.NewThread(1+i).Churn, w.Profile.Pause)
+	}
 }
 
 func (w *worker) join(life context.Context) {
@@ -166,9 +192,9 @@ func (h rejoinCounter) Handle(ctx context.Context, r slog.Record) error {
 // It takes the master's word, since load alone can expire a holder. The segment
 // of an earlier life has the same name, so a span starts once that has gone.
 func (w *worker) watchMount(life context.Context) {
-	var since clock.Time
+	var since sys.Time
 	for session := int64(0); life.Err() == nil; time.Sleep(watchPause) {
-		asked := clock.Now()
+		asked := sys.Now()
 		routes, err := w.client.Routes(life)
 		own := slices.DeleteFunc(routes, func(r client.Route) bool { return r.Segment != w.Name })
 		switch now := w.rejoins.Load(); {
@@ -178,9 +204,9 @@ func (w *worker) watchMount(life context.Context) {
 		case len(own) != 1:
 			since = 0
 		case since == 0:
-			since = clock.Now()
+			since = sys.Now()
 		default:
-			w.journal.write(record{Op: opSteady, Key: w.Name, Call: since, Return: asked, Outcome: succeeded})
+			w.journal.write(workload.Record{Op: workload.Steady, Key: w.Name, Call: since, Return: asked, Outcome: workload.Succeeded})
 		}
 	}
 }

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/mooncake/mooncake/client"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
 	"github.com/mooncake/mooncake/master"
 )
 

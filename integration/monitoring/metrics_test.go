@@ -12,10 +12,10 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/storetest"
-	"github.com/mooncake/mooncake/internal/tally"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 func TestEachKeyOfEachCallCountsOnce(t *testing.T) {
@@ -35,7 +35,7 @@ func TestEachKeyOfEachCallCountsOnce(t *testing.T) {
 	}
 	c.GetBatch(t.Context(), []client.Read{{Key: "a", Alloc: slowly}, {Key: "b", Alloc: slowly}, {Key: "absent", Alloc: slowly},
 		{Key: "c", Slices: [][]byte{make([]byte, 1)}}})
-	c.Stat(tally.StartingGet(t.Context()), "a", "absent")
+	c.StatForRead(t.Context(), "a", "absent")
 	_, err := c.Exists(t.Context(), "a", "b", "absent", "c")
 	must(t, err)
 
@@ -80,8 +80,8 @@ func TestEachKeyOfEachCallCountsOnce(t *testing.T) {
 	// What a client does just before it closes is not lost.
 	_, err = c.Get(t.Context(), "a")
 	must(t, err, c.Close())
-	control(t, m, func(ctx context.Context, master pb.ControlClient) error {
-		status, err := master.Status(ctx, &pb.StatusRequest{})
+	control(t, m, func(ctx context.Context, master wire.ControlClient) error {
+		status, err := master.Status(ctx, &wire.StatusRequest{})
 		if err == nil && (status.Hits != 3 || status.Misses != 2 || status.Keys != 4 || status.Segments[0].Name != holder.Name()) {
 			t.Errorf("the status is %v", status)
 		}
@@ -92,12 +92,12 @@ func TestEachKeyOfEachCallCountsOnce(t *testing.T) {
 func TestARepeatedReportCountsOnce(t *testing.T) {
 	t.Parallel()
 	m := startMaster(t, time.Second)
-	control(t, m, func(ctx context.Context, c pb.ControlClient) error {
-		session, err := c.OpenSession(ctx, &pb.OpenSessionRequest{Nonce: 1})
+	control(t, m, func(ctx context.Context, c wire.ControlClient) error {
+		session, err := c.OpenSession(ctx, &wire.OpenSessionRequest{Nonce: 1})
 		for _, sequence := range []uint64{1, 1, 2, 1} {
 			if err == nil {
-				_, err = c.Heartbeat(ctx, &pb.HeartbeatRequest{Session: session, Report: &pb.Report{Sequence: sequence, Hits: 10,
-					GetTimes: &pb.Durations{Buckets: make([]uint64, 99)}, Traffic: []*pb.Traffic{{Segment: 99, Path: -1}, {Path: 99}}}})
+				_, err = c.Heartbeat(ctx, &wire.HeartbeatRequest{Session: session, Report: &wire.Report{Sequence: sequence, Hits: 10,
+					GetTimes: &wire.Durations{Buckets: make([]uint64, 99)}, Traffic: []*wire.Traffic{{Segment: 99, Path: -1}, {Path: 99}}}})
 			}
 		}
 		return err
@@ -150,4 +150,12 @@ func TestTheDiskTierIsCounted(t *testing.T) {
 		}
 		return errors.New("it has not")
 	})
+}
+
+func TestTheMetricsShowEachVersion(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, time.Second)
+	holder, c := storetest.Client(t, client.Config{SegmentSize: mib}, m.Addr()), storetest.Client(t, client.Config{}, m.Addr())
+	version := fmt.Sprintf("{version=%q}", sys.Version)
+	reported(t, m, holder, c).check(t, scraped{"mooncake_build_info" + version: 1, "mooncake_clients" + version: 2})
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/client"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
 )
 
 func TestMarkupStaysText(t *testing.T) {

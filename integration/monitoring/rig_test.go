@@ -10,11 +10,11 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/internal/masterlink"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/proctest"
-	"github.com/mooncake/mooncake/internal/storetest"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master"
-	"github.com/mooncake/mooncake/security"
 )
 
 const (
@@ -50,19 +50,19 @@ func put(t *testing.T, c *client.Client, options client.PutOptions, size int, ke
 }
 
 // control makes calls of the test's own choosing.
-func control(t *testing.T, m *master.Master, calls func(context.Context, pb.ControlClient) error) {
+func control(t *testing.T, m *master.Master, calls func(context.Context, wire.ControlClient) error) {
 	t.Helper()
-	link := masterlink.New([]string{m.Addr()}, time.Minute, security.Config{})
+	link := masterlink.New([]string{m.Addr()}, time.Minute, socket.Dialer{})
 	defer link.Close()
 	must(t, link.Control(t.Context(), calls))
 }
 
 // mountMarkup mounts one byte under a name that is no address, so nobody dials it.
 func mountMarkup(t *testing.T, m *master.Master) {
-	control(t, m, func(ctx context.Context, c pb.ControlClient) error {
-		session, err := c.OpenSession(ctx, &pb.OpenSessionRequest{Nonce: 1})
+	control(t, m, func(ctx context.Context, c wire.ControlClient) error {
+		session, err := c.OpenSession(ctx, &wire.OpenSessionRequest{Nonce: 1})
 		if err == nil {
-			_, err = c.Mount(ctx, &pb.MountRequest{Session: session, Segment: &pb.Segment{Region: 1, Size: 1, Address: markupName, Host: markupHost}})
+			_, err = c.Mount(ctx, &wire.MountRequest{Session: session, Segment: &wire.Segment{Region: 1, Size: 1, Address: markupName, Host: markupHost}})
 		}
 		return err
 	})

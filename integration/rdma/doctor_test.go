@@ -6,16 +6,16 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/mooncake/mooncake/internal/guesttest"
-	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/guesttest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
 
 func TestDoctorChecksThePortsAndMovesItsPatternOverThem(t *testing.T) {
-	m := proctest.StartMaster(t, "--client_ttl=3600")
+	m := proctest.StartMaster(t)
 	holder := proctest.StartHolder(t, m.Addr, 8<<20, "--protocol=rdma", "--device_names=rxe2")
 	guesttest.Unplug(t, 1)
 	before := guesttest.Packets(t, 3)
-	p := proctest.Start(t, "env", "MC_STALL_TIMEOUT_MS=60000", "MC_RPC_TIMEOUT_MS=60000", proctest.Binary(t, "mooncakectl"), "doctor",
+	p := proctest.Start(t, proctest.Binary(t, "mooncakectl"), "doctor",
 		"--master_server_address="+m.Addr, "--device_names=rxe1,rxe2,rxe3", "--size=1MiB")
 	if code := p.Wait(); code != 0 {
 		t.Errorf("exit code %d", code)

@@ -4,26 +4,65 @@
 package rdma
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
-	"github.com/mooncake/mooncake/internal/bench"
-	"github.com/mooncake/mooncake/internal/guesttest"
-	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/client"
+	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/testutil/guesttest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/testutil/storetest"
 )
 
 func TestMain(m *testing.M) { proctest.Main(m, nil) }
 
+func TestTheFirstPutAndGetSucceedWithNoNeighbourKnown(t *testing.T) {
+	m := proctest.StartMaster(t)
+	proctest.StartHolder(t, m.Addr, 8<<20, "--protocol=rdma", "--device_names=rxe0")
+	value := storetest.Value(1, 4096)
+	for _, call := range []func(*client.Client) error{
+		func(c *client.Client) error { return c.Put(t.Context(), "key", value) },
+		func(c *client.Client) error {
+			got, err := c.Get(t.Context(), "key")
+			if err == nil && !bytes.Equal(got, value) {
+				return errors.New("wrong bytes")
+			}
+			return err
+		},
+	} {
+		guesttest.ForgetNeighbours(t)
+		c, err := client.Open(t.Context(), client.Config{Masters: []string{m.Addr}, Logger: storetest.Logger(t),
+			Engine: engine.Config{Force: engine.PathRDMA, Devices: []string{"rxe1"}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := errors.Join(call(c), c.Close()); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
 func TestBenchReportsThePathThatThePacketsTook(t *testing.T) {
+	guesttest.ForgetNeighbours(t)
 	before := guesttest.Packets(t, 2)
-	p := proctest.Start(t, "env", "MC_STALL_TIMEOUT_MS=60000", proctest.Binary(t, "mooncake_bench"), "--path=rdma",
+	p := proctest.Start(t, proctest.Binary(t, "mooncake_bench"), "--path=rdma",
 		"--device_names=rxe2", "--size=64KiB", "--batch=8", "--working_set=1MiB", "--duration=1ms", "--json")
 	if code := p.Wait(); code != 0 {
 		t.Fatalf("exit code %d", code)
 	}
-	var report bench.Report
+	var report struct {
+		Starts []struct {
+			RegisterMicros float64 `json:"register_us"`
+		}
+		Rows []struct {
+			Path         string
+			BytesChecked int64 `json:"bytes_checked"`
+		}
+	}
 	_, afterProgress, _ := strings.Cut(p.Log(), "\n{")
 	if err := json.Unmarshal([]byte("{"+afterProgress), &report); err != nil {
 		t.Fatal(err)

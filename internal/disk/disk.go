@@ -1,5 +1,5 @@
-// Package disk is a holder's disk tier: values in large append-only files, an
-// index in Pebble, and the protocol by which other clients read them.
+// Package disk is a holder's disk tier: values in large append-only files, and an
+// index in Pebble. Other clients read them by the protocol of package load.
 //
 // The master alone knows which values are current. A disk only promises that
 // what it gives for a version is what it was given for that version of the same
@@ -14,12 +14,12 @@ import (
 	"log/slog"
 	"os"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/internal/sys"
 )
 
 const (
@@ -55,8 +55,8 @@ type Disk struct {
 
 	id atomic.Uint64 // in the cluster that it last joined, or 0
 
-	mu    sync.RWMutex // held for reading while a file is read
-	files []*file      // oldest first
+	mu    sys.RWMutex // held for reading while a file is read
+	files []*file     // oldest first
 }
 
 // Record names a value on the disk.
@@ -118,6 +118,9 @@ func (d *Disk) Join(cluster uint64) (id uint64, err error) {
 	d.id.Store(id)
 	return id, nil
 }
+
+// ID returns what Join last returned, or 0.
+func (d *Disk) ID() uint64 { return d.id.Load() }
 
 // Dir is the folder that the disk has taken.
 func (d *Disk) Dir() string { return d.dir }

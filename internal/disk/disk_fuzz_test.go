@@ -13,8 +13,9 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/mooncake/mooncake/internal/fuzztest"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/disk/load"
+	"github.com/mooncake/mooncake/internal/testutil"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 // FuzzLoad holds that any load gets right bytes or a miss for each piece, and gives its slot back.
@@ -25,36 +26,37 @@ func FuzzLoad(f *testing.F) {
 	file, contents := r.store(f, 100, 2*Block+1, Block)
 	sound, err := r.index.get(file, 2)
 	must(f, err)
-	for _, pieces := range [][]*pb.Piece{
+	for _, pieces := range [][]*wire.Piece{
 		{}, {{Version: 1, Length: 100}, {Version: 2, Offset: Block, Length: Block + 1}, {Version: forged, Length: Block}},
-		{{Version: 3, Offset: math.MaxUint64 - Block + 1, Length: Block}, {Version: 9}}, {{Version: 3, Length: slotSize}},
+		{{Version: 3, Offset: math.MaxUint64 - Block + 1, Length: Block}, {Version: 9}}, {{Version: 3, Length: load.SlotSize}},
 	} {
 		for _, p := range pieces {
 			p.File = file
 		}
-		load, err := proto.Marshal(&pb.Load{Pieces: pieces})
+		request, err := proto.Marshal(&wire.Load{Pieces: pieces})
 		must(f, err)
-		f.Add(load, sound)
-		f.Add(load, (&entry{offset: 1 << 40, size: Block, sums: make([]byte, sumSize)}).append(nil))
+		f.Add(request, sound)
+		f.Add(request, (&entry{offset: 1 << 40, size: Block, sums: make([]byte, sumSize)}).append(nil))
 	}
-	server := NewServer(r.Disk, r.window, 1)
 	f.Fuzz(func(t *testing.T, encoded, stored []byte) {
-		load, input := &pb.Load{}, new(bytes.Buffer)
-		if proto.Unmarshal(encoded, load) != nil {
+		request, input := &wire.Load{}, new(bytes.Buffer)
+		if proto.Unmarshal(encoded, request) != nil {
 			return
 		}
-		load.Disk = r.remote.Disk
-		must(t, errors.Join(r.index.db.Set(indexKey(file, forged), stored, pebble.NoSync), pb.NewFramer(input).Send(load)))
-		output := pb.NewFramer(bytes.NewBuffer(fuzztest.Exchange(t, input.Bytes(), server.Serve)))
-		loaded, err := &pb.Loaded{Working: true}, error(nil)
+		request.Disk = r.ID()
+		var server load.Server
+		defer server.Add(r.Disk, r.window, 1)() // Removing the disk waits for every slot.
+		must(t, errors.Join(r.index.db.Set(indexKey(file, forged), stored, pebble.NoSync), wire.NewFramer(input).Send(request)))
+		output := wire.NewFramer(bytes.NewBuffer(testutil.Exchange(t, input.Bytes(), server.Serve)))
+		loaded, err := &wire.Loaded{Working: true}, error(nil)
 		for err == nil && loaded.Working {
 			err = output.Receive(loaded)
 		}
-		if len(server.free) != slots || (err == nil) != fits(load.Pieces) || err == nil && len(loaded.Offsets) != len(load.Pieces) {
-			t.Fatalf("the answer is %v, %v, and %d slots are free", loaded, err, len(server.free))
+		if (err == nil) != load.Fits(request.Pieces) || err == nil && len(loaded.Offsets) != len(request.Pieces) {
+			t.Fatalf("the answer is %v, %v", loaded, err)
 		}
 		for i, at := range loaded.Offsets {
-			switch p := load.Pieces[i]; {
+			switch p := request.Pieces[i]; {
 			case p.Version == forged && at >= 0:
 				checkForged(t, stored, p, r.window[at:][:p.Length])
 			case at >= 0 && (p.File != file || !bytes.Equal(r.window[at:][:p.Length], contents[p.Version-1][p.Offset:][:p.Length])):
@@ -66,7 +68,7 @@ func FuzzLoad(f *testing.F) {
 	})
 }
 
-func checkForged(t *testing.T, stored []byte, p *pb.Piece, got []byte) {
+func checkForged(t *testing.T, stored []byte, p *wire.Piece, got []byte) {
 	e, err := decodeEntry(stored)
 	must(t, err)
 	var sums []byte

@@ -13,12 +13,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/door"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/security"
-	"github.com/mooncake/mooncake/segment"
-	"github.com/mooncake/mooncake/transport"
-	"github.com/mooncake/mooncake/transport/staging"
+	"golang.org/x/sys/unix"
+
+	"github.com/mooncake/mooncake/internal/disk/load"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 const cluster = 7
@@ -32,7 +31,7 @@ func must(t testing.TB, err error) {
 
 type rig struct {
 	*Disk
-	remote *Remote
+	reader *load.Reader
 	window []byte
 	close  func()
 }
@@ -44,25 +43,32 @@ func open(t *testing.T, root string) *rig {
 func openIn(t testing.TB, root string, log *slog.Logger) *rig {
 	d, err := Open(root, Options{Limit: 1 << 30, Logger: log})
 	must(t, err)
-	id, err := d.Join(cluster)
+	_, err = d.Join(cluster)
 	must(t, err)
-	window, err := segment.New(WindowSize, segment.Options{})
+	window, err := unix.Mmap(-1, 0, load.WindowSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	must(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	server := NewServer(d, window.Bytes(), 1)
-	doors := door.Serve(listener, door.Handlers{door.Disk: server.Serve}, security.Config{}, log)
-	r := &rig{Disk: d, window: window.Bytes(), remote: &Remote{Address: listener.Addr().String(), Disk: id, Stall: time.Minute,
-		Copy: func(_ context.Context, ranges []transport.Range) error {
-			return staging.CopyHost(transport.Read, window.Bytes(), ranges)
-		}}}
+	var server load.Server
+	remove := server.Add(d, window, 1)
+	port := socket.Serve(listener, socket.Handlers{socket.ProtoDisk: server.Serve}, socket.Security{}, log)
+	r := &rig{Disk: d, window: window}
+	dial := func(ctx context.Context) (net.Conn, error) {
+		return socket.Dial(ctx, listener.Addr().String(), socket.ProtoDisk, socket.Security{})
+	}
+	r.reader = load.NewReader(t.Context(), dial, time.Minute, func(_ context.Context, _ uint64, copies []load.Copy) error {
+		for _, c := range copies {
+			copy(c.Local, window[c.Offset:])
+		}
+		return nil
+	})
 	r.close = func() {
 		r.close = func() {}
-		r.remote.Close()
-		doors.Close()
-		server.Close()
+		r.reader.CloseIdle()
+		port.Close()
+		remove()
 		must(t, d.Close())
-		must(t, window.Close())
+		must(t, unix.Munmap(window))
 	}
 	t.Cleanup(func() { r.close() })
 	return r
@@ -96,11 +102,11 @@ func (r *rig) store(t testing.TB, sizes ...int) (file uint64, contents [][]byte)
 // readable says for each value whether it can be read, with "y" or "n". Wrong bytes fail the test.
 func (r *rig) readable(t *testing.T, file uint64, contents [][]byte) (answers string) {
 	t.Helper()
-	var wants []Want
+	var wants []load.Want
 	for i, value := range contents {
-		wants = append(wants, Want{File: file, Version: uint64(i + 1), Size: uint64(len(value)), Local: make([]byte, len(value))})
+		wants = append(wants, load.Want{File: file, Version: uint64(i + 1), Size: uint64(len(value)), Local: make([]byte, len(value))})
 	}
-	missing, err := r.remote.Read(t.Context(), wants)
+	missing, err := r.reader.Read(t.Context(), r.ID(), wants)
 	must(t, err)
 	for i, w := range wants {
 		if !missing[w.Version] && !bytes.Equal(w.Local, contents[i]) {
@@ -121,16 +127,17 @@ func TestValuesOfAnySizeReadWholeAndInRangesAfterARestart(t *testing.T) {
 		t.Fatal(got)
 	}
 	random := rand.New(rand.NewPCG(1, 1))
-	var wants []Want
+	var wants []load.Want
 	for range 300 {
 		i := random.IntN(len(contents))
 		offset := random.IntN(len(contents[i]))
 		for n := 0; n < 3 && offset < len(contents[i]); n++ {
 			local := make([]byte, 1+random.IntN(min(len(contents[i])-offset, 1<<random.IntN(22))))
-			wants, offset = append(wants, Want{file, uint64(i + 1), uint64(len(contents[i])), uint64(offset), local}), offset+len(local)
+			wants = append(wants, load.Want{File: file, Version: uint64(i + 1), Size: uint64(len(contents[i])), Offset: uint64(offset), Local: local})
+			offset += len(local)
 		}
 	}
-	missing, err := r.remote.Read(t.Context(), wants)
+	missing, err := r.reader.Read(t.Context(), r.ID(), wants)
 	for _, w := range wants {
 		if err != nil || len(missing) > 0 || !bytes.HasPrefix(contents[w.Version-1][w.Offset:], w.Local) {
 			t.Fatalf("%d bytes at %d of value %d are wrong; %v, %v", len(w.Local), w.Offset, w.Version, missing, err)
@@ -214,12 +221,13 @@ func TestDroppingTakesRecordAndBytes(t *testing.T) {
 func TestNothingOfOneClusterReachesAnother(t *testing.T) {
 	r := open(t, t.TempDir())
 	file, contents := r.store(t, 10)
-	id, err := r.Join(cluster + 1)
+	old := r.ID()
+	_, err := r.Join(cluster + 1)
 	must(t, err)
-	if _, err := r.remote.Read(t.Context(), []Want{{File: file, Version: 1, Size: 10, Local: make([]byte, 10)}}); err == nil {
+	if _, err := r.reader.Read(t.Context(), old, []load.Want{{File: file, Version: 1, Size: 10, Local: make([]byte, 10)}}); err == nil {
 		t.Fatal("the disk answered to its old id")
 	}
-	if r.remote.Disk = id; r.readable(t, file, contents) != "n" {
+	if r.readable(t, file, contents) != "n" {
 		t.Fatal("the value was read")
 	}
 }
@@ -240,9 +248,9 @@ func TestHoldersShareARootAndRefuseAnUnknownFormat(t *testing.T) {
 func TestAPieceOutsideItsValueIsRefused(t *testing.T) {
 	r := open(t, t.TempDir())
 	file, _ := r.store(t, 2*Block, 10)
-	for _, p := range []*pb.Piece{{Offset: 1, Length: Block}, {Length: 2*Block + 10}, {Offset: ^uint64(Block - 1), Length: Block}, {Length: 5}} {
+	for _, p := range []*wire.Piece{{Offset: 1, Length: Block}, {Length: 2*Block + 10}, {Offset: ^uint64(Block - 1), Length: Block}, {Length: 5}} {
 		p.File, p.Version = file, 1
-		if _, err := r.read(r.remote.Disk, p, r.buffer); err == nil {
+		if _, err := r.read(r.ID(), p, r.buffer); err == nil {
 			t.Errorf("%v was read", p)
 		}
 	}

@@ -12,12 +12,14 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mooncake/mooncake/internal/disk/load"
 )
 
 const (
 	// sector is the alignment of direct I/O, which keeps values out of the page
 	// cache: the host's spare memory is better spent on segments.
-	sector     = 4096
+	sector     = load.Sector
 	fileSuffix = ".values"
 )
 
@@ -30,8 +32,10 @@ type file struct {
 
 func roundUp(n int64) int64 { return (n + sector - 1) / sector * sector }
 
+func fileName(number uint64) string { return fmt.Sprintf("%012d%s", number, fileSuffix) }
+
 func (d *Disk) openFile(number uint64, flags int) (*file, error) {
-	path := filepath.Join(d.dir, fmt.Sprintf("%012d%s", number, fileSuffix))
+	path := filepath.Join(d.dir, fileName(number))
 	opened, err := os.OpenFile(path, flags|os.O_RDWR|unix.O_DIRECT, 0o600)
 	if errors.Is(err, unix.EINVAL) { // The file system has no direct I/O.
 		opened, err = os.OpenFile(path, flags|os.O_RDWR, 0o600)
@@ -47,14 +51,17 @@ func (d *Disk) openFile(number uint64, flags int) (*file, error) {
 	return f, nil
 }
 
+// openFiles leaves alone any file whose name startFile could not have given.
 func (d *Disk) openFiles() error {
 	entries, err := os.ReadDir(d.dir)
 	for _, entry := range entries {
-		name, ours := strings.CutSuffix(entry.Name(), fileSuffix)
-		if number, notNumber := strconv.ParseUint(name, 10, 63); ours && notNumber == nil && err == nil {
+		number, notNumber := strconv.ParseUint(strings.TrimSuffix(entry.Name(), fileSuffix), 10, 63)
+		if notNumber == nil && number > 0 && entry.Name() == fileName(number) && err == nil {
 			_, err = d.openFile(number, 0)
 		}
 	}
+	// Names sort as their numbers do only while they have the same length.
+	slices.SortFunc(d.files, func(a, b *file) int { return cmp.Compare(a.number, b.number) })
 	return err
 }
 

@@ -9,8 +9,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/mooncake/mooncake/internal/codec"
-	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 const (
@@ -37,13 +36,13 @@ type entry struct {
 }
 
 func (e *entry) append(b []byte) []byte {
-	return codec.AppendBytes(codec.AppendBytes(codec.AppendUints(b, uint64(e.offset), uint64(e.size)), e.key), e.sums)
+	return wire.AppendBytes(wire.AppendBytes(wire.AppendUints(b, uint64(e.offset), uint64(e.size)), e.key), e.sums)
 }
 
 func decodeEntry(b []byte) (entry, error) {
-	r := codec.NewReader(b)
+	r := wire.NewReader(b)
 	offset, size, key, sums := r.Uint(), r.Uint(), r.Bytes(), r.Bytes()
-	if r.More() || offset > object.MaxSize || size > object.MaxSize || uint64(len(sums)) != (size+Block-1)/Block*sumSize {
+	if r.More() || offset > wire.MaxSize || size > wire.MaxSize || uint64(len(sums)) != (size+Block-1)/Block*sumSize {
 		r.Fail()
 	}
 	return entry{int64(offset), int64(size), key, sums}, r.Err()
@@ -70,7 +69,7 @@ func (x *index) identity() (cluster, id uint64, err error) {
 	if errors.Is(err, errGone) {
 		return 0, 0, nil
 	}
-	r := codec.NewReader(value)
+	r := wire.NewReader(value)
 	cluster, id = r.Uint(), r.Uint()
 	return cluster, id, errors.Join(err, r.Err())
 }
@@ -78,7 +77,7 @@ func (x *index) identity() (cluster, id uint64, err error) {
 func (x *index) reset(cluster uint64) (id uint64, err error) {
 	id = rand.Uint64() | 1
 	return id, x.write(func(b *pebble.Batch) error {
-		return errors.Join(b.DeleteRange(indexKey(1, 0), indexKey(^uint64(0), 0), nil), b.Set(indexKey(0, 0), codec.AppendUints(nil, cluster, id), nil))
+		return errors.Join(b.DeleteRange(indexKey(1, 0), indexKey(^uint64(0), 0), nil), b.Set(indexKey(0, 0), wire.AppendUints(nil, cluster, id), nil))
 	})
 }
 
@@ -116,13 +115,19 @@ func (x *index) removeFile(file uint64) error {
 	return x.write(func(b *pebble.Batch) error { return b.DeleteRange(indexKey(file, 0), indexKey(file+1, 0), nil) })
 }
 
+// records passes over malformed rows. The master would refuse a whole page for one key of an impossible length.
 func (x *index) records(after Record, n int) (records []Record, err error) {
-	it, err := x.db.NewIter(&pebble.IterOptions{LowerBound: indexKey(after.File, after.Version+1)})
+	// A zero byte more gives the very next key, where adding to the version could wrap around.
+	first := append(indexKey(after.File, after.Version), 0)
+	if after.File == 0 {
+		first = indexKey(1, 0)
+	}
+	it, err := x.db.NewIter(&pebble.IterOptions{LowerBound: first})
 	if err != nil {
 		return nil, err
 	}
 	for it.First(); it.Valid() && len(records) < n; it.Next() {
-		if e, err := decodeEntry(it.Value()); err == nil && len(it.Key()) == keySize {
+		if e, err := decodeEntry(it.Value()); err == nil && len(it.Key()) == keySize && len(e.key) > 0 && len(e.key) <= wire.MaxScopedKey {
 			records = append(records, Record{binary.BigEndian.Uint64(it.Key()), binary.BigEndian.Uint64(it.Key()[8:]), slices.Clone(e.key)})
 		}
 	}

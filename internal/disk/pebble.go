@@ -13,7 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"golang.org/x/sys/unix"
 
-	"github.com/mooncake/mooncake/internal/pebblelog"
+	"github.com/mooncake/mooncake/internal/observe"
 )
 
 // Pebble meets a failing disk with a panic, a Fatalf that must not return, or
@@ -53,7 +53,7 @@ func tryIndex(dir string, log *slog.Logger) (*index, error) {
 	}
 	x := &index{}
 	x.working, x.giveUp = context.WithCancelCause(context.Background())
-	logger := pebblelog.Logger{Log: log, Name: "disk index", Fail: x.fail}
+	logger := observe.PebbleLogger{Log: log, Name: "disk index", Fail: x.fail}
 	var opened atomic.Bool
 	options := &pebble.Options{
 		// Named, since raising it is a change of stored format.

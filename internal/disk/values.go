@@ -7,12 +7,13 @@ import (
 	"hash/crc32"
 	"slices"
 
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/disk/load"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 const (
-	// Block is the part of a value that one checksum covers, so that a ranged read need not load it all.
-	Block      = 64 << 10
+	// Block is the part of a value that one checksum covers.
+	Block      = load.Block
 	bufferSize = 8 << 20
 )
 
@@ -94,11 +95,16 @@ func (d *Disk) write(values []Value, entries []entry, fill func([]Part) error) e
 	return flush(roundUp(used))
 }
 
-// room is the most memory that reading a piece of that length takes.
-func room(length uint64) int64 { return roundUp(int64(length)) + sector }
+// Load implements load.Disk.
+func (d *Disk) Load(id uint64, piece *wire.Piece, into []byte) (at int64, ok bool) {
+	at, err := d.read(id, piece, into)
+	if err != nil && !errors.Is(err, errGone) {
+		d.log.Warn("a value on disk cannot be read, and becomes a miss; check the disk", "folder", d.dir, "error", err)
+	}
+	return at, err == nil
+}
 
-// read loads and checks a piece in memory that is aligned and has its room, and returns where it starts there.
-func (d *Disk) read(id uint64, piece *pb.Piece, into []byte) (at int64, err error) {
+func (d *Disk) read(id uint64, piece *wire.Piece, into []byte) (at int64, err error) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	f := d.file(piece.File)

@@ -6,11 +6,10 @@ import (
 	"fmt"
 
 	"github.com/mooncake/mooncake/internal/gpu/driver"
-	"github.com/mooncake/mooncake/transport"
 )
 
 const (
-	// maxStreams bounds the copies at one time on a device. More would only share its link.
+	// maxStreams bounds the copies at one time on a device. More would only share its bus.
 	maxStreams = 16
 	// A batch goes to the driver in parts of this many copies or bytes, so that the
 	// GPU works on one while the next is prepared.
@@ -42,17 +41,22 @@ func newDevice(opened driver.Device) *Device {
 	return d
 }
 
-// Copy copies between ranges of the device's memory and host, at each range's
-// Offset: into host for a Write, and out of it for a Read. It is a staging.Copy.
-func (d *Device) Copy(op transport.Op, host []byte, ranges []transport.Range) error {
-	return d.CopyWhile(func() error { return nil }, op, host, ranges)
-}
+// Direction says which way a copy goes.
+type Direction bool
 
-// CopyWhile is Copy, but begins no further part once wanted has returned an error.
+// The two directions.
+const (
+	ToDevice Direction = false
+	ToHost   Direction = true
+)
+
+// Copy copies between n pieces of the device's memory and host. The function piece gives
+// each with its offset in host. Once wanted has returned an error, no further part of the
+// batch is begun, and Copy returns that error. With a nil wanted it copies everything.
 //
-// Invariant: it returns only when the GPU is done with both memories, whatever
-// went wrong. A copy cannot be cancelled.
-func (d *Device) CopyWhile(wanted func() error, op transport.Op, host []byte, ranges []transport.Range) (err error) {
+// Invariant: it returns only when the GPU is done with both memories, whatever went
+// wrong, because a copy cannot be cancelled. See TestAnUnwantedCopyEndsBeforeItReturns.
+func (d *Device) Copy(to Direction, host []byte, n int, piece func(i int) (offset uint64, memory []byte), wanted func() error) (err error) {
 	s := <-d.idle
 	defer func() { d.idle <- s }()
 	if s.Stream == nil {
@@ -62,11 +66,29 @@ func (d *Device) CopyWhile(wanted func() error, op transport.Op, host []byte, ra
 		}
 		s.Stream = opened
 	}
-	for span := transport.SpanOf(ranges); span.Len() > 0 && err == nil; {
-		if err = wanted(); err == nil {
-			s.fill(op, Address(host), &span)
+	start := func() (err error) {
+		if wanted != nil {
+			err = wanted()
+		}
+		if err == nil {
 			err = d.failed(s.Start(s.part))
 		}
+		s.part, s.bytes = driver.Copies{To: s.part.To[:0], From: s.part.From[:0], Length: s.part.Length[:0]}, 0
+		return err
+	}
+	for i := 0; i < n && err == nil; i++ {
+		for offset, memory := piece(i); len(memory) > 0 && err == nil; {
+			// No copy may cross from one piece that a Pinner has pinned to the next.
+			length := min(len(memory), pinPiece-int(offset%pinPiece))
+			s.add(to, Address(host)+uintptr(offset), memory[:length])
+			offset, memory = offset+uint64(length), memory[length:]
+			if len(s.part.To) == partCopies || s.bytes >= partBytes {
+				err = start()
+			}
+		}
+	}
+	if s.bytes > 0 {
+		err = start()
 	}
 	return cmp.Or(err, d.failed(s.Wait()))
 }
@@ -78,18 +100,12 @@ func (d *Device) failed(err error) error {
 	return fmt.Errorf("%w on %s: %w; check that the buffer is still allocated, and that no kernel has crashed", ErrCopy, d.Name(), err)
 }
 
-// fill takes the next part off span. No copy crosses from one piece of a Pinner's to the next.
-func (s *stream) fill(op transport.Op, host uintptr, span *transport.Span) {
-	s.part, s.bytes = driver.Copies{To: s.part.To[:0], From: s.part.From[:0], Length: s.part.Length[:0]}, 0
-	for span.Len() > 0 && len(s.part.To) < partCopies && s.bytes < partBytes {
-		for r := span.Next(pinPiece); len(r.Local) > 0; {
-			n := min(len(r.Local), pinPiece-int(r.Offset%pinPiece))
-			to, from := Address(r.Local), host+uintptr(r.Offset)
-			if op == transport.Write {
-				to, from = from, to
-			}
-			s.part.To, s.part.From, s.part.Length = append(s.part.To, to), append(s.part.From, from), append(s.part.Length, uintptr(n))
-			r.Local, r.Offset, s.bytes = r.Local[n:], r.Offset+uint64(n), s.bytes+n
-		}
+// add puts one copy in the part that is being prepared.
+func (s *stream) add(direction Direction, host uintptr, memory []byte) {
+	to, from := Address(memory), host
+	if direction == ToHost {
+		to, from = from, to
 	}
+	s.part.To, s.part.From = append(s.part.To, to), append(s.part.From, from)
+	s.part.Length, s.bytes = append(s.part.Length, uintptr(len(memory))), s.bytes+len(memory)
 }

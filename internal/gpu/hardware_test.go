@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/mooncake/mooncake/transport"
 )
 
 const mib = 1 << 20
@@ -72,11 +70,9 @@ func TestExportDMABuf(t *testing.T) {
 	}
 }
 
-func scattered(memory []byte, slice int) (ranges []transport.Range) {
-	for i, at := range rand.New(rand.NewPCG(1, 1)).Perm(len(memory) / slice) {
-		ranges = append(ranges, transport.Range{Offset: uint64(i * slice), Local: memory[at*slice:][:slice]})
-	}
-	return ranges
+func scattered(memory []byte, slice int) (n int, piece func(int) (uint64, []byte)) {
+	order := rand.New(rand.NewPCG(1, 1)).Perm(len(memory) / slice)
+	return len(order), func(i int) (uint64, []byte) { return uint64(i * slice), memory[order[i]*slice:][:slice] }
 }
 
 // The copies run while the memory is being pinned, and after.
@@ -89,13 +85,13 @@ func TestCopiesWithMemoryThatIsBeingPinned(t *testing.T) {
 	pinner := NewPinner(host, func() int64 { return int64(time.Since(began).Seconds() * size) }, nil)
 	for round := 0; round < 6 || time.Since(began) < 4*time.Second; round++ {
 		slice := []int{33_333, 33_328, 2048}[round%3] // Only aligned ones go to the kernel.
-		ranges := scattered(memory, slice)
-		n := len(ranges) * slice
+		pieces, piece := scattered(memory, slice)
+		n := pieces * slice
 		_, _ = rand.NewChaCha8([32]byte{byte(round)}).Read(want)
 		copy(host, want)
-		must(t, d.Copy(transport.Read, host, ranges))
+		must(t, d.Copy(ToDevice, host, pieces, piece, nil))
 		clear(host)
-		if must(t, d.Copy(transport.Write, host, ranges)); !bytes.Equal(host[:n], want[:n]) {
+		if must(t, d.Copy(ToHost, host, pieces, piece, nil)); !bytes.Equal(host[:n], want[:n]) {
 			t.Fatalf("wrong bytes in round %d", round)
 		}
 	}
@@ -109,12 +105,12 @@ func BenchmarkScatteredCopy(b *testing.B) {
 	must(b, err)
 	defer pinned.Free()
 	for _, slice := range []int{4 << 10, 32 << 10, 64 << 10, 128 << 10, mib, 32 * mib} {
-		for name, op := range map[string]transport.Op{"to": transport.Read, "from": transport.Write} {
+		for name, to := range map[string]Direction{"to": ToDevice, "from": ToHost} {
 			b.Run(fmt.Sprint(name, "/", slice), func(b *testing.B) {
-				ranges := scattered(memory, slice)
+				pieces, piece := scattered(memory, slice)
 				b.SetBytes(int64(len(memory)))
 				for b.Loop() {
-					must(b, d.Copy(op, pinned.Bytes, ranges))
+					must(b, d.Copy(to, pinned.Bytes, pieces, piece, nil))
 				}
 			})
 		}

@@ -7,11 +7,11 @@ import (
 	"os"
 	"slices"
 	"sync"
+
+	"github.com/mooncake/mooncake/internal/sys"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/mooncake/mooncake/transport/staging"
 )
 
 const (
@@ -33,6 +33,9 @@ type Pinner struct {
 func NewPinner(memory []byte, populated func() int64, log *slog.Logger) *Pinner {
 	ctx, stop := context.WithCancel(context.Background())
 	p, s := &Pinner{stop: stop}, current.Load()
+	if sys.Simulated() != nil {
+		return p // A wait on a channel of the whole program would stop virtual time.
+	}
 	p.running.Go(func() {
 		select {
 		case <-s.inUse:
@@ -73,13 +76,19 @@ func (p *Pinner) Close() {
 	p.running.Wait()
 }
 
-// NewBuffer returns pinned host memory to stage device memory in. A device must be open.
-func NewBuffer(size int) (staging.Buffer, error) {
+// Buffer is pinned host memory to stage device memory in.
+type Buffer struct {
+	Bytes []byte
+	Free  func()
+}
+
+// NewBuffer makes a Buffer. A device must be open.
+func NewBuffer(size int) (Buffer, error) {
 	s := current.Load()
 	<-s.inUse
 	host, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
-		return staging.Buffer{}, s.first.failed(os.NewSyscallError("mmap", err))
+		return Buffer{}, s.first.failed(os.NewSyscallError("mmap", err))
 	}
 	for piece := range slices.Chunk(host, pinPiece) {
 		if err = s.first.Pin(piece); err != nil {
@@ -94,7 +103,7 @@ func NewBuffer(size int) (staging.Buffer, error) {
 	}
 	if err != nil {
 		free()
-		return staging.Buffer{}, fmt.Errorf("%w: cannot pin host memory: %w; free some", ErrCopy, err)
+		return Buffer{}, fmt.Errorf("%w: cannot pin host memory: %w; free some", ErrCopy, err)
 	}
-	return staging.Buffer{Bytes: host, Free: free}, nil
+	return Buffer{Bytes: host, Free: free}, nil
 }

@@ -1,53 +1,76 @@
 package gpu
 
-import (
-	"context"
-
-	"github.com/mooncake/mooncake/transport"
-	"github.com/mooncake/mooncake/transport/staging"
-)
-
 const visitSize = 4 << 20
 
-// visitBuffers has one worker per call, which keeps the bytes in order.
-var visitBuffers = staging.NewPool(1, func() (staging.Buffer, error) { return NewBuffer(visitSize) })
+// spareBuffers keeps Visit's buffers for later calls, since pinning one is slow.
+var spareBuffers = make(chan Buffer, 64)
 
 // Visit shows the CPU the bytes of the slices, in order, whatever memory they are in.
-func Visit(slices [][]byte, visit func([]byte)) (err error) {
-	var run []transport.Range // of one device
+func Visit(slices [][]byte, visit func([]byte)) error {
 	var at Memory
-	flush := func() error {
-		if len(run) == 0 {
-			return nil
-		}
-		defer func() { run = run[:0] }()
-		return visitBuffers.Move(context.Background(), transport.Write, run, at.Device.Copy, visitor(visit))
-	}
+	v := visitor{visit: visit}
 	for _, s := range slices {
 		if !at.Holds(s) {
 			next, err := Locate(s)
 			if err == nil && next.Device != at.Device {
-				err = flush()
+				err = v.flush(at.Device)
 			}
-			if at = next; err != nil {
+			if err != nil {
 				return err
 			}
+			at = next
 		}
 		if at.Device == nil {
 			visit(s)
-		} else {
-			run = append(run, transport.Range{Local: s})
+		} else if err := v.add(at.Device, s); err != nil {
+			return err
 		}
 	}
-	return flush()
+	return v.flush(at.Device)
 }
 
-// visitor is a path that leads to a function.
-type visitor func([]byte)
+// visitor gathers pieces of one device's memory, so that a bufferful takes one call to the driver.
+type visitor struct {
+	visit   func([]byte)
+	pieces  [][]byte
+	offsets []uint64 // in the buffer
+	size    int
+}
 
-func (v visitor) Move(_ context.Context, _ transport.Op, staged []transport.Range) error {
-	for _, r := range staged {
-		v(r.Local)
+func (v *visitor) add(d *Device, memory []byte) (err error) {
+	for len(memory) > 0 && err == nil {
+		n := min(len(memory), visitSize-v.size)
+		v.pieces, v.offsets = append(v.pieces, memory[:n]), append(v.offsets, uint64(v.size))
+		memory, v.size = memory[n:], v.size+n
+		if v.size == visitSize {
+			err = v.flush(d)
+		}
 	}
-	return nil
+	return err
+}
+
+// flush copies the gathered pieces to the host, and visits them there.
+func (v *visitor) flush(d *Device) (err error) {
+	if v.size == 0 {
+		return nil
+	}
+	var buffer Buffer
+	select {
+	case buffer = <-spareBuffers:
+	default:
+		if buffer, err = NewBuffer(visitSize); err != nil {
+			return err
+		}
+	}
+	err = d.Copy(ToHost, buffer.Bytes, len(v.pieces), func(i int) (uint64, []byte) { return v.offsets[i], v.pieces[i] }, nil)
+	if err == nil {
+		v.visit(buffer.Bytes[:v.size])
+	}
+	v.pieces, v.offsets, v.size = v.pieces[:0], v.offsets[:0], 0
+	select {
+	case spareBuffers <- buffer:
+	default:
+		buffer.Free()
+	}
+	return err
 }

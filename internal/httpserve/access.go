@@ -9,8 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mooncake/mooncake/internal/guard"
-	"github.com/mooncake/mooncake/security"
+	"github.com/mooncake/mooncake/internal/socket"
 )
 
 // openRoutes answer anyone's GET, with TLS or without: engines and probes poll
@@ -18,7 +17,7 @@ import (
 var openRoutes = []string{"/health", "/ready", "/metrics", "/get_all_segments"}
 
 // guarded lets through the requests that sec admits.
-func guarded(handler http.Handler, sec security.Config, log *slog.Logger) http.Handler {
+func guarded(handler http.Handler, sec socket.Security, log *slog.Logger) http.Handler {
 	// A page of another site must not change anything through an operator's browser.
 	handler = http.NewCrossOriginProtection().Handler(handler)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -40,7 +39,7 @@ func guarded(handler http.Handler, sec security.Config, log *slog.Logger) http.H
 	})
 }
 
-func judge(r *http.Request, sec security.Config) (code int, reason string) {
+func judge(r *http.Request, sec socket.Security) (code int, reason string) {
 	if (r.Method == http.MethodGet || r.Method == http.MethodHead) && slices.Contains(openRoutes, r.URL.EscapedPath()) {
 		return http.StatusOK, ""
 	}
@@ -49,7 +48,7 @@ func judge(r *http.Request, sec security.Config) (code int, reason string) {
 		return http.StatusForbidden, "this route needs TLS; use https:// on the same port"
 	case sec.TLS != nil && needsCertificate(sec.TLS) && len(session.ConnectionState().PeerCertificates) == 0:
 		return http.StatusForbidden, "this route needs a client certificate; show one that the cluster's authority signed"
-	case sec.Token == "" || same(token, sec.Token) || r.URL.EscapedPath() == "/metadata" && same(token, guard.MetadataToken(sec.Token)):
+	case sec.Token == "" || same(token, sec.Token) || r.URL.EscapedPath() == "/metadata" && same(token, socket.MetadataToken(sec.Token)):
 		return http.StatusOK, ""
 	case token == "":
 		return http.StatusUnauthorized, "this route needs the token; send MC_AUTH_TOKEN as a Bearer token, or as the password of any user"

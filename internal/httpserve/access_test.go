@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mooncake/mooncake/internal/guard"
-	"github.com/mooncake/mooncake/internal/guard/guardtest"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil"
 	"github.com/mooncake/mooncake/security"
 )
 
@@ -23,11 +23,11 @@ func listen(t *testing.T) net.Listener {
 }
 
 func TestWhoMayUseWhichRoute(t *testing.T) {
-	type env = guardtest.Env
+	type env = testutil.SecurityEnv
 	token := env{"MC_AUTH_TOKEN": "right"}
-	locked := guardtest.Locked(t).With("MC_AUTH_TOKEN", "right")
+	locked := testutil.Locked(t).With("MC_AUTH_TOKEN", "right")
 	const bearer = "Authorization: Bearer right"
-	derived := "Authorization: Bearer " + guard.MetadataToken("right")
+	derived := "Authorization: Bearer " + socket.MetadataToken("right")
 	for name, c := range map[string]struct {
 		server, caller  env // the caller uses TLS if it has settings
 		request, header string

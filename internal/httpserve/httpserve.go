@@ -10,9 +10,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/guard"
-	"github.com/mooncake/mooncake/internal/logging"
-	"github.com/mooncake/mooncake/security"
+	"github.com/mooncake/mooncake/internal/observe"
+	"github.com/mooncake/mooncake/internal/socket"
 )
 
 const (
@@ -24,18 +23,18 @@ const (
 
 // Start takes over listener and serves it in the background, until the server is closed.
 // All but the open routes are for those whom sec admits.
-func Start(listener net.Listener, handler http.Handler, sec security.Config, log *slog.Logger) *http.Server {
-	guard.WarnIfOpen(sec, listener.Addr(), log)
+func Start(listener net.Listener, handler http.Handler, sec socket.Security, log *slog.Logger) *http.Server {
+	socket.WarnIfOpen(sec, listener.Addr(), log)
 	return start(listener, handler, sec, log)
 }
 
 // StartOpen is Start for a handler that has open routes only.
-func StartOpen(listener net.Listener, handler http.Handler, sec security.Config) *http.Server {
+func StartOpen(listener net.Listener, handler http.Handler, sec socket.Security) *http.Server {
 	return start(listener, handler, sec, slog.New(slog.DiscardHandler))
 }
 
-func start(listener net.Listener, handler http.Handler, sec security.Config, log *slog.Logger) *http.Server {
-	server := &http.Server{Handler: guarded(handler, sec, log), ConnContext: withConn, ErrorLog: logging.Standard(log, "the HTTP server has a fault"),
+func start(listener net.Listener, handler http.Handler, sec socket.Security, log *slog.Logger) *http.Server {
+	server := &http.Server{Handler: guarded(handler, sec, log), ConnContext: withConn, ErrorLog: observe.StandardLog(log, "the HTTP server has a fault"),
 		ReadHeaderTimeout: headTimeout, ReadTimeout: Timeout, WriteTimeout: Timeout}
 	go func() { _ = server.Serve(newListener(listener, sec)) }()
 	return server

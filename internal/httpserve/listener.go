@@ -10,8 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/mooncake/mooncake/internal/guard"
-	"github.com/mooncake/mooncake/security"
+	"github.com/mooncake/mooncake/internal/socket"
 )
 
 const (
@@ -28,8 +27,8 @@ type listener struct {
 	open  atomic.Int64
 }
 
-func newListener(inner net.Listener, sec security.Config) *listener {
-	l := &listener{Listener: inner, tls: guard.ListenerTLS(sec), limit: int64(guard.Descriptors(maxConnections, 16))}
+func newListener(inner net.Listener, sec socket.Security) *listener {
+	l := &listener{Listener: inner, tls: socket.ListenerTLS(sec), limit: int64(socket.Descriptors(maxConnections, 16))}
 	// The open routes need no certificate, so it is judge that insists on one.
 	if l.tls != nil && l.tls.ClientAuth == tls.RequireAndVerifyClientCert {
 		l.tls.ClientAuth = tls.VerifyClientCertIfGiven

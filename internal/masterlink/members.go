@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 const askTimeout = time.Second
@@ -17,16 +17,19 @@ const (
 	RoleStandby     = "standby"
 	RoleJoining     = "joining"
 	RoleCutOff      = "cut off"
+	RoleStalled     = "disk stalled"
 	RoleUnreachable = "unreachable"
 )
 
 // RoleName names a member's role, from its answer or from nil.
-func RoleName(m *pb.Member, answer *pb.Role) string {
+func RoleName(m *wire.Member, answer *wire.Role) string {
 	switch {
 	case answer.GetMember() != m.Id:
 		return RoleUnreachable
 	case answer.Serving:
 		return RoleLeader
+	case answer.Stalled():
+		return RoleStalled
 	case !m.Voter:
 		return RoleJoining
 	case !answer.Following:
@@ -40,11 +43,13 @@ type Member struct {
 	Address string `json:"address"`
 	Role    string `json:"role"`
 	ID      string `json:"id"`
+	// Version is its release, or empty if it does not answer.
+	Version string `json:"version"`
 }
 
 // Members lists the leader's group, and asks each member for its role.
-func (l *Link) Members(ctx context.Context) ([]Member, error) {
-	leaderAddress, leader, err := l.Leader(ctx)
+func (c *Caller) Members(ctx context.Context) ([]Member, error) {
+	leaderAddress, leader, err := c.Leader(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -56,9 +61,12 @@ func (l *Link) Members(ctx context.Context) ([]Member, error) {
 			if m.Id != leader.Member {
 				ctx, cancel := context.WithTimeout(ctx, askTimeout)
 				defer cancel()
-				answer, _, _ = AskRole(ctx, m.Address, l.security)
+				answer, _, _ = AskRole(ctx, m.Address, c.dialer)
 			}
-			members[i] = Member{cmp.Or(m.Address, leaderAddress), RoleName(m, answer), m.Id}
+			members[i] = Member{cmp.Or(m.Address, leaderAddress), RoleName(m, answer), m.Id, ""}
+			if members[i].Role != RoleUnreachable {
+				members[i].Version = wire.VersionOrFirst(answer.Version)
+			}
 		})
 	}
 	asking.Wait()
@@ -66,9 +74,9 @@ func (l *Link) Members(ctx context.Context) ([]Member, error) {
 }
 
 // Pool asks the leader for the pool's figures.
-func (l *Link) Pool(ctx context.Context) (pool *pb.PoolStatus, err error) {
-	err = l.Control(ctx, func(ctx context.Context, master pb.ControlClient) (err error) {
-		pool, err = master.Status(ctx, &pb.StatusRequest{})
+func (c *Caller) Pool(ctx context.Context) (pool *wire.PoolStatus, err error) {
+	err = c.Control(ctx, func(ctx context.Context, master wire.ControlClient) (err error) {
+		pool, err = master.Status(ctx, &wire.StatusRequest{})
 		return err
 	})
 	return pool, err

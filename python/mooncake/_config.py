@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from operator import index
 
-from . import _convert, _native
+from . import _abi, _convert
 
 
 class SoftPinAction(IntEnum):
@@ -14,7 +14,7 @@ class SoftPinAction(IntEnum):
     DISABLE = 2
 
 
-_SOFT_PIN_FLAGS = {SoftPinAction.ENABLE: _native.SOFT_PIN, SoftPinAction.DISABLE: _native.END_SOFT_PIN}
+_SOFT_PIN_FLAGS = {SoftPinAction.ENABLE: _abi.SOFT_PIN, SoftPinAction.DISABLE: _abi.END_SOFT_PIN}
 
 
 class ObjectDataType(IntEnum):
@@ -57,8 +57,11 @@ class ReplicateConfig:
         self.soft_pin_action = SoftPinAction.ENABLE if pinned else SoftPinAction.PRESERVE
 
 
-def put_options(config: ReplicateConfig | None, flags: int = 0) -> _native.PutOptions | None:
-    """Only the puts that honour prefer_alloc_in_same_node pass OWN_SEGMENT."""
+def put_options(config: ReplicateConfig | None, flags: int = 0) -> _abi.PutOptions | None:
+    """Returns the library's options, or None for its defaults.
+
+    A put that honours prefer_alloc_in_same_node passes OWN_SEGMENT in `flags`; for any other, that option is refused.
+    """
     if config is None:
         if not flags:
             return None
@@ -68,15 +71,18 @@ def put_options(config: ReplicateConfig | None, flags: int = 0) -> _native.PutOp
     if config.nof_replica_num or config.dfs_replica_num:
         raise _convert.RejectedError("NVMe-oF and DFS replicas are not offered; leave their numbers at 0")
     preferred = [config.preferred_segment] if config.preferred_segment else config.preferred_segments
-    if config.prefer_alloc_in_same_node and not flags & _native.OWN_SEGMENT:
+    if config.prefer_alloc_in_same_node and not flags & _abi.OWN_SEGMENT:
         raise _convert.RejectedError("this put does not take prefer_alloc_in_same_node; set preferred_segment instead")
 
+    if config.soft_pin_ttl_ms is not None and index(config.soft_pin_ttl_ms) < 0:
+        raise _convert.RejectedError("soft_pin_ttl_ms is negative; give 0 or more, or None for the master's default")
+
     # ctypes would wrap a number that is out of range; clamped, it is still refused or as good as endless.
-    options = _native.PutOptions(
-        ctypes.sizeof(_native.PutOptions),
+    options = _abi.PutOptions(
+        ctypes.sizeof(_abi.PutOptions),
         max(0, min(index(config.replica_num), 2**31 - 1)),
-        flags | (_native.HARD_PIN if config.with_hard_pin else 0) | _SOFT_PIN_FLAGS.get(config.soft_pin_action, 0),
-        -1 if config.soft_pin_ttl_ms is None else max(-2, min(index(config.soft_pin_ttl_ms), 2**63 - 1)),
+        flags | (_abi.HARD_PIN if config.with_hard_pin else 0) | _SOFT_PIN_FLAGS.get(config.soft_pin_action, 0),
+        -1 if config.soft_pin_ttl_ms is None else _convert.int64(config.soft_pin_ttl_ms),
     )
     if preferred:
         options.preferred_segments = _convert.strings(preferred)

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 from operator import index
 from typing import Any, TypeAlias
 
-from ._native import Slices, Strings, lib
+from ._abi import Slices, Strings
+from ._native import lib
 
 Key: TypeAlias = str | bytes
 # Any object with the buffer protocol; Python has no type for that before 3.12.
@@ -39,6 +40,16 @@ def int64(number: int) -> int:
     return max(-(2**63), min(index(number), 2**63 - 1))
 
 
+def word(number: int) -> int:
+    """Returns an address, a size or an id. ctypes would wrap one that does not fit, and so make another of it.
+
+    A small negative one passes, since the library refuses that with a code.
+    """
+    if not -(2**63) <= (number := index(number)) < 2**64:
+        raise TypeError(f"addresses, sizes and ids must fit 64 bits, not {number}")
+    return number
+
+
 def listed(keys: Iterable[Key]) -> list[Key]:
     if isinstance(keys, (str, bytes)):
         raise TypeError("expected a list of keys, not one key")
@@ -59,6 +70,7 @@ def strings(keys: Sequence[Key]) -> Strings:
         packed = lib.py_strings(keys, False)
     except TypeError:
         packed = lib.py_strings([encode(key) for key in keys], True)
+    # The structure lies in one bytearray with its arrays, which from_buffer keeps alive.
     return Strings.from_buffer(packed)
 
 

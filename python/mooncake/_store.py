@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 from operator import index
 from typing import Any, Literal, TypeAlias, TypeVar
 
-from . import _convert, _native, _tensor
+from . import _abi, _convert, _tensor
 from ._config import ReplicateConfig, put_options
 from ._convert import Key, RejectedError, Value, encode
 from ._errors import MISSES, BusyError, InvalidError, MissingKeyError, failure
@@ -116,7 +116,7 @@ class Store(Handle):
             raise RejectedError(f'pin is {pin!r}; give "hard", "soft" or None')
         config = ReplicateConfig(replicas, with_hard_pin=pin == "hard")
         config.with_soft_pin = pin == "soft"
-        options = put_options(config, _native.REPLACE if replace else 0)
+        options = put_options(config, _abi.REPLACE if replace else 0)
         for code in self._batch(lib.py_put, keys, _tensor.slices(values), options, 0):
             _checked(code)
 
@@ -144,7 +144,7 @@ class Store(Handle):
             if index(offset) < 0:
                 raise RejectedError(f"the offset is {offset}; give 0 or more")
             into = [[_tensor.target(out)]]
-            options = _native.GetOptions(ctypes.sizeof(_native.GetOptions), 0, _convert.words([offset]))
+            options = _abi.GetOptions(ctypes.sizeof(_abi.GetOptions), 0, _convert.words([offset]))
             return _present(key, _found(self._batch(lib.get, [key], _tensor.slices(into), options))[0])
 
     def get_many_into(self, outs: Mapping[Any, Value]) -> list[int | None]:
@@ -173,15 +173,15 @@ class Store(Handle):
                     if self.size(key) <= len(raw):  # Otherwise a larger value has replaced it meanwhile.
                         raise
 
-    def _read_tensor(self, key: Key) -> tuple[_native.Tensor, bytearray]:
+    def _read_tensor(self, key: Key) -> tuple[_abi.Tensor, bytearray]:
         values = [bytearray()]
         size = _present(key, _found(self._read_new([key], values, bytearray))[0])
         return self._decode(_convert.address(values[0]), size), values[0]
 
-    def _decode(self, address: int, size: int) -> _native.Tensor:
+    def _decode(self, address: int, size: int) -> _abi.Tensor:
         if described := _tensor.decode(self._handle, address, size):
             return described
-        raise failure(_native.INVALID)
+        raise failure(_abi.INVALID)
 
     @contextmanager
     def registered(self, buffer: Value) -> Iterator[Value]:
@@ -214,7 +214,7 @@ class Store(Handle):
     def keys(self, prefix: Key = "") -> list[Key]:
         """Returns the keys that start with the prefix, sorted. A key that is not UTF-8 comes as bytes."""
         with self._calling():
-            prefix, found = encode(prefix), ctypes.POINTER(_native.StringsResult)()
+            prefix, found = encode(prefix), ctypes.POINTER(_abi.Strings)()
             try:
                 _checked(lib.keys(self._handle, prefix, len(prefix), found))
                 lengths = struct.unpack(f"{found[0].count}N", found[0].lengths[: found[0].count * _convert.WORD])
@@ -230,7 +230,7 @@ class Store(Handle):
         """Returns whether the key had a value. One that was looked up lately raises BusyError, unless forced."""
         with self._calling():
             results = self._batch(lib.remove, [key], bool(force))
-            if results == [_native.NOT_READY]:
+            if results == [_abi.NOT_READY]:
                 raise BusyError(f"{key!r} is being written; try again when that has ended")
             return _found(results) != [None]
 

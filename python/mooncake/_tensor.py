@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, TypeAlias
 
-from . import _convert, _native
+from . import _abi, _convert
+from ._abi import TENSOR_HEADER_SIZE
 from ._convert import RejectedError, Value
-from ._native import HEADER_SIZE, lib
+from ._native import lib
 
 Tensor: TypeAlias = Any
 
@@ -58,10 +59,10 @@ def target(value: Value) -> Memory:
     raise RejectedError("cannot read into memory that is strided or not in row-major order; give a contiguous buffer")
 
 
-def slices(values: list[list[Memory]]) -> _native.Slices:
+def slices(values: list[list[Memory]]) -> _abi.Slices:
     """Keep `values` until the call has returned."""
     addresses = [[part.address for part in parts] for parts in values]
-    return _native.Slices(*_convert.flatten(len(values), addresses, [[p.size for p in parts] for parts in values]))
+    return _abi.Slices(*_convert.flatten(len(values), addresses, [[p.size for p in parts] for parts in values]))
 
 
 def _buffer(view: memoryview, item_format: str) -> Memory:
@@ -92,35 +93,35 @@ def encode(store: int, tensor: Tensor, shard: tuple[int, int, int] = (0, 0, 0)) 
     if dtype not in DTYPES:
         raise RejectedError(f"a tensor of {dtype} cannot be stored; convert it to one of {', '.join(DTYPES)}")
     shape = tuple(tensor.shape)
-    described = _native.Tensor(DTYPES.index(dtype), len(shape), shape[: _native.MAX_DIMS], *shard)
-    header = ctypes.create_string_buffer(HEADER_SIZE)
+    described = _abi.Tensor(DTYPES.index(dtype), len(shape), shape[: _abi.MAX_DIMS], *shard)
+    header = ctypes.create_string_buffer(TENSOR_HEADER_SIZE)
     code: int = lib.tensor_encode(store, described, header)
-    return code or [Memory(ctypes.addressof(header), HEADER_SIZE, header), items]
+    return code or [Memory(ctypes.addressof(header), TENSOR_HEADER_SIZE, header), items]
 
 
-def decode(store: int, address: int, size: int) -> _native.Tensor | None:
-    described = _native.Tensor()
-    return None if lib.tensor_decode(store, address, size, described) else described
+def decode(store: int, address: int, size: int) -> _abi.Tensor | None:
+    described = _abi.Tensor()
+    return None if lib.tensor_decode(store, _convert.word(address), _convert.word(size), described) else described
 
 
-def as_torch(described: _native.Tensor, value: Value) -> Tensor:
+def as_torch(described: _abi.Tensor, value: Value) -> Tensor:
     """Views the items of a whole value, which is a writable buffer or a tensor of bytes."""
     torch = import_module("torch")
     raw = value if is_torch(value) else torch.frombuffer(value, dtype=torch.uint8)
     dtype, shape = getattr(torch, DTYPES[described.dtype]), described.shape[: described.dims]
-    return raw[HEADER_SIZE:].view(dtype).reshape(shape) if all(shape) else raw.new_empty(shape, dtype=dtype)
+    return raw[TENSOR_HEADER_SIZE:].view(dtype).reshape(shape) if all(shape) else raw.new_empty(shape, dtype=dtype)
 
 
-def as_numpy(described: _native.Tensor, value: Value) -> Any:
+def as_numpy(described: _abi.Tensor, value: Value) -> Any:
     numpy, name = import_module("numpy"), DTYPES[described.dtype]
     try:
         dtype = numpy.dtype(name)
     except TypeError:
         raise RejectedError(f"NumPy has no {name}; read the value with get_tensor") from None
-    return numpy.frombuffer(value, dtype, offset=HEADER_SIZE).reshape(described.shape[: described.dims])
+    return numpy.frombuffer(value, dtype, offset=TENSOR_HEADER_SIZE).reshape(described.shape[: described.dims])
 
 
-def at(described: _native.Tensor, address: int, size: int) -> Value:
+def at(described: _abi.Tensor, address: int, size: int) -> Value:
     """Views memory that the caller owns, for `as_torch`."""
     if described.gpu < 0:
         return (ctypes.c_char * size).from_address(address)

@@ -12,12 +12,10 @@ from enum import IntEnum
 from operator import index
 
 from . import _convert
+from ._abi import ENGINE_FAILED, ENGINE_PENDING
 from ._native import lib
 
 __all__ = ["InnerTransferEngine", "TransferEngine", "TransferOpcode"]
-
-# From mooncake_engine.h.
-_PENDING, _FAILED = 1, -1
 
 _UNEQUAL = "the lists differ in length; pass one entry per buffer in each"
 
@@ -75,7 +73,7 @@ class TransferEngine:
                 return self._reject("initialize", "the engine is initialized already; make another")
             self._handle = lib.engine_open(*texts)
             if not self._handle:
-                return _FAILED
+                return ENGINE_FAILED
             weakref.finalize(self, lib.engine_close, self._handle)
             return 0
 
@@ -149,7 +147,7 @@ class TransferEngine:
         if notify is not None:
             raise TypeError("notify must be None: notifications are not offered")
         batch = self._batch(opcode, target_hostname, buffers, peer_buffer_addresses, lengths)
-        return 0 if batch and lib.engine_transfer(*batch) == 0 else _FAILED
+        return 0 if batch and lib.engine_transfer(*batch) == 0 else ENGINE_FAILED
 
     def batch_transfer_sync_write(
         self,
@@ -237,12 +235,12 @@ class TransferEngine:
         """Waits for all, also after one has failed, and frees the ids. Gives 0 or -1."""
         ids = [_word(batch_id) for batch_id in batch_ids]
         codes = [lib.engine_result(self._handle, batch_id, True) for batch_id in dict.fromkeys(ids)]
-        return _FAILED if any(codes) else 0
+        return ENGINE_FAILED if any(codes) else 0
 
     def transfer_check_status(self, batch_id: int, /) -> int:
         """Gives 0 while pending; then, once, 1 done, -1 failed or -2 timed out."""
         code: int = lib.engine_result(self._handle, _word(batch_id), False)
-        return {0: 1, _PENDING: 0}.get(code, code)
+        return {0: 1, ENGINE_PENDING: 0}.get(code, code)
 
     # Peers
 

@@ -49,6 +49,10 @@ int main(int argc, char **argv) {
     put.flags = 1 << 20;
     REFUSED(mooncake_put(store, &key, &slice, &put, &result));
     REFUSED(mooncake_put(store, &key, &slice, &(mooncake_put_options){0}, &result));
+    put.flags = 0, put.size = sizeof put + 8;
+    REFUSED(mooncake_put(store, &key, &slice, &put, &result));
+    REFUSED(mooncake_get(store, &key, &slice, &(mooncake_get_options){0}, &result));
+    REFUSED(mooncake_get(store, &key, &slice, &(mooncake_get_options){sizeof(mooncake_get_options), 2, 0, 0, 0}, &result));
     mooncake_get_options get = MOONCAKE_GET_OPTIONS_INIT;
     get.offsets = (int64_t[]){-1};
     REFUSED(mooncake_get(store, &key, &slice, &get, &result));

@@ -79,8 +79,9 @@ def bench(*words):
 def test_the_benchmarks_of_the_master_measure_something():
     meta = bench("meta", "--keys=170000", "--duration=200ms")
     assert min(meta["puts_per_s"], meta["lookups_per_s"], meta["footprints"][-1]["resident_bytes_per_key"]) > 0
-    rows = bench("crowd", "--clients=3", "--holders=2", "--duration=100ms")["rows"]
-    assert [(row["clients"], row["holders"]) for row in rows if row["put_batch_us"] > 0] == [(0, 1), (0, 2), (3, 2)]
+    rows = bench("crowd", "--clients=3", "--holders=20", "--duration=100ms")["rows"]
+    assert [(row["clients"], row["holders"]) for row in rows if row["put_batch_us"] > 0] == [(0, 1), (0, 20), (3, 20)]
+    assert [row["restart"]["bytes"] > 0 for row in rows[1:]] == [True, True]
 
 
 def test_the_benchmark_of_the_disk_reads_back_from_it(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from support import BIN, ROOT, blocks, run
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
-COMMANDS = {folder.name for folder in (ROOT / "cmd").iterdir()} - {"libmooncake"}
+COMMANDS = {folder.name for folder in (ROOT / "cmd").iterdir()} - {"internal", "libmooncake"}
 # The block in gpu.md needs a GPU, so python/tests/gpu runs it.
 PYTHON = [(page, code) for page in PAGES if page != "docs/gpu.md" for code in blocks(page, "python")]
 

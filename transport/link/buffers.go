@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/mooncake/mooncake/internal/gpu"
-	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/internal/socket"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -20,6 +20,7 @@ const maxRegions = 1 << 18
 //
 // Invariant: such links reach published buffers only, and all others segments
 // only. They belong to no session, so Fence could not get them out of a segment.
+// See TestTransfersAndStoresCannotReachEachOthersMemory in engine.
 var Direct = transport.Writer{Cluster: math.MaxUint64, Session: math.MaxUint64}
 
 // Buffer is a published buffer as peers are told of it.
@@ -57,7 +58,7 @@ func (t *Table) buffers() (list []Buffer) {
 	return list
 }
 
-func readBuffers(ctx context.Context, conn *sock.Conn, count uint64) ([]Buffer, error) {
+func readBuffers(ctx context.Context, conn *socket.Conn, count uint64) ([]Buffer, error) {
 	if count > maxRegions {
 		return nil, fmt.Errorf("the peer lists %d buffers, which is too many; run the same release on both", count)
 	}

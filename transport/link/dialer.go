@@ -5,12 +5,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/codec"
-	"github.com/mooncake/mooncake/internal/door"
-	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/security"
 	"github.com/mooncake/mooncake/transport"
 )
@@ -31,13 +30,13 @@ type Dialer struct {
 	Stall    time.Duration
 	Security security.Config
 
-	mu        sync.Mutex
+	mu        sys.Mutex
 	unsettled []uint64 // links through which a write that failed may still land
 }
 
-// Dial opens a link through a path's door, and returns it with its id.
-func (d *Dialer) Dial(ctx context.Context, through door.Door) (*sock.Conn, uint64, error) {
-	conn, answer, err := d.exchange(ctx, through, Words(d.Writer.Cluster, d.Writer.Session), 1)
+// Dial opens a link with a path's protocol, and returns it with its id.
+func (d *Dialer) Dial(ctx context.Context, protocol socket.Protocol) (*socket.Conn, uint64, error) {
+	conn, answer, err := d.exchange(ctx, protocol, Words(d.Writer.Cluster, d.Writer.Session), 1)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -95,7 +94,7 @@ func (d *Dialer) Settle(ctx context.Context) error {
 }
 
 func (d *Dialer) ask(ctx context.Context, cut []uint64, list bool) (Identity, []Buffer, error) {
-	conn, answer, err := d.exchange(ctx, door.Peer, append(Words(uint64(len(cut)), codec.Flag(list)), Words(cut...)...), 4)
+	conn, answer, err := d.exchange(ctx, socket.ProtoPeer, append(Words(uint64(len(cut)), wire.Flag(list)), Words(cut...)...), 4)
 	if err != nil {
 		return Identity{}, nil, err
 	}
@@ -105,11 +104,11 @@ func (d *Dialer) ask(ctx context.Context, cut []uint64, list bool) (Identity, []
 }
 
 // exchange connects, sends a message, and reads an answer of n words.
-func (d *Dialer) exchange(ctx context.Context, through door.Door, message []byte, n int) (conn *sock.Conn, answer []uint64, err error) {
-	err = sock.Patiently(ctx, d.Stall, func(ctx context.Context) error {
-		raw, err := door.Dial(ctx, d.Addr, through, d.Security)
+func (d *Dialer) exchange(ctx context.Context, protocol socket.Protocol, message []byte, n int) (conn *socket.Conn, answer []uint64, err error) {
+	err = socket.Patiently(ctx, d.Stall, func(ctx context.Context) error {
+		raw, err := socket.Dialer{Security: d.Security, Redial: d.Stall / 4}.Dial(ctx, d.Addr, protocol)
 		if err == nil {
-			conn, err = sock.Wrap(raw)
+			conn, err = socket.Wrap(raw)
 		}
 		return err
 	})

@@ -8,7 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/door"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil"
 	"github.com/mooncake/mooncake/security"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
@@ -37,7 +38,7 @@ func TestStoppingALinkWaitsForItsHandler(t *testing.T) {
 		"Withdraw": func(table *Table, _ *Link) { table.Withdraw(s.ID()) },
 		"Close":    func(table *Table, _ *Link) { table.Close() },
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		testutil.InVirtualTime(t, func(t *testing.T) {
 			table := NewTable()
 			defer table.Close()
 			must(t, table.Expose(s))
@@ -96,7 +97,7 @@ func TestAbandonedLinksAreBoundedAndNeverForgotten(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	table, broken := NewTable(), make(chan bool, 1)
-	defer door.Serve(listener, door.Handlers{door.Peer: func(conn net.Conn) {
+	defer socket.Serve(listener, socket.Handlers{socket.ProtoPeer: func(conn net.Conn) {
 		if <-broken {
 			_ = conn.Close()
 			return

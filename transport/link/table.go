@@ -8,7 +8,8 @@
 // Invariant: space is reused only when no write into it can still land. A
 // timeout does not show that, nor does the writer's word, since its bytes may
 // sit in a frozen holder's socket. Only the holder can tell, and it does so in
-// two ways: Table.Cut for links, and Table.Fence for whole sessions.
+// two ways: Table.Cut for links, and Table.Fence for whole sessions. See
+// TestAWriteThatWasGivenUpOn and TestFrozenWriter in engine.
 //
 // It is a building block, and may change between releases.
 package link
@@ -21,6 +22,7 @@ import (
 	"sync"
 
 	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 )
@@ -48,13 +50,14 @@ const (
 
 // Table holds an engine's regions and the links to them. It is safe for concurrent use.
 type Table struct {
-	mu      sync.Mutex
+	mu      sys.Mutex
 	closed  bool
 	regions map[transport.RegionID]*Region
 	links   map[uint64]*Link
 	rosters []transport.Roster // one per cluster, oldest first
 	// published counts the buffers that were ever published.
 	published uint64
+	room      room
 }
 
 // Region is exposed memory.
@@ -85,11 +88,12 @@ type Link struct {
 	stop   context.CancelCauseFunc
 	left   sync.WaitGroup
 	pinned []*Region // guarded by table.mu
+	usage  usage     // guarded by table.mu
 }
 
 // NewTable returns an empty table.
 func NewTable() *Table {
-	return &Table{regions: map[transport.RegionID]*Region{}, links: map[uint64]*Link{}}
+	return &Table{regions: map[transport.RegionID]*Region{}, links: map[uint64]*Link{}, room: newRoom()}
 }
 
 // Expose lets links reach s, and keeps its memory until Withdraw.
@@ -150,6 +154,9 @@ func (t *Table) Admit(w transport.Writer, kind Kind) (*Link, error) {
 	l.ctx, l.stop = context.WithCancelCause(context.Background())
 	l.left.Add(1)
 	t.links[l.ID] = l
+	if kind == Served {
+		t.occupy(l)
+	}
 	return l, nil
 }
 
@@ -254,6 +261,7 @@ func (l *Link) Unpin() {
 	}
 	clear(l.pinned)
 	l.pinned = l.pinned[:0]
+	l.usage.noteFrame()
 }
 
 // Leave declares that no byte can land through the link any more. A path
@@ -262,6 +270,7 @@ func (l *Link) Leave() {
 	l.Unpin()
 	l.table.mu.Lock()
 	delete(l.table.links, l.ID)
+	l.table.vacate(l)
 	l.table.mu.Unlock()
 	l.stop(errCut)
 	l.left.Done()

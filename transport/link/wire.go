@@ -6,8 +6,8 @@ import (
 	"net"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/codec"
-	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -16,7 +16,7 @@ import (
 //	hello:  cluster u64 | session u64
 //	answer: link id u64
 //
-// A connection through door.Peer carries one question. It names the links to
+// A connection of socket.ProtoPeer carries one question. It names the links to
 // cut, if any, and the answer comes once they have left. It may also ask for
 // the list of published buffers, which is otherwise empty.
 //
@@ -33,7 +33,7 @@ type Identity struct {
 	Engine uint64
 	// Socket names its Unix socket; it is zero if there is none.
 	Socket uint64
-	// RDMA says whether it serves door.RDMA.
+	// RDMA says whether it serves socket.ProtoRDMA.
 	RDMA bool
 }
 
@@ -54,14 +54,14 @@ func ReadWords(r io.Reader, n int) ([]uint64, error) {
 
 // Accept takes over a connection, answers its hello and admits it as a served
 // link. The caller closes the connection and then calls Leave.
-func (t *Table) Accept(raw net.Conn) (*sock.Conn, *Link, error) {
+func (t *Table) Accept(raw net.Conn) (*socket.Conn, *Link, error) {
 	_ = raw.SetDeadline(time.Now().Add(helloTimeout))
 	hello, err := ReadWords(raw, 2)
 	if err != nil {
 		_ = raw.Close()
 		return nil, nil, err
 	}
-	conn, err := sock.Wrap(raw)
+	conn, err := socket.Wrap(raw)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -78,7 +78,7 @@ func (t *Table) Accept(raw net.Conn) (*sock.Conn, *Link, error) {
 	return conn, l, nil
 }
 
-// Answer serves a connection that came through door.Peer, and closes it.
+// Answer serves a connection of socket.ProtoPeer, and closes it.
 func (t *Table) Answer(conn net.Conn, self Identity) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(helloTimeout))
@@ -95,7 +95,7 @@ func (t *Table) Answer(conn net.Conn, self Identity) {
 	if question[1] == 1 {
 		buffers = t.buffers()
 	}
-	answer := []uint64{self.Engine, self.Socket, codec.Flag(self.RDMA), uint64(len(buffers))}
+	answer := []uint64{self.Engine, self.Socket, wire.Flag(self.RDMA), uint64(len(buffers))}
 	for _, b := range buffers {
 		answer = append(answer, uint64(b.Region), b.Address, b.Length)
 	}

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/mooncake/mooncake/internal/fuzztest"
 	"github.com/mooncake/mooncake/internal/gpu"
-	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -35,7 +35,7 @@ func FuzzLink(f *testing.F) {
 				want = []uint64{3, 4, 0, 1, 9, uint64(gpu.Address(buffer)), uint64(len(buffer))}
 			}
 		}
-		got := fuzztest.Exchange(t, input, func(conn net.Conn) { table.Answer(conn, Identity{Engine: 3, Socket: 4}) })
+		got := testutil.Exchange(t, input, func(conn net.Conn) { table.Answer(conn, Identity{Engine: 3, Socket: 4}) })
 		if !bytes.Equal(got, Words(want...)) {
 			t.Fatalf("the answer is %x, want %x", got, want)
 		}
@@ -47,7 +47,7 @@ func FuzzLink(f *testing.F) {
 
 func checkHello(t *testing.T, table *Table, input []byte, words []uint64) {
 	var l *Link
-	got := fuzztest.Exchange(t, input, func(raw net.Conn) {
+	got := testutil.Exchange(t, input, func(raw net.Conn) {
 		if conn, admitted, err := table.Accept(raw); err == nil {
 			_ = conn.Close()
 			l = admitted
@@ -69,9 +69,9 @@ func checkHello(t *testing.T, table *Table, input []byte, words []uint64) {
 func checkBuffers(t *testing.T, count uint64, input []byte, words []uint64) {
 	var list []Buffer
 	var err error
-	fuzztest.Exchange(t, input, func(raw net.Conn) {
-		var conn *sock.Conn
-		if conn, err = sock.Wrap(raw); err == nil {
+	testutil.Exchange(t, input, func(raw net.Conn) {
+		var conn *socket.Conn
+		if conn, err = socket.Wrap(raw); err == nil {
 			list, err = readBuffers(t.Context(), conn, count)
 			_ = conn.Close()
 		}

@@ -7,6 +7,8 @@ import (
 	"context"
 	"sync"
 
+	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -30,14 +32,27 @@ type Copy func(op transport.Op, buffer []byte, ranges []transport.Range) error
 
 // CopyHost is the Copy for memory that the CPU can reach.
 func CopyHost(op transport.Op, buffer []byte, ranges []transport.Range) error {
-	for _, r := range ranges {
-		if op == transport.Write {
-			copy(buffer[r.Offset:], r.Local)
-		} else {
-			copy(r.Local, buffer[r.Offset:])
+	return sys.CatchFault(func() {
+		for _, r := range ranges {
+			if op == transport.Write {
+				copy(buffer[r.Offset:], r.Local)
+			} else {
+				copy(r.Local, buffer[r.Offset:])
+			}
 		}
+	})
+}
+
+// CopyDevice returns the Copy for the memory of a GPU. If wanted is not nil, a copy
+// ends early with the first error that it returns.
+func CopyDevice(d *gpu.Device, wanted func() error) Copy {
+	return func(op transport.Op, buffer []byte, ranges []transport.Range) error {
+		to := gpu.ToDevice
+		if op == transport.Write {
+			to = gpu.ToHost
+		}
+		return d.Copy(to, buffer, len(ranges), func(i int) (uint64, []byte) { return ranges[i].Offset, ranges[i].Local }, wanted)
 	}
-	return nil
 }
 
 // Pool makes buffers as they are needed, and reuses them. It is safe for concurrent use.
@@ -46,7 +61,7 @@ type Pool struct {
 	allocate func() (Buffer, error)
 	places   chan struct{} // has an item for each slot in use
 
-	mu   sync.Mutex
+	mu   sys.Mutex
 	idle []*slot
 }
 
@@ -112,7 +127,7 @@ type job struct {
 	path transport.Mover
 	size int // of a piece
 
-	mu   sync.Mutex
+	mu   sys.Mutex
 	rest transport.Span
 	err  error
 }

@@ -39,7 +39,8 @@ func (ss spans) hold(address, length uintptr) bool {
 // pinnedSet is the host memory that a kernel can reach.
 //
 // Invariant: it never has memory that is not pinned. A kernel that touched such
-// memory would take the caller's whole CUDA context down.
+// memory would take the caller's whole CUDA context down. See
+// TestTheKernelGetsOnlySmallAlignedCopiesOfPinnedMemory.
 type pinnedSet struct {
 	changing sync.Mutex
 	spans    atomic.Pointer[spans] // replaced, never changed

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mooncake/mooncake/internal/host"
+	"github.com/mooncake/mooncake/internal/sys"
 )
 
 // Format is the version of the folder's layout.
@@ -43,13 +43,18 @@ type Dir struct {
 	// the whole of it away.
 	Dropped bool
 
-	path  string
-	dir   *os.File
-	label label
+	path       string
+	dir        *os.File
+	label      label
+	readBootID func() (string, error)
 }
 
-// Open locks the folder, and creates it if need be.
-func Open(path string) (*Dir, error) {
+// Open locks the folder, and creates it if need be. Tests pass a bootID to feign a
+// reboot; nil reads the kernel's.
+func Open(path string, bootID func() (string, error)) (*Dir, error) {
+	if bootID == nil {
+		bootID = sys.BootID
+	}
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, fmt.Errorf("%w; choose another folder with --data_dir", err)
 	}
@@ -57,7 +62,7 @@ func Open(path string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Dir{path: path, dir: dir}
+	d := &Dir{path: path, dir: dir, readBootID: bootID}
 	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		cure := "give a --data_dir on a local disk"
 		if errors.Is(err, unix.EWOULDBLOCK) {
@@ -71,6 +76,7 @@ func Open(path string) (*Dir, error) {
 	return d, nil
 }
 
+// load reads the label, and drops the stores if the host went down under an unsynced log.
 func (d *Dir) load() error {
 	text, err := os.ReadFile(filepath.Join(d.path, labelName))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -85,10 +91,12 @@ func (d *Dir) load() error {
 	case d.label.Format != Format:
 		return fmt.Errorf("%s has format version %d and this build reads version %d; run the release that wrote it, "+
 			"or a later one", d.path, d.label.Format, Format)
+	case d.label.Member == "":
+		return d.Damaged(fmt.Errorf("%s names no member", labelName))
 	case d.label.UnsyncedIn == "":
 		return nil
 	}
-	boot, err := bootID()
+	boot, err := d.bootID()
 	if err != nil || boot == d.label.UnsyncedIn {
 		return err
 	}
@@ -99,6 +107,7 @@ func (d *Dir) load() error {
 	return d.save()
 }
 
+// create labels the folder as ours, if it is empty.
 func (d *Dir) create() error {
 	names, err := d.dir.Readdirnames(0)
 	if err != nil {
@@ -137,7 +146,7 @@ func (d *Dir) MarkStarted() error {
 
 // MarkUnsynced must precede the first write that is not synced.
 func (d *Dir) MarkUnsynced() (err error) {
-	if d.label.UnsyncedIn, err = bootID(); err != nil {
+	if d.label.UnsyncedIn, err = d.bootID(); err != nil {
 		return err
 	}
 	return d.save()
@@ -165,8 +174,11 @@ func (d *Dir) save() error {
 	return errors.Join(os.Rename(name+".new", name), d.dir.Sync())
 }
 
-func bootID() (string, error) {
-	id, err := host.BootID()
+func (d *Dir) bootID() (string, error) {
+	id, err := d.readBootID()
+	if err == nil && id == "" {
+		err = errors.New("the boot id is empty") // In the label, that would pass for a synced log.
+	}
 	if err != nil {
 		return "", fmt.Errorf("cannot tell whether the host has rebooted: %w; mount /proc, or use --raft_sync=always", err)
 	}

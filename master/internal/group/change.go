@@ -5,29 +5,53 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 )
+
+// beginChange waits until no other change of members is in progress. A mutex would not do:
+// a change waits on the network, so those behind it must be able to give up, and a
+// goroutine that waits for a mutex keeps virtual time from passing.
+func (g *Group) beginChange(ctx context.Context) error {
+	g.once.Do(func() { g.changing = make(chan struct{}, 1) })
+	select {
+	case g.changing <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (g *Group) endChange() { <-g.changing }
 
 // Join is the leader's answer to a master that wants its place. A new one starts
 // without a vote, and replaces the member that had its address.
-func (g *Group) Join(ctx context.Context, request *pb.JoinRequest) error {
-	g.changing.Lock()
-	defer g.changing.Unlock()
+func (g *Group) Join(ctx context.Context, request *wire.JoinRequest) error {
+	if err := g.beginChange(ctx); err != nil {
+		return err
+	}
+	defer g.endChange()
 	roles, members := g.ask(ctx, request.Peers), g.Node.Members()
-	joiner := &pb.Member{Id: request.Member, Address: addressOf(request.Member, request.Peers, roles)}
+	joiner := &wire.Member{Id: request.Member, Address: addressOf(request.Member, request.Peers, roles)}
 	if joiner.Address == "" {
 		return fmt.Errorf("the leader cannot reach the joining master at any of %v", request.Peers)
 	}
+	role := roles[slices.Index(request.Peers, joiner.Address)]
+	if format := g.Role().Format; role.Applies() < format {
+		return fmt.Errorf("%w: the group's log has format version %d and %s reads version %d; give it the release that the "+
+			"other members run", ErrRefused, format, joiner.Address, role.Applies())
+	}
 	if known := find(members, joiner.Id); known != nil {
-		if joiner.Voter = known.Voter; joiner.Address == known.Address {
+		if joiner.Address == known.Address {
 			return nil
 		}
+		joiner.Voter = known.Voter // It has moved, and keeps its vote.
 		return g.Node.SetMember(ctx, joiner)
 	}
-	if !isNew(roles[slices.Index(request.Peers, joiner.Address)]) {
+	if !isNew(role) {
 		return fmt.Errorf("%w: the data folder of %s is that of another cluster, or of a member that was removed. "+
 			"It is left as it is; to join, start that master with an empty --data_dir", ErrRefused, joiner.Address)
 	}
+	// A leader that has always been alone has no address in the log, and the joiner will need one.
 	if self := find(members, g.Node.Member()); self != nil && self.Address == "" {
 		if self.Address = addressOf(self.Id, request.Peers, roles); self.Address == "" {
 			return fmt.Errorf("the leader is none of %v; put its address in --peers", request.Peers)
@@ -48,8 +72,8 @@ func (g *Group) Join(ctx context.Context, request *pb.JoinRequest) error {
 	return g.Node.SetMember(ctx, joiner)
 }
 
-func find(members []*pb.Member, id string) *pb.Member {
-	if i := slices.IndexFunc(members, func(m *pb.Member) bool { return m.Id == id }); i >= 0 {
+func find(members []*wire.Member, id string) *wire.Member {
+	if i := slices.IndexFunc(members, func(m *wire.Member) bool { return m.Id == id }); i >= 0 {
 		return members[i]
 	}
 	return nil
@@ -58,14 +82,17 @@ func find(members []*pb.Member, id string) *pb.Member {
 // promote gives a vote to each member that has caught up without one.
 func (g *Group) promote(ctx context.Context) {
 	self := g.Role()
-	if !self.Serving || !slices.ContainsFunc(self.Members, func(m *pb.Member) bool { return !m.Voter }) {
+	if !self.Serving || !slices.ContainsFunc(self.Members, func(m *wire.Member) bool { return !m.Voter }) {
 		return
 	}
-	g.changing.Lock()
-	defer g.changing.Unlock()
+	if g.beginChange(ctx) != nil {
+		return
+	}
+	defer g.endChange()
 	for _, m := range g.survey(ctx).members {
 		if !m.Voter && m.current {
-			if m.Voter = true; g.Node.SetMember(ctx, m.Member) == nil {
+			m.Voter = true
+			if g.Node.SetMember(ctx, m.Member) == nil {
 				g.Logger.Info("a member has caught up, and now votes", "address", m.Address)
 			}
 		}
@@ -75,8 +102,10 @@ func (g *Group) promote(ctx context.Context) {
 // Remove is the leader's answer to a request to drop the member at an address.
 // It does nothing if there is none.
 func (g *Group) Remove(ctx context.Context, address string) error {
-	g.changing.Lock()
-	defer g.changing.Unlock()
+	if err := g.beginChange(ctx); err != nil {
+		return err
+	}
+	defer g.endChange()
 	view := g.survey(ctx)
 	i := slices.IndexFunc(view.members, func(m surveyed) bool { return m.Address == address })
 	if i < 0 {

@@ -17,10 +17,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/guard"
 	"github.com/mooncake/mooncake/internal/masterlink"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/master/internal/node"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 const (
@@ -34,23 +34,43 @@ const (
 // ErrRefused reports a change of members that must not be made.
 var ErrRefused = errors.New("refused")
 
+// Node is what a Group needs of its member's Raft node. See node.Node for the methods.
+type Node interface {
+	Member() string
+	Members() []*wire.Member
+	Found(ctx context.Context, members []*wire.Member) error
+	SetMember(ctx context.Context, m *wire.Member) error
+	RemoveMember(ctx context.Context, id string) error
+	Dialer() socket.Dialer
+	DiskHealth() wire.DiskHealth
+	LastIndex() uint64
+	CommitIndex() uint64
+	Carried() uint64
+	LeadingTerm() uint64
+	Resign(term uint64)
+}
+
 // Group is one member's view of its group.
 type Group struct {
-	Node *node.Node
+	Node Node
 	// Peers is sorted, and empty for a master that was given none.
 	Peers []string
 	// Role is what this member would tell another.
-	Role func() *pb.Role
+	Role func() *wire.Role
 	// Fail is told when this member must stop.
 	Fail   func(error)
 	Logger *slog.Logger
 
-	vouched  atomic.Bool
-	changing sync.Mutex // held by the leader while it changes the members
+	// vouched is set once this master knows that its peers are not another cluster.
+	vouched atomic.Bool
+	// changing is held, by sending to it, while the leader changes the members.
+	changing chan struct{}
+	once     sys.Once // makes changing
 }
 
-// MayServe is false while this master might be a stranger among its peers. A
-// folder that has been alone elects itself, and their clients would take it for their leader.
+// MayServe is false while this master might be a stranger among its peers. A master
+// started on the folder of a lone master elects itself. If its peers are another cluster,
+// their clients would take it for their leader.
 func (g *Group) MayServe() bool {
 	members := g.Node.Members()
 	alone := len(members) == 1 && members[0].Id == g.Node.Member()
@@ -65,11 +85,14 @@ func (g *Group) Run(ctx context.Context) {
 	for placed, complained := len(g.Peers) == 0, time.Now(); ; {
 		if !placed {
 			err := g.takePlace(ctx)
-			if placed = err == nil; errors.Is(err, ErrRefused) {
+			switch {
+			case err == nil:
+				placed = true
+				g.vouched.Store(true) // It must go on serving if all the others are removed.
+			case errors.Is(err, ErrRefused):
 				g.Fail(err)
 				return
-			}
-			if !placed && time.Since(complained) > complainEvery {
+			case time.Since(complained) > complainEvery:
 				g.Logger.Warn("this master has not yet taken its place in the group", "why", err)
 				complained = time.Now()
 			}
@@ -84,15 +107,15 @@ func (g *Group) Run(ctx context.Context) {
 }
 
 // ask returns the role of the master at each address, or nil where none answers.
-func (g *Group) ask(ctx context.Context, addresses []string) []*pb.Role {
+func (g *Group) ask(ctx context.Context, addresses []string) []*wire.Role {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	roles := make([]*pb.Role, len(addresses))
+	roles := make([]*wire.Role, len(addresses))
 	var asking sync.WaitGroup
 	for i, address := range addresses {
 		asking.Go(func() {
 			var err error
-			if roles[i], _, err = masterlink.AskRole(ctx, address, g.Node.Security()); errors.Is(err, guard.ErrDenied) {
+			if roles[i], _, err = masterlink.AskRole(ctx, address, g.Node.Dialer()); errors.Is(err, socket.ErrDenied) {
 				g.Logger.Warn("this master and another do not accept each other", "error", err)
 				<-ctx.Done() // It counts as silent, and so is asked less often.
 			}
@@ -103,21 +126,24 @@ func (g *Group) ask(ctx context.Context, addresses []string) []*pb.Role {
 }
 
 // addressOf returns the address at which a member answered, or "".
-func addressOf(id string, addresses []string, roles []*pb.Role) string {
-	if i := slices.IndexFunc(roles, func(role *pb.Role) bool { return role.GetMember() == id }); i >= 0 {
+func addressOf(id string, addresses []string, roles []*wire.Role) string {
+	if i := slices.IndexFunc(roles, func(role *wire.Role) bool { return role.GetMember() == id }); i >= 0 {
 		return addresses[i]
 	}
 	return ""
 }
 
-func isNew(role *pb.Role) bool { return role.GetLastIndex() == 0 }
+// isNew reports whether a master has never been in a group. One that does not answer counts as new.
+func isNew(role *wire.Role) bool { return role.GetLastIndex() == 0 }
 
+// takePlace makes one attempt to found or join the group. An error other than ErrRefused
+// says what this master is waiting for.
 func (g *Group) takePlace(ctx context.Context) error {
 	roles, self := g.ask(ctx, g.Peers), g.Role()
 	if addressOf(self.Member, g.Peers, roles) == "" {
 		return fmt.Errorf("none of %v leads to this master; put its own address in --peers too", g.Peers)
 	}
-	if !slices.ContainsFunc(roles, func(role *pb.Role) bool { return !isNew(role) }) {
+	if !slices.ContainsFunc(roles, func(role *wire.Role) bool { return !isNew(role) }) {
 		return g.found(ctx, roles)
 	}
 	if !g.MayServe() {
@@ -132,23 +158,23 @@ func (g *Group) takePlace(ctx context.Context) error {
 		}
 		g.vouched.Store(true)
 	}
-	link := masterlink.New(g.guides(self, roles), joinTimeout, g.Node.Security())
-	defer link.Close()
-	err := link.Control(ctx, func(ctx context.Context, leader pb.ControlClient) error {
-		_, err := leader.Join(ctx, &pb.JoinRequest{Member: self.Member, Peers: g.Peers})
+	masters := masterlink.New(g.guides(self, roles), joinTimeout, g.Node.Dialer())
+	defer masters.Close()
+	err := masters.Control(ctx, func(ctx context.Context, leader wire.ControlClient) error {
+		_, err := leader.Join(ctx, &wire.JoinRequest{Member: self.Member, Peers: g.Peers})
 		return err
 	})
 	if errors.Is(err, masterlink.ErrInvalid) {
-		// The leader's words are those of the refusal that it made.
+		// Pass on the leader's reason, without the prefixes that it gained on its way here.
 		_, reason, _ := strings.Cut(err.Error(), masterlink.ErrInvalid.Error()+": ")
 		return fmt.Errorf("%w by the leader: %s", ErrRefused, strings.TrimPrefix(reason, ErrRefused.Error()+": "))
 	}
 	return err
 }
 
-// guides lists the peers to ask for the leader. This master's own word counts only
-// if it must: with another group's folder, it would point to that group.
-func (g *Group) guides(self *pb.Role, roles []*pb.Role) (addresses []string) {
+// guides lists the peers to ask for the leader. It leaves this master out unless it
+// leads or no other has state: with another group's folder, it would point to that group.
+func (g *Group) guides(self *wire.Role, roles []*wire.Role) (addresses []string) {
 	for i, role := range roles {
 		if role.GetMember() != self.Member && !isNew(role) {
 			addresses = append(addresses, g.Peers[i])
@@ -160,21 +186,21 @@ func (g *Group) guides(self *pb.Role, roles []*pb.Role) (addresses []string) {
 	return addresses
 }
 
-func (g *Group) allAnswer(roles []*pb.Role) error {
+func (g *Group) allAnswer(roles []*wire.Role) error {
 	if i := slices.Index(roles, nil); i >= 0 {
 		return fmt.Errorf("%s does not answer, and a new group needs all of its members; start it", g.Peers[i])
 	}
 	return nil
 }
 
-// found starts the group, if that falls to this member. It needs every peer: a
+// found starts the group, if this member is the first of the peers. It needs every peer: a
 // silent one may have a group's state, and a second group beside it would give
 // clients two truths.
-func (g *Group) found(ctx context.Context, roles []*pb.Role) error {
+func (g *Group) found(ctx context.Context, roles []*wire.Role) error {
 	if err := g.allAnswer(roles); err != nil {
 		return err
 	}
-	var members []*pb.Member
+	var members []*wire.Member
 	for i, role := range roles {
 		if !slices.Equal(role.Peers, g.Peers) {
 			return fmt.Errorf("%s was given the peers %v, and this master %v; give all the same --peers", g.Peers[i], role.Peers, g.Peers)
@@ -182,7 +208,7 @@ func (g *Group) found(ctx context.Context, roles []*pb.Role) error {
 		if first := addressOf(role.Member, g.Peers, roles); first != g.Peers[i] {
 			return fmt.Errorf("%w: %s and %s are the same master; list each once in --peers", ErrRefused, first, g.Peers[i])
 		}
-		members = append(members, &pb.Member{Id: role.Member, Address: g.Peers[i]})
+		members = append(members, &wire.Member{Id: role.Member, Address: g.Peers[i]})
 	}
 	if members[0].Id != g.Node.Member() {
 		return fmt.Errorf("%s has yet to found the group", g.Peers[0])

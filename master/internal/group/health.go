@@ -5,13 +5,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 const (
 	// maxUnapplied is how far a member's state may trail for it to take over quickly.
 	maxUnapplied = 4096
-	// Under load a follower is often an entry behind, so it gets a few looks.
+	// Under load a follower is often an entry behind, so a survey asks it up to this many times.
 	looks     = 3
 	lookPause = 20 * time.Millisecond
 )
@@ -23,8 +23,8 @@ type view struct {
 }
 
 type surveyed struct {
-	*pb.Member
-	// current is set if it leads, or follows the leader and has all that was committed.
+	*wire.Member
+	// current is set if it leads, or follows the leader and has all that was committed, and its disk has not stalled.
 	current bool
 }
 
@@ -40,12 +40,13 @@ func (v *view) count() (voters, current int) {
 	return voters, current
 }
 
+// survey asks the members how far they are, and compares each with the leader.
 func (g *Group) survey(ctx context.Context) (v view) {
 	for _, m := range g.Node.Members() {
 		v.members = append(v.members, surveyed{Member: m})
 	}
-	roles, answers := make([]*pb.Role, len(v.members)), make([]bool, len(v.members))
-	var leader *pb.Role
+	roles, answers := make([]*wire.Role, len(v.members)), make([]bool, len(v.members))
+	var leader *wire.Role
 	for look := range looks {
 		var addresses []string
 		var asked []int
@@ -59,8 +60,8 @@ func (g *Group) survey(ctx context.Context) (v view) {
 		for j, role := range g.ask(ctx, addresses) {
 			roles[asked[j]] = role
 		}
-		// The first look at the leader sets the mark, so that the others can reach it.
-		if i := slices.IndexFunc(roles, (*pb.Role).GetServing); leader == nil && i >= 0 {
+		// The others are compared with the leader's first answer. Under load they might never reach its latest.
+		if i := slices.IndexFunc(roles, (*wire.Role).GetServing); leader == nil && i >= 0 {
 			leader = roles[i]
 		}
 		if v.led = leader != nil; !v.led {
@@ -69,7 +70,7 @@ func (g *Group) survey(ctx context.Context) (v view) {
 		behind := false
 		for i, role := range roles {
 			answers[i] = role.GetMember() == v.members[i].Id
-			v.members[i].current = answers[i] && (role.Serving || role.Following) && role.Term == leader.Term &&
+			v.members[i].current = answers[i] && (role.Serving || role.Following) && role.Term == leader.Term && !role.Stalled() &&
 				role.LastIndex >= leader.CommitIndex && role.Applied+maxUnapplied >= leader.Applied
 			behind = behind || answers[i] && !v.members[i].current
 		}
@@ -88,7 +89,8 @@ func (g *Group) Ready(ctx context.Context) bool {
 	v := g.survey(ctx)
 	voters, current := v.count()
 	well := func(m surveyed) bool { return m.Id == g.Node.Member() && m.Voter && m.current }
-	// A member that is catching up is about to count, and may have been one a moment ago.
+	// Two voters and a member that is catching up are a group of three that is not yet whole,
+	// as after one lost its folder. They must not pass for a whole group of two.
 	joining := len(v.members) > voters && voters < 3
 	return v.led && !joining && slices.ContainsFunc(v.members, well) && (current == voters || current-1 > voters/2)
 }

@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 
-	"github.com/mooncake/mooncake/internal/paged"
+	"github.com/mooncake/mooncake/internal/offheap"
 )
 
 const (
@@ -16,13 +16,14 @@ const (
 	classes    = smallLimit/granule + 33
 )
 
-// address is a chunk's number from 1, then an offset in it; 0 is no address.
+// address has a chunk's number, counted from 1, in its high half and an offset in its low half. 0 is no
+// address.
 type address uint64
 
 // arena stores byte strings in large chunks. Released cells are chained through
 // their own first bytes and reused, so its size levels off under churn.
 type arena struct {
-	memory   paged.Memory
+	memory   offheap.Memory
 	chunks   [][]byte
 	used     uint32 // of the last chunk
 	released [classes]address
@@ -48,7 +49,7 @@ func (a *arena) store(first, second []byte) address {
 		a.released[class] = address(binary.LittleEndian.Uint64(a.bytes(at, cell)))
 	} else {
 		if len(a.chunks) == 0 || a.used+cell > chunkSize {
-			a.chunks, a.used = append(a.chunks, paged.Make[byte](&a.memory, int(max(chunkSize, cell)))), 0
+			a.chunks, a.used = append(a.chunks, offheap.Make[byte](&a.memory, int(max(chunkSize, cell)))), 0
 		}
 		at = address(len(a.chunks))<<32 | address(a.used)
 		a.used += cell

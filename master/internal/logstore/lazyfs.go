@@ -35,9 +35,10 @@ func (l lazyFS) wrap(file vfs.File, err error) (vfs.File, error) {
 }
 
 // catchUp syncs all that is in dir, and then dir. Syncs must no longer be skipped.
-func (l lazyFS) catchUp(dir string) error {
+func (l lazyFS) catchUp(dir string, progress func()) error {
 	names, err := l.List(dir)
 	for _, name := range names {
+		progress()
 		if name == "LOCK" { // Closing it would drop Pebble's lock.
 			continue
 		}
@@ -45,6 +46,7 @@ func (l lazyFS) catchUp(dir string) error {
 			err = errors.Join(err, failure)
 		}
 	}
+	progress()
 	return errors.Join(err, syncAndClose(l.FS.OpenDir(dir)))
 }
 

@@ -11,9 +11,12 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/hashicorp/raft"
 
-	"github.com/mooncake/mooncake/internal/codec"
-	"github.com/mooncake/mooncake/internal/pebblelog"
+	"github.com/mooncake/mooncake/internal/observe"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 )
+
+const probeName = "probe"
 
 // Options configures a Store.
 type Options struct {
@@ -21,7 +24,9 @@ type Options struct {
 	MustExist bool
 	// Fail is told when the log can no longer be written, and Damaged when a part of it cannot be read.
 	Fail, Damaged func(error)
-	Logger        *slog.Logger
+	// Progress, if set, is called between the files that Sync and Close sync.
+	Progress func()
+	Logger   *slog.Logger
 	// FS is for tests to inject faults; nil is the real file system.
 	FS vfs.FS
 }
@@ -32,27 +37,37 @@ type Store struct {
 	dir       string
 	fs        lazyFS
 	mark      mark
+	probe     vfs.File
 	fail      func(error)
+	progress  func()
 	skipSyncs atomic.Bool
+	// writing lets one write at a time into Pebble. A second might wait there for a sync.Mutex that
+	// is held across a slow disk, and that would stop the time of a simulation.
+	writing sys.Mutex
 }
 
 // Open opens or creates the log in dir.
 func Open(dir string, opts Options) (*Store, error) {
-	s := &Store{fail: opts.Fail}
-	if opts.FS == nil {
+	s := &Store{fail: opts.Fail, progress: opts.Progress}
+	if s.progress == nil {
+		s.progress = func() {}
+	}
+	if p := sys.Simulated(); p != nil {
+		opts.FS = p.Disk(dir).(vfs.FS)
+	} else if opts.FS == nil {
 		opts.FS = vfs.Default
 	}
 	s.dir, s.fs = dir, lazyFS{opts.FS, &s.skipSyncs}
 	options := &pebble.Options{
 		FS:               s.fs,
 		ErrorIfNotExists: opts.MustExist,
-		// Named, since raising it is a change of stored format.
+		// Not Pebble's default or newest, since a change of it is a change of our stored format.
 		FormatMajorVersion: pebble.FormatWALSyncChunks,
 		MemTableSize:       4 << 20,
 		// Room for the entries that arrive while a flush waits for the disk.
 		MemTableStopWritesThreshold: 16,
 		CacheSize:                   1 << 20,
-		Logger:                      pebblelog.Logger{Log: opts.Logger, Name: "log store", Fail: opts.Fail},
+		Logger:                      observe.PebbleLogger{Log: opts.Logger, Name: "log store", Fail: opts.Fail},
 		EventListener: &pebble.EventListener{BackgroundError: opts.Fail,
 			DataCorruption: func(info pebble.DataCorruptionInfo) { opts.Damaged(info.Details) }},
 	}
@@ -73,21 +88,36 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, errors.Join(err, s.mark.file.Close())
 	}
+	if s.probe, err = s.fs.Create(s.fs.PathJoin(dir, probeName), vfs.WriteCategoryUnspecified); err != nil {
+		return nil, errors.Join(err, s.db.Close(), s.mark.file.Close())
+	}
 	return s, nil
+}
+
+// Probe waits for the disk as the writing of an entry would, and changes nothing in the log. It
+// ignores errors: if they last, the next entry meets them.
+func (s *Store) Probe() {
+	if _, err := s.probe.WriteAt([]byte{0}, 0); err == nil {
+		_ = s.probe.SyncData()
+	}
 }
 
 // SkipSyncs makes writes return once the kernel has them. They then outlive the
 // process but not the host, until Sync or Close.
 func (s *Store) SkipSyncs() { s.skipSyncs.Store(true) }
 
-// Sync makes all writes durable, past and future, those of an earlier process too.
+// Sync makes all past writes durable, those of an earlier process too, and ends SkipSyncs.
 func (s *Store) Sync() error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	s.skipSyncs.Store(false)
-	return errors.Join(s.db.Flush(), s.fs.catchUp(s.dir))
+	return errors.Join(s.db.Flush(), s.fs.catchUp(s.dir, s.progress))
 }
 
 // Close syncs and closes the log.
-func (s *Store) Close() error { return errors.Join(s.Sync(), s.db.Close(), s.mark.file.Close()) }
+func (s *Store) Close() error {
+	return errors.Join(s.Sync(), s.db.Close(), s.mark.file.Close(), s.probe.Close())
+}
 
 // IsMonotonic tells Raft to clear the log when it installs a snapshot.
 func (s *Store) IsMonotonic() bool { return true }
@@ -118,7 +148,7 @@ func (s *Store) GetLog(index uint64, log *raft.Log) error {
 	if err != nil {
 		return err
 	}
-	r := codec.NewReader(append([]byte(nil), value...))
+	r := wire.NewReader(append([]byte(nil), value...))
 	*log = raft.Log{Index: index, Term: r.Uint(), Type: raft.LogType(r.Uint()), Data: r.Bytes()}
 	return errors.Join(r.Err(), closer.Close())
 }
@@ -128,16 +158,18 @@ func (s *Store) StoreLog(log *raft.Log) error { return s.StoreLogs([]*raft.Log{l
 
 // StoreLogs implements raft.LogStore.
 func (s *Store) StoreLogs(logs []*raft.Log) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	// Pebble panics if it cannot start a new write-ahead log, and is then unusable.
 	defer func() {
 		if cause := recover(); cause != nil {
-			pebblelog.Logger{Fail: s.fail}.Fatalf("%v", cause)
+			observe.PebbleLogger{Fail: s.fail}.Fatalf("%v", cause)
 		}
 	}()
 	batch := s.db.NewBatch()
 	for _, log := range logs {
 		var scratch [3 * binary.MaxVarintLen64]byte
-		header := codec.AppendUints(scratch[:0], log.Term, uint64(log.Type), uint64(len(log.Data)))
+		header := wire.AppendUints(scratch[:0], log.Term, uint64(log.Type), uint64(len(log.Data)))
 		set := batch.SetDeferred(8, len(header)+len(log.Data))
 		binary.BigEndian.PutUint64(set.Key, log.Index)
 		copy(set.Value[copy(set.Value, header):], log.Data)
@@ -153,6 +185,8 @@ func (s *Store) StoreLogs(logs []*raft.Log) error {
 
 // DeleteRange implements raft.LogStore.
 func (s *Store) DeleteRange(first, last uint64) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	if err := s.mark.lowerFor(last); err != nil {
 		return s.report(err)
 	}

@@ -6,8 +6,10 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"reflect"
+	"strings"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/hashicorp/raft"
 )
@@ -105,4 +107,24 @@ func TestSyncCoversTheTablesWrittenWithoutSyncs(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantEdges(t, open(t, fs.CrashClone(vfs.CrashCloneCfg{})), 1, 30)
+}
+
+func TestTheMarkShowsALostTailButNotADeletedOne(t *testing.T) {
+	fs := vfs.NewCrashableMem()
+	s := open(t, fs)
+	store(t, s, 1, 20)
+	if err := errors.Join(s.mark.file.Sync(), s.DeleteRange(11, 20)); err != nil {
+		t.Fatal(err)
+	}
+	wantEdges(t, open(t, fs.CrashClone(vfs.CrashCloneCfg{})), 1, 10)
+
+	// Damage takes the last entry, and leaves the mark.
+	store(t, s, 11, 12)
+	if err := errors.Join(s.mark.file.Sync(), s.db.Delete(key(12), pebble.Sync)); err != nil {
+		t.Fatal(err)
+	}
+	_, err := Open("log", Options{FS: fs.CrashClone(vfs.CrashCloneCfg{}), Logger: slog.New(slog.DiscardHandler)})
+	if err == nil || !strings.Contains(err.Error(), "12 entries were written, and it ends after 11") {
+		t.Fatalf("got %v", err)
+	}
 }

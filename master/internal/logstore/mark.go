@@ -17,8 +17,9 @@ const markName = "last-index"
 // damage in its write-ahead log for a write cut short, and then drops all that
 // follows without a word; the mark shows that.
 //
-// Invariant: it is raised after a write and lowered, durably, before a deletion.
-// So it needs no sync per entry: after a power loss it is at worst too low.
+// Invariant: the mark is never past the end of an undamaged log. It is raised after a
+// write, and lowered and synced before a deletion. So it needs no sync per entry: after
+// a power loss it is at worst too low. See TestTheMarkShowsALostTailButNotADeletedOne.
 type mark struct {
 	file  vfs.File
 	index atomic.Uint64
@@ -50,8 +51,8 @@ func (m *mark) lowerFor(last uint64) error {
 	return errors.Join(m.set(0), m.file.Sync())
 }
 
-// check opens the log read-only, since opening it for writing would replace a
-// damaged write-ahead log with what could be read of it.
+// check fails if the log ends before the mark. It opens the log read-only, since
+// opening it for writing would replace a damaged write-ahead log with what could be read of it.
 func (m *mark) check(dir string, options *pebble.Options) error {
 	if m.index.Load() == 0 {
 		return nil

@@ -7,13 +7,15 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/master/internal/datadir"
 	"github.com/mooncake/mooncake/master/internal/logstore"
 	"github.com/mooncake/mooncake/security"
@@ -36,6 +38,10 @@ type Config struct {
 	Alone    bool
 	FSM      raft.FSM
 	Security security.Config
+	// Network, LogFS and BootID are for tests. Left nil, they are the host's own.
+	Network socket.Network
+	LogFS   vfs.FS
+	BootID  func() (string, error)
 	// Fail is told when the member must stop.
 	Fail   func(error)
 	Logger *slog.Logger
@@ -54,17 +60,22 @@ type Node struct {
 	// running is Raft, for the transport, which Raft may call before NewRaft has returned.
 	running atomic.Pointer[raft.Raft]
 	failed  atomic.Bool
+	watch   watch
+	// resigned is the last term whose leadership this member has given up.
+	resigned atomic.Uint64
 
-	syncing  sync.Mutex
+	syncing  sys.Mutex
 	unsynced bool
 }
 
-// Security is what this member shows the others.
-func (n *Node) Security() security.Config { return n.config.Security }
+// Dialer connects this member to the others.
+func (n *Node) Dialer() socket.Dialer {
+	return socket.Dialer{Security: n.config.Security, Network: n.config.Network}
+}
 
 // Start opens the data folder and starts Raft.
 func Start(config Config) (_ *Node, err error) {
-	n := &Node{config: config}
+	n := &Node{config: config, watch: watch{probing: make(chan struct{}, 1), stop: make(chan struct{})}}
 	defer func() {
 		if isFull(err) {
 			err = n.unwritable(err)
@@ -73,7 +84,7 @@ func Start(config Config) (_ *Node, err error) {
 			err = errors.Join(err, n.Close())
 		}
 	}()
-	if n.dir, err = datadir.Open(config.Dir); err != nil {
+	if n.dir, err = datadir.Open(config.Dir, config.BootID); err != nil {
 		return nil, err
 	}
 	if n.dir.Dropped {
@@ -88,6 +99,7 @@ func Start(config Config) (_ *Node, err error) {
 	if err := n.dir.MarkStarted(); err != nil {
 		return nil, err
 	}
+	go n.watchDisk()
 	if config.SyncAlways || !config.Alone || len(n.Members()) != 1 {
 		return n, n.markSynced()
 	}
@@ -99,14 +111,17 @@ func Start(config Config) (_ *Node, err error) {
 	return n, nil
 }
 
-// markSynced also covers what an earlier run of this boot left to the kernel.
+// markSynced puts the whole log on disk, and says so in the folder. That includes what an
+// earlier process left unsynced since the host booted.
 func (n *Node) markSynced() error {
+	defer n.watch.bulk.end(n.watch.bulk.begin())
 	if err := n.log.Sync(); err != nil {
 		return err
 	}
 	return n.dir.MarkSynced()
 }
 
+// startSyncing makes a lone master sync each entry from now on, as a member of a group must.
 func (n *Node) startSyncing() error {
 	n.syncing.Lock()
 	defer n.syncing.Unlock()
@@ -146,7 +161,7 @@ func (n *Node) start() (err error) {
 			return err
 		}
 	}
-	cache, err := raft.NewLogCache(cachedLogs, &anchoredLog{Store: n.log, snapshots: n.snapshots})
+	cache, err := raft.NewLogCache(cachedLogs, watchedLog{&anchoredLog{Store: n.log, snapshots: n.snapshots}, &n.watch.urgent})
 	if err != nil {
 		return err
 	}
@@ -157,13 +172,18 @@ func (n *Node) start() (err error) {
 
 // Close stops Raft and leaves the log synced. No call to Raft may be in flight.
 func (n *Node) Close() error {
+	defer close(n.watch.stop)
 	var errs []error
 	if n.Raft != nil {
-		errs = append(errs, n.Shutdown().Error())
+		stopped := n.Shutdown()
+		n.transport.hangUp()
+		errs = append(errs, stopped.Error())
 	}
 	if n.transport.NetworkTransport != nil {
 		errs = append(errs, n.transport.Close())
 	}
+	n.watch.probing <- struct{}{}
+	defer n.watch.bulk.end(n.watch.bulk.begin())
 	if n.votes != nil {
 		errs = append(errs, n.votes.Close())
 	}

@@ -4,11 +4,15 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"os"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/raft"
 
-	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/internal/testutil"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 type emptyFSM struct{}
@@ -37,4 +41,31 @@ func TestASnapshotBoundsTheLog(t *testing.T) {
 	if err := errors.Join(err, n.Close()); err != nil {
 		t.Fatal(err)
 	}
+}
+
+func TestALoneMasterTrustsItsLogThroughAPowerLossOnlyOnceItSyncs(t *testing.T) {
+	testutil.Simulate(t, func(t *testing.T, network *testutil.Network) {
+		start := func(dir, boot string) *Node {
+			n, err := Start(Config{Dir: dir, FSM: emptyFSM{}, Fail: func(err error) { t.Error(err) }, Alone: true,
+				Network: network.Host("127.0.0.1"), BootID: func() (string, error) { return boot, nil }, Logger: slog.New(slog.DiscardHandler)})
+			must(t, err)
+			t.Cleanup(func() { must(t, n.Close()) })
+			time.Sleep(10 * electionTimeout)
+			return n
+		}
+		lone := start(t.TempDir(), "first")
+		droppedByPowerLoss := func() bool {
+			left := t.TempDir()
+			must(t, os.CopyFS(left, os.DirFS(lone.config.Dir)))
+			return start(left, "second").dir.Dropped
+		}
+		if !droppedByPowerLoss() {
+			t.Fatal("an unsynced log is trusted")
+		}
+		must(t, lone.SetMember(t.Context(), &wire.Member{Id: "joiner", Address: "127.0.0.2:50051"}))
+		time.Sleep(electionTimeout) // Pebble removes old files in the background.
+		if droppedByPowerLoss() {
+			t.Fatal("a log that another member counts on is dropped")
+		}
+	})
 }

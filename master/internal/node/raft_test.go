@@ -10,8 +10,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
-	"github.com/mooncake/mooncake/internal/door"
-	"github.com/mooncake/mooncake/internal/proctest"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 	"github.com/mooncake/mooncake/security"
 )
 
@@ -37,12 +37,12 @@ func newLeaderStub(t *testing.T) *leaderStub {
 	must(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	doors := door.Serve(listener, door.Handlers{door.Raft: n.ServeRaft}, security.Config{}, log)
-	own := raft.NewNetworkTransportWithLogger(streams{door.NewListener(ownAddress("leader@")), "leader", security.Config{}}, 1,
+	server := socket.Serve(listener, socket.Handlers{socket.ProtoRaft: n.ServeRaft}, security.Config{}, log)
+	own := raft.NewNetworkTransportWithLogger(streams{socket.NewListener(ownAddress("leader@")), "leader", socket.Dialer{}, t.Context(), newOutgoings()}, 1,
 		proctest.Patience, hclog.NewNullLogger())
 	t.Cleanup(func() {
 		must(t, errors.Join(own.Close(), n.Close()))
-		doors.Close()
+		server.Close()
 	})
 	return &leaderStub{own, t, n, raftAddress(n.Member(), listener.Addr().String()),
 		raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte("leader"), Addr: []byte("leader@")}}

@@ -63,8 +63,8 @@ func (r snapshotReader) Close() error {
 	return r.ReadCloser.Close()
 }
 
-// free removes a second name of a snapshot's file. If Raft has removed the first
-// and nobody reads the file, it is emptied in steps before.
+// free removes the hard link that snapshotSink.Close made to an old snapshot's file. If Raft
+// has removed its own name for the file and nobody reads it, free first truncates it in steps.
 func (s *snapshots) free(path string) {
 	var stat unix.Stat_t
 	if unix.Stat(path, &stat) == nil && stat.Nlink == 1 && s.readers.Load() == 0 {
@@ -78,6 +78,7 @@ func (s *snapshots) free(path string) {
 func (s *snapshots) Create(version raft.SnapshotVersion, index, term uint64, members raft.Configuration, membersIndex uint64,
 	transport raft.Transport,
 ) (raft.SnapshotSink, error) {
+	defer s.node.watch.bulk.end(s.node.watch.bulk.begin())
 	sink, err := s.FileSnapshotStore.Create(version, index, term, members, membersIndex, transport)
 	if s.node.diskFailed(err); err != nil {
 		return nil, err
@@ -93,6 +94,7 @@ type snapshotSink struct {
 }
 
 func (s *snapshotSink) Write(data []byte) (int, error) {
+	defer s.store.node.watch.bulk.end(s.store.node.watch.bulk.begin())
 	n, err := s.SnapshotSink.Write(data)
 	if s.waiting += n; s.waiting >= step {
 		s.waiting = 0
@@ -102,7 +104,8 @@ func (s *snapshotSink) Write(data []byte) (int, error) {
 	return n, err
 }
 
-// writeBack waits for the last step and starts the next. Its failures are Close's to find.
+// writeBack waits until the previous step is on disk, and starts writing the next. It ignores
+// errors, since the sync in Close reports them.
 func (s *snapshotSink) writeBack() {
 	if file, err := os.Open(s.path); err == nil {
 		_ = unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE|unix.SYNC_FILE_RANGE_WRITE)
@@ -110,14 +113,17 @@ func (s *snapshotSink) writeBack() {
 	}
 }
 
+// Close completes the snapshot, upon which Raft removes the earlier ones. A hard link to each
+// keeps the file system from freeing it all at once.
 func (s *snapshotSink) Close() error {
-	earlier, _ := s.store.List() // Without them, Raft frees each at once.
+	earlier, _ := s.store.List() // If this fails, they are merely freed at once.
 	for _, meta := range earlier {
 		path := filepath.Join(s.store.dir, meta.ID+".old"+unfinished)
 		if os.Link(filepath.Join(s.store.dir, meta.ID, stateFile), path) == nil {
 			defer s.store.free(path)
 		}
 	}
+	defer s.store.node.watch.bulk.end(s.store.node.watch.bulk.begin())
 	err := s.SnapshotSink.Close()
 	s.store.node.diskFailed(err)
 	return err

@@ -3,10 +3,8 @@ package service
 import (
 	"iter"
 
-	"github.com/mooncake/mooncake/internal/clock"
-	"github.com/mooncake/mooncake/internal/codec"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/state"
 )
 
@@ -16,10 +14,10 @@ import (
 // Keys yields a tenant's keys that start with prefix, in no order. It ends after an error.
 func (s *Service) Keys(tenant, prefix string) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
-		for list := (&pb.List{Prefix: []byte(prefix)}); ; {
-			var listing *pb.Listing
-			err := s.read(func(clock.Time) (bool, error) {
-				listing = s.state.List(tenant, list, s.term)
+		for list := (&wire.List{Prefix: []byte(prefix)}); ; {
+			var listing *wire.Listing
+			err := s.read(func(l *state.Leader, _ sys.Time) (bool, error) {
+				listing = l.List(tenant, list)
 				return true, nil
 			})
 			if err != nil {
@@ -31,36 +29,39 @@ func (s *Service) Keys(tenant, prefix string) iter.Seq2[[]byte, error] {
 					return
 				}
 			}
-			if list.Cursor = listing.Cursor; list.Cursor == nil {
+			list.Cursor = listing.Cursor
+			if list.Cursor == nil {
 				return
 			}
 		}
 	}
 }
 
-// Description has the key's object if its status is OK. Stats names the segments.
+// Description is the answer for one key. It has the object if the status is OK. The object gives segments by
+// id; Stats has their names.
 type Description struct {
-	Status pb.Status
-	object.Object
+	Status wire.Status
+	wire.Object
 }
 
-// Describe looks keys up. With lease, that counts as a use of them.
+// Describe looks keys up. If lease is set, the values get value leases, and eviction counts them as used.
 func (s *Service) Describe(tenant string, keys []string, lease bool) ([]Description, error) {
-	lookup := &pb.Lookup{Keys: pb.NewKeys(len(keys), func(i int) string { return keys[i] }), Purpose: pb.Lookup_PURPOSE_VERIFY}
+	lookup := &wire.Lookup{Keys: wire.NewKeys(len(keys), func(i int) string { return keys[i] }), Purpose: wire.Lookup_PURPOSE_VERIFY}
 	if lease {
-		lookup.Purpose = pb.Lookup_PURPOSE_DESCRIBE
+		lookup.Purpose = wire.Lookup_PURPOSE_DESCRIBE
 	}
-	found, err := &pb.Found{}, (&pb.Request{Lookup: lookup}).Check()
+	found, err := &wire.Found{}, (&wire.Request{Lookup: lookup}).Check()
 	if err == nil {
-		err = s.read(func(now clock.Time) (bool, error) { return s.state.Lookup(tenant, lookup, found, now), nil })
+		err = s.read(func(l *state.Leader, now sys.Time) (bool, error) { return l.Lookup(tenant, lookup, found, now), nil })
 	}
 	if err != nil {
 		return nil, err
 	}
 	descriptions := make([]Description, len(keys))
-	r, decoder := codec.NewReader(found.Objects), object.NewDecoder(len(keys))
+	r, decoder := wire.NewReader(found.Objects), wire.NewObjectDecoder(len(keys))
 	for i, status := range found.Statuses {
-		if descriptions[i].Status = pb.Status(status); descriptions[i].Status == pb.Status_STATUS_OK {
+		descriptions[i].Status = wire.Status(status)
+		if descriptions[i].Status == wire.Status_STATUS_OK {
 			descriptions[i].Object = decoder.Object(&r)
 		}
 	}
@@ -70,9 +71,9 @@ func (s *Service) Describe(tenant string, keys []string, lease bool) ([]Descript
 // RemoveAll removes a tenant's values, and returns how many went.
 func (s *Service) RemoveAll(tenant string, force bool) (removed uint64, err error) {
 	defer func() { s.ledger.note(&s.ledger.RemoveAll, err) }()
-	for purge := (&pb.Purge{Force: force}); ; {
+	for purge := (&wire.Purge{Force: force}); ; {
 		var n uint64
-		var next *pb.Cursor
+		var next *wire.Cursor
 		err = s.propose(func(p *state.Plan) (err error) {
 			n, next, err = p.Purge(tenant, purge)
 			return err
@@ -80,7 +81,8 @@ func (s *Service) RemoveAll(tenant string, force bool) (removed uint64, err erro
 		if err != nil {
 			return removed, err
 		}
-		if removed, purge.Cursor = removed+n, next; next == nil {
+		removed, purge.Cursor = removed+n, next
+		if next == nil {
 			return removed, nil
 		}
 	}

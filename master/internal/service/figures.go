@@ -2,11 +2,10 @@ package service
 
 import (
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/clock"
-	"github.com/mooncake/mooncake/internal/tally"
+	"github.com/mooncake/mooncake/internal/observe"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/master/internal/state"
 )
 
@@ -18,12 +17,12 @@ const (
 
 	// reportWait is the longest time between two heartbeats, and a little more.
 	reportWait = 600 * time.Millisecond
-	// idleAfter is when the calls that a request was part of are taken to have been reported.
+	// idleAfter is how long after the last request the clients are taken to have reported all of their calls.
 	idleAfter = 2 * time.Second
 )
 
-// Figures is all that this member knows of the pool and of its use. Taking it
-// costs time by the number of segments, not of keys.
+// Figures is all that this member knows of the pool and of its use. The time to collect it grows with the
+// number of segments and sessions, not of keys.
 type Figures struct {
 	state.Stats
 	Requests   Requests
@@ -40,8 +39,8 @@ type Sample struct {
 	Read, Written, Evicted uint64
 }
 
-// Since returns what was counted after an earlier sample. Taking a snapshot from the
-// leader starts a member's counts over, which must not read as a huge gain.
+// Since returns what was counted after an earlier sample. A member's counts start over when it restores a
+// snapshot from the leader, so a count that has fallen gives 0 and does not wrap around.
 func (s Sample) Since(earlier Sample) Sample {
 	gain := func(now, before uint64) uint64 { return now - min(now, before) }
 	return Sample{s.At, gain(s.Gets, earlier.Gets), gain(s.Hits, earlier.Hits), gain(s.Puts, earlier.Puts),
@@ -53,44 +52,35 @@ func (s Sample) Since(earlier Sample) Sample {
 func (f *Figures) Recent() Sample { return f.History[len(f.History)-1].Since(f.History[0]) }
 
 type history struct {
-	mu      sync.Mutex
+	mu      sys.Mutex
 	samples []Sample
 }
 
-// Figures may lack the clients' last half second; see AwaitReports.
+// Figures returns the present figures. Clients report their calls in heartbeats, so the last half second may
+// be missing; see AwaitReports.
 func (s *Service) Figures() *Figures {
 	f := &Figures{}
 	s.history.mu.Lock()
 	f.History = slices.Clone(s.history.samples)
 	s.history.mu.Unlock()
 	s.mu.Lock()
-	f.Stats, f.SoftPinned = s.state.Stats(), s.state.SoftPinned(withWallTime(clock.Now()))
+	f.Stats, f.SoftPinned = s.state.Stats(), s.state.SoftPinned(withWallTime(s.config.Now()))
 	s.mu.Unlock()
 	f.Requests, _ = s.ledger.copy()
 	f.History = append(f.History, sample(&f.Clients, &f.Requests, f.Evicted.Values))
 	return f
 }
 
-func sample(c *tally.Counts, r *Requests, evicted uint64) Sample {
+func sample(c *observe.Counts, r *Requests, evicted uint64) Sample {
 	moved := c.Traffic.Total()
 	return Sample{time.Now(), c.Gets(), c.Hits, c.Puts, r.Present + r.Absent, r.Leading, moved.Read, moved.Written, evicted}
 }
 
-// keepHistory samples the figures until the service ends.
-func (s *Service) keepHistory() {
-	ticker := time.NewTicker(SampleEvery)
-	defer ticker.Stop()
-	for {
-		samples := s.Figures().History
-		s.history.mu.Lock()
-		s.history.samples = samples[max(0, len(samples)-int(HistorySpan/SampleEvery)):]
-		s.history.mu.Unlock()
-		select {
-		case <-s.life.Done():
-			return
-		case <-ticker.C:
-		}
-	}
+func (s *Service) takeSample() {
+	samples := s.Figures().History
+	s.history.mu.Lock()
+	defer s.history.mu.Unlock()
+	s.history.samples = samples[max(0, len(samples)-int(HistorySpan/SampleEvery)):]
 }
 
 // AwaitReports waits for each client's next heartbeat, so that the figures have
@@ -99,9 +89,9 @@ func (s *Service) AwaitReports() {
 	if _, used := s.ledger.copy(); time.Since(used) > idleAfter {
 		return
 	}
-	for asked := clock.Now(); clock.Since(asked) < reportWait; time.Sleep(reportWait / 30) {
+	for asked := s.config.Now(); s.config.Now().Sub(asked) < reportWait; time.Sleep(reportWait / 30) {
 		s.mu.Lock()
-		heard := s.term == 0 || s.state.HeardSince(asked)
+		heard := s.state.Leader() == nil || s.state.Leader().HeardSince(asked)
 		s.mu.Unlock()
 		if heard {
 			return

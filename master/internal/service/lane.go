@@ -7,90 +7,149 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/clock"
-	"github.com/mooncake/mooncake/internal/door"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/sock"
+	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/state"
 )
 
-// ServeLane answers the calls on one lane until it closes or falls idle.
-func (s *Service) ServeLane(raw net.Conn) {
-	conn, err := sock.Wrap(raw)
-	if err != nil {
-		s.log.Warn("cannot serve a client's connection", "error", err)
+// serveLane answers the calls on one lane until it closes, falls idle or gives way.
+func (s *Service) serveLane(raw net.Conn, place *socket.Place) {
+	place.GiveWayAfter(usualGrace)
+	carrier := &struct{ net.Conn }{raw}
+	framer := wire.NewFramer(carrier)
+	request := s.answerRoles(raw, framer, place)
+	if request == nil {
+		_ = raw.Close()
 		return
 	}
-	defer conn.Close()
-	defer context.AfterFunc(s.closed, func() { _ = conn.Close() })()
-	conn.SetStallTimeout(door.IdleTimeout)
-	for framer := pb.NewFramer(conn); ; {
-		request := &pb.Request{}
-		err := framer.Receive(request)
-		if errors.Is(err, pb.ErrFrame) {
-			_ = framer.Send(&pb.Reply{Refusal: refusal(err), Reason: err.Error()})
-		}
-		if err != nil || framer.Send(s.answer(request)) != nil {
+	conn, err := socket.Wrap(raw)
+	if err != nil {
+		s.config.Logger.Warn("cannot serve a client's connection", "error", err)
+		return
+	}
+	carrier.Conn = conn
+	hangUp := func() { _ = conn.Close() }
+	defer hangUp()
+	defer context.AfterFunc(s.closed, hangUp)()
+	place.EndWith(hangUp)
+	conn.SetStallTimeout(socket.IdleTimeout)
+	lane := &standing{place: place}
+	defer s.firstLanes.leave(lane)
+	for ; request != nil; request = receive(framer, place) {
+		reply := s.answer(request)
+		if framer.Send(reply) != nil {
 			return
+		}
+		if reply.Refusal == wire.Refusal_REFUSAL_NONE && reply.Role == nil {
+			s.firstLanes.rank(lane, request.Session.GetId())
 		}
 		s.betweenCalls()
 	}
 }
 
-// betweenCalls uses the time until a lane's next call, for which it will spin.
+// receive returns the next request, or nil if the connection is of no more use.
+func receive(framer *wire.Framer, place *socket.Place) *wire.Request {
+	request := &wire.Request{}
+	err := framer.Receive(request)
+	if errors.Is(err, wire.ErrFrame) {
+		_ = framer.Send(refuse(err))
+	}
+	if err != nil {
+		return nil
+	}
+	place.Use()
+	return request
+}
+
+// betweenCalls runs once a reply has been sent, when the lane would otherwise spin until its next call. If
+// other calls are being answered it yields to them. It then brings the eviction policy up to date.
 func (s *Service) betweenCalls() {
 	if s.answering.Load() > 0 {
-		runtime.Gosched() // The call that was waiting for this one is queued behind it.
-	} else if s.mu.TryLock() {
+		runtime.Gosched() // A call that waited for this one is queued to run after this goroutine.
+	}
+	if s.mu.TryRLock() {
 		s.state.Rank()
-		s.mu.Unlock()
+		s.mu.RUnlock()
 	}
 }
 
-func (s *Service) answer(request *pb.Request) *pb.Reply {
+func (s *Service) answer(request *wire.Request) *wire.Reply {
 	s.answering.Add(1)
 	defer s.answering.Add(-1)
-	reply, arrived := &pb.Reply{}, time.Now()
+	reply, arrived := &wire.Reply{}, time.Now()
 	err := request.Check()
 	switch {
 	case err != nil:
 	case request.Lookup != nil:
-		reply.Found = &pb.Found{}
-		err = s.readAs(request.Session, func(tenant string, now clock.Time) (bool, error) {
-			s.renewEarly(now)
-			return s.state.Lookup(tenant, request.Lookup, reply.Found, now), nil
-		})
+		reply.Found, err = s.lookUp(request.Session, request.Lookup)
 	case request.List != nil:
-		err = s.readAs(request.Session, func(tenant string, _ clock.Time) (bool, error) {
-			reply.Listing = s.state.List(tenant, request.List, s.term)
+		err = s.readAs(request.Session, func(l *state.Leader, tenant string, _ sys.Time) (bool, error) {
+			reply.Listing = l.List(tenant, request.List)
 			return true, nil
 		})
 	case request.DiskPoll != nil:
-		err = s.read(func(now clock.Time) (_ bool, err error) {
-			reply.DiskWork, err = s.state.DiskWork(request.Session, request.DiskPoll, s.term, now)
+		err = s.read(func(l *state.Leader, now sys.Time) (_ bool, err error) {
+			reply.DiskWork, err = l.DiskWork(request.Session, request.DiskPoll, now)
 			return true, err
 		})
 	case request.Change != nil:
-		err = s.propose(func(p *state.Plan) (err error) {
-			reply.Outcome, err = p.Change(request.Session, request.Change)
-			return err
-		})
+		reply.Outcome, err = s.change(request.Session, request.Change)
 	default:
 		reply.Role = s.Role()
 	}
 	s.ledger.noteLane(request, reply, arrived, err)
 	if err != nil {
-		return &pb.Reply{Refusal: refusal(err), Reason: err.Error()}
+		return refuse(err)
 	}
 	return reply
 }
 
-func refusal(err error) pb.Refusal {
+func (s *Service) change(ref *wire.Session, change *wire.Change) (outcome *wire.Outcome, err error) {
+	var matches *wire.Listing
+	if change.Purge.GetPattern() != "" {
+		if matches, err = s.match(ref, change.Purge); err != nil {
+			return nil, err
+		}
+	}
+	err = s.proposeInPlace(func(p *state.Plan) (err error) {
+		outcome, err = p.Change(ref, change, matches)
+		return err
+	})
+	return outcome, err
+}
+
+// matchSteps bounds the work of one call of match, so that its answer comes well within a client's timeout.
+const matchSteps = 8 << 20
+
+// match finds the keys for one step of a removal by pattern. The state is locked only while they are listed.
+func (s *Service) match(ref *wire.Session, purge *wire.Purge) (*wire.Listing, error) {
+	pattern, err := wire.CompilePattern(purge.Pattern)
+	if err != nil {
+		return nil, err
+	}
+	var candidates *wire.Listing
+	err = s.readAs(ref, func(l *state.Leader, tenant string, _ sys.Time) (bool, error) {
+		candidates = l.Candidates(tenant, purge.Cursor, matchSteps/pattern.Size)
+		return true, nil
+	})
+	matches := &wire.Listing{Keys: &wire.Keys{}, Cursor: candidates.GetCursor()}
+	for _, key := range candidates.GetKeys().All() {
+		if pattern.Match(key) {
+			matches.Keys.Append(key)
+		}
+	}
+	return matches, err
+}
+
+func refuse(err error) *wire.Reply { return &wire.Reply{Refusal: refusal(err), Reason: err.Error()} }
+
+func refusal(err error) wire.Refusal {
 	switch {
 	case errors.Is(err, ErrNotLeader):
-		return pb.Refusal_REFUSAL_NOT_LEADER
+		return wire.Refusal_REFUSAL_NOT_LEADER
 	case errors.Is(err, state.ErrNoSession):
-		return pb.Refusal_REFUSAL_NO_SESSION
+		return wire.Refusal_REFUSAL_NO_SESSION
 	}
-	return pb.Refusal_REFUSAL_INVALID
+	return wire.Refusal_REFUSAL_INVALID
 }

@@ -1,24 +1,22 @@
-// Package service joins the state machine to Raft and answers clients from it.
+// Package service joins the state machine to the log, and answers clients from it.
 //
-// Every request passes one of two gates. A change is planned into a log entry
-// and answered once that has applied (propose). A question is answered from
-// memory, under the leader's lease (read).
+// Every request takes one of two ways, both in gate.go. A change is planned into a log
+// entry, and answered once that has applied (propose). A question is answered from
+// memory, under the leader lease (read).
 package service
 
 import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/mooncake/mooncake/internal/clock"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/master/internal/group"
-	"github.com/mooncake/mooncake/master/internal/node"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/master/internal/replicated"
 	"github.com/mooncake/mooncake/master/internal/state"
-	"github.com/mooncake/mooncake/security"
 )
 
 // ErrNotLeader reports a request that only the leader can answer.
@@ -27,69 +25,114 @@ var ErrNotLeader = errors.New("this master is not the leader")
 // Config configures a Service.
 type Config struct {
 	State state.Config
-	// Node is started by the service, which sets its FSM.
-	Node node.Config
-	// Peers is sorted.
-	Peers []string
 	// SnapshotAfter is the least size of log, in bytes, that is worth a snapshot.
 	SnapshotAfter int64
+	// ResetAtEntry is the index of an entry that may fail to apply; see reset.go.
+	ResetAtEntry uint64
+	// Now reads the clock that times the leader lease, value leases and read windows.
+	Now func() sys.Time
+	// Fail is told when the member must stop.
+	Fail   func(error)
+	Logger *slog.Logger
+}
+
+// replicatedLog is what a service needs of the log that its group agrees on. The log
+// in turn gives entries and snapshots to the service's fsm.
+type replicatedLog interface {
+	// Append returns once an entry has taken effect on this member. If it reports
+	// false, the entry may yet do so, on any member.
+	Append(entry []byte) (applied bool)
+	// CatchUp returns once every entry so far has applied here. It fails unless this member leads.
+	CatchUp() error
+	// Compact takes a snapshot, and drops the entries that it covers.
+	Compact()
+	// ElectedTerm is the term that this member has won and may serve in, or 0.
+	ElectedTerm() uint64
+	// LeaderCh receives a value when ElectedTerm may have changed.
+	LeaderCh() <-chan bool
+	// Describe fills in the part of this member's role that the log knows. Members gives only the members.
+	Describe() *wire.Role
+	Members() []*wire.Member
+	// Agree calls step with the highest format that every member says it applies, unless one
+	// does not answer. No member joins meanwhile.
+	Agree(ctx context.Context, step func(format uint64))
+	// Close hands the leadership on and stops. No Append may be in flight.
+	Close() error
 }
 
 // Service is one master's share of the cluster.
 type Service struct {
 	config Config
-	log    *slog.Logger
-	node   *node.Node
-	group  *group.Group
+	log    replicatedLog
 
 	// turn is held, by sending to it, while an entry is planned and in flight.
 	turn    chan struct{}
-	renew   chan struct{} // asks for the lease to be extended ahead of its end
+	renew   chan struct{} // asks for the leader lease to be extended ahead of its end
 	life    context.Context
 	end     context.CancelFunc
 	running sync.WaitGroup
-	// closed ends after life, once Raft has stopped, and takes the lanes with it.
+	// life ends when Close begins. closed ends once the log has stopped too, and that closes the lanes.
 	closed     context.Context
 	markClosed context.CancelFunc
 
-	answering atomic.Int32 // calls on lanes
+	answering atomic.Int32 // the number of calls on lanes that are being answered
 	ledger    ledger
 	history   history
 
-	mu       sync.Mutex
-	planDone sync.Cond // on mu
-	state    *state.State
-	broken   error // why the state is unusable
-	queue    []*proposal
-	// term is that of this member's reign, or 0 while it does not serve.
-	term     uint64
-	leaseEnd clock.Time
+	firstLanes firstLanes
+	takeovers  takeovers
+
+	// mu is taken for reading only by lookups and by State.Rank.
+	mu sys.RWMutex
+	// These are signalled when a plan is finished. They hold mu alone, and for reading.
+	alone, sideBySide sync.Cond
+	// state has a Leader exactly while this member serves.
+	state          *state.State
+	broken         error // why the state is unusable
+	queue          []*proposal
+	leaderLeaseEnd sys.Time
+	// inFlight has the proposals that wait for the entry in flight, and inFlightFor is that entry's age; see watchEntry.
+	inFlight    []*proposal
+	inFlightFor int
+	// persisting is the snapshot of state that is being written, if any.
+	persisting *replicated.Snapshot
 	// The sizes of the last snapshot and of the log since.
 	snapshotBytes, logBytes int64
 }
 
-// Start starts Raft. The service answers once it has been elected.
-func Start(config Config) (*Service, error) {
-	s := &Service{config: config, log: config.Node.Logger, state: state.New(config.State),
-		turn: make(chan struct{}, 1), renew: make(chan struct{}, 1)}
+// newService returns a service whose fsm can be used. It does nothing else until start.
+func newService(config Config) *Service {
+	s := &Service{config: config, state: state.New(config.State), turn: make(chan struct{}, 1), renew: make(chan struct{}, 1)}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.closed, s.markClosed = context.WithCancel(context.Background())
-	s.planDone.L = &s.mu
-	config.Node.FSM, config.Node.Alone = fsm{s}, len(config.Peers) == 0
-	var err error
-	if s.node, err = node.Start(config.Node); err != nil {
-		// Raft reports a failed restore without its cause.
-		return nil, errors.Join(s.broken, err)
-	}
-	s.group = &group.Group{Node: s.node, Peers: config.Peers, Role: s.Role, Fail: config.Node.Fail, Logger: s.log}
-	s.running.Go(func() { s.group.Run(s.life) })
-	s.running.Go(s.lead)
-	s.running.Go(s.compact)
-	s.running.Go(s.keepHistory)
-	return s, nil
+	s.alone.L, s.sideBySide.L = &s.mu, s.mu.RLocker()
+	return s
 }
 
-// Close stops serving, hands the leadership on, and stops Raft.
+func (s *Service) start(log replicatedLog) {
+	s.log = log
+	s.running.Go(s.lead)
+	s.running.Go(func() { every(s.life, compactInterval, s.compact) })
+	s.running.Go(func() { every(s.life, formatInterval, s.advanceFormat) })
+	s.running.Go(func() {
+		s.takeSample()
+		every(s.life, SampleEvery, s.takeSample)
+	})
+	go every(s.closed, watchInterval, s.watchEntry) // It outlasts s.life, since Close too waits for entries.
+}
+
+// every repeats work until ctx ends.
+func every(ctx context.Context, interval time.Duration, work func()) {
+	for ticks := time.Tick(interval); ; work() {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+	}
+}
+
+// Close stops serving, hands the leadership on, and stops the log.
 func (s *Service) Close() error {
 	defer s.markClosed()
 	s.end()
@@ -98,32 +141,21 @@ func (s *Service) Close() error {
 	_ = s.propose(nothing)
 	// Raft never answers an entry that is in flight when it shuts down.
 	s.turn <- struct{}{}
-	s.abdicate()
+	s.stepDown()
 	<-s.turn
-	if len(s.node.Members()) > 1 {
-		s.node.HandOver()
-	}
-	return s.node.Close()
+	return s.log.Close()
 }
-
-// ServeRaft is the handler of door.Raft.
-func (s *Service) ServeRaft(conn net.Conn) { s.node.ServeRaft(conn) }
-
-// Security is what this member shows the others.
-func (s *Service) Security() security.Config { return s.node.Security() }
 
 // Role describes this member, as far as it knows.
-func (s *Service) Role() *pb.Role {
-	role := &pb.Role{Member: s.node.Member(), Peers: s.config.Peers, Members: s.node.Members(), Term: s.node.CurrentTerm(),
-		Following: s.node.Following(), LastIndex: s.node.LastIndex(), CommitIndex: s.node.CommitIndex()}
+func (s *Service) Role() *wire.Role {
+	role := s.log.Describe()
+	role.Version, role.Features = sys.Version, wire.Features
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	role.Serving, role.Applied = s.term != 0 && s.term == role.Term, s.state.Applied()
+	role.Serving = s.unavailable() == nil && s.state.Leader().Term() == role.Term
+	role.Applied, role.Format, role.NewestFormat = s.state.Counters().Applied, s.state.Counters().Format, s.state.NewestFormat()
 	return role
 }
-
-// Ready reports whether another member may now be stopped; see group.Group.Ready.
-func (s *Service) Ready(ctx context.Context) bool { return s.group.Ready(ctx) }
 
 // Stats summarises this member's copy of the state, which may lag the leader's.
 func (s *Service) Stats() state.Stats {

@@ -8,42 +8,39 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/mooncake/mooncake/internal/codec"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/offheap"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
+	"github.com/mooncake/mooncake/master/internal/replicated"
 )
 
-// Change plans a change whose request has passed Check. After an error the plan
-// is as it was.
-func (p *Plan) Change(ref *pb.Session, change *pb.Change) (*pb.Outcome, error) {
-	if err := p.join(); err != nil {
-		return nil, err
-	}
-	c, err := p.liveSession(ref)
+// Change plans one client's change, whose request has passed Check. A repeat of its lane's last change gets
+// the same outcome again. After an error the entry is as it was.
+//
+// If it is a removal by pattern, matches has those of the step's Candidates that match. A plan never
+// runs a pattern itself, since one key can take longer than others may be kept waiting.
+func (p *Plan) Change(ref *wire.Session, change *wire.Change, matches *wire.Listing) (*wire.Outcome, error) {
+	c, err := p.joinFor(ref)
 	if err != nil {
 		return nil, err
 	}
-	outcome, last := &pb.Outcome{}, &c.lanes[change.Lane]
-	if _, busy := p.busyLanes[last]; busy {
-		return nil, ErrNextPlan
+	if err := p.take(subject{laneOfSession, change.Lane, c.ID()}); err != nil {
+		return nil, err
 	}
-	if change.Sequence == last.sequence {
-		return outcome, proto.Unmarshal(last.outcome, outcome)
+	outcome := &wire.Outcome{}
+	lastSequence, lastOutcome := c.LastChange(change.Lane)
+	if change.Sequence == lastSequence {
+		return outcome, proto.Unmarshal(lastOutcome, outcome)
 	}
-	if change.Sequence < last.sequence {
+	if change.Sequence < lastSequence {
 		return nil, fmt.Errorf("%w: its sender has since made a later one", ErrInvalid)
 	}
 	if err := p.checkCommit(c, change); err != nil {
 		return nil, err
 	}
-	if p.busyLanes == nil {
-		p.busyLanes = map[*lane]struct{}{}
-	}
-	p.busyLanes[last] = struct{}{}
 
 	for _, id := range change.Release {
-		if res := c.reservations.find(id); res != nil && res.usedIn != p {
+		if res := c.Reservation(id); res != nil && res.UsedIn != p {
 			p.release(c, res)
 		}
 	}
@@ -56,8 +53,10 @@ func (p *Plan) Change(ref *pb.Session, change *pb.Change) (*pb.Outcome, error) {
 	if change.Remove != nil {
 		outcome.Removed = p.remove(c, change.Remove)
 	}
-	if change.Purge != nil {
-		outcome.Purged, outcome.Cursor = p.purge(c.tenant, change.Purge)
+	if change.Purge.GetPattern() != "" {
+		outcome.Purged, outcome.Cursor = p.purgeMatches(c, change.Purge, matches)
+	} else if change.Purge != nil {
+		outcome.Purged, outcome.Cursor = p.purge(c.Identity().Tenant, change.Purge)
 	}
 	if change.Discard != nil {
 		p.discard(c, change.Discard)
@@ -76,15 +75,14 @@ func (p *Plan) Change(ref *pb.Session, change *pb.Change) (*pb.Outcome, error) {
 	}
 
 	// Only strings can fail to marshal, and an outcome has none.
-	p.value, _ = proto.MarshalOptions{}.MarshalAppend(p.value[:0], outcome)
-	p.log(opAnswer, c.id, uint64(change.Lane), change.Sequence)
-	p.entry = codec.AppendBytes(p.entry, p.value)
+	p.encoded, _ = proto.MarshalOptions{}.MarshalAppend(p.encoded[:0], outcome)
+	p.entry.Answer(c, change.Lane, change.Sequence, p.encoded)
 	return outcome, nil
 }
 
 // checkCommit refuses a commit that would make an entry which cannot apply.
 // It leaves the commit's reservations in p.named.
-func (p *Plan) checkCommit(c *session, change *pb.Change) error {
+func (p *Plan) checkCommit(c *session, change *wire.Change) error {
 	commit := change.Commit
 	if commit == nil {
 		return nil
@@ -101,8 +99,8 @@ func (p *Plan) checkCommit(c *session, change *pb.Change) error {
 	ids, p.named = commit.Reservations, p.named[:0]
 	for _, n := range commit.Counts {
 		for i, id := range ids[:n] {
-			res := c.reservations.find(id)
-			if res == nil || res.usedIn == p || i > 0 && res.Size() != p.named[len(p.named)-1].Size() {
+			res := c.Reservation(id)
+			if res == nil || res.UsedIn == p || i > 0 && res.Size() != p.named[len(p.named)-1].Size() {
 				return fmt.Errorf("%w: reservation %d is not the session's, or differs in size from its twin", ErrInvalid, id)
 			}
 			p.named = append(p.named, res)
@@ -112,8 +110,8 @@ func (p *Plan) checkCommit(c *session, change *pb.Change) error {
 	return nil
 }
 
-func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
-	o := object.Object{Wanted: max(1, commit.WantedReplicas), HardPin: commit.HardPin, Writer: c.id,
+func (p *Plan) commit(c *session, commit *wire.Commit) []byte {
+	o := wire.Object{Wanted: max(1, commit.WantedReplicas), HardPin: commit.HardPin, Writer: c.ID(),
 		HasChecksum: len(commit.Checksums) > 0}
 	if commit.SoftPin {
 		ttl := cmp.Or(time.Duration(commit.SoftPinNs), p.config.SoftPinTTL)
@@ -121,7 +119,7 @@ func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
 	}
 	p.newKeys.expect(commit.Keys.Len())
 	statuses, named, groups := make([]byte, commit.Keys.Len()), p.named, commit.Groups.GetData()
-	keys := p.findEach(c.tenant, commit.Keys)
+	keys := p.findEach(c.Identity().Tenant, commit.Keys)
 	for i := range statuses {
 		if o.HasChecksum {
 			o.Checksum = commit.Checksums[i]
@@ -135,29 +133,35 @@ func (p *Plan) commit(c *session, commit *pb.Commit) []byte {
 	return statuses
 }
 
-// commitOne stores o under the next key, with the given reservations as its replicas,
-// unless the key has a value that is not to be replaced: the first commit wins.
-func (p *Plan) commitOne(c *session, keys *finder, reservations []*reservation, commit *pb.Commit, o *object.Object) pb.Status {
+// commitOne stores o under the next key, with the given reservations as its replicas. If the key has a value
+// already, that value stays unless the commit asks to replace it: the first commit wins.
+//
+// Invariant: the commit succeeds only if a lookup by its sender would now find the key. So an earlier value
+// that the sender cannot reach is replaced, and a new replica that it cannot reach is released. See
+// testdata/put_over_unreachable.txt.
+func (p *Plan) commitOne(c *session, keys *finder, reservations []*replicated.Reservation, commit *wire.Commit, o *wire.Object) wire.Status {
 	id, key, hash := keys.next()
-	if p.newKeys.has(hash) || id != index.None && p.objects.Extra(id).changing {
-		return pb.Status_STATUS_AGAIN
+	if p.newKeys.has(hash) || id != index.None && p.objects.Extra(id).Changing {
+		return wire.Status_STATUS_AGAIN
 	}
 	old, exists := p.standing(id)
-	refusal := pb.Status_STATUS_OK
+	refusal := wire.Status_STATUS_OK
 	switch {
 	case id == index.None && p.outOfKeys():
-		refusal = pb.Status_STATUS_TOO_MANY_KEYS
+		refusal = wire.Status_STATUS_TOO_MANY_KEYS
 	case !exists:
+	case !p.keepReachable(&old, commit.Avoid):
+		o = inherit(*o, &old, commit)
 	case !commit.Replace:
-		refusal = pb.Status_STATUS_EXISTS
+		refusal = wire.Status_STATUS_EXISTS
 	case p.tasks.busy[old.Version] > 0:
-		refusal = pb.Status_STATUS_BUSY
+		refusal = wire.Status_STATUS_BUSY
 	default:
 		o = inherit(*o, &old, commit)
 	}
 	o.Replicas = o.Replicas[:0]
 	for _, res := range reservations {
-		if refusal != pb.Status_STATUS_OK || p.leaving(res.Replica) {
+		if refusal != wire.Status_STATUS_OK || !p.allOpen(res.Extents, commit.Avoid) {
 			p.release(c, res)
 		} else {
 			p.useUp(res)
@@ -165,23 +169,23 @@ func (p *Plan) commitOne(c *session, keys *finder, reservations []*reservation, 
 		}
 	}
 	switch {
-	case refusal != pb.Status_STATUS_OK:
+	case refusal != wire.Status_STATUS_OK:
 		return refusal
 	case len(o.Replicas) == 0:
-		return pb.Status_STATUS_LOST
+		return wire.Status_STATUS_LOST
 	case id != index.None:
 		p.mark(id)
 	}
 	p.newKeys.add(hash)
 	o.Version = o.Replicas[0].ID
-	p.repair.again = p.repair.again || len(o.Replicas) < min(int(o.Wanted), len(p.ring))
+	p.repair.again = p.repair.again || len(o.Replicas) < min(int(o.Wanted), len(p.Segments()))
 	p.counts.noteStored(o.Size())
-	p.store(c.id, key, o)
-	return pb.Status_STATUS_OK
+	p.store(c.ID(), key, o)
+	return wire.Status_STATUS_OK
 }
 
-// inherit gives a value the pins and the group of the one that it replaces.
-func inherit(o object.Object, old *object.Object, commit *pb.Commit) *object.Object {
+// inherit gives a value the pins and the value group of the one that it replaces.
+func inherit(o wire.Object, old *wire.Object, commit *wire.Commit) *wire.Object {
 	o.HardPin = o.HardPin || old.HardPin
 	if !commit.SoftPin && !commit.EndSoftPin {
 		o.SoftPinEnd = old.SoftPinEnd
@@ -190,4 +194,31 @@ func inherit(o object.Object, old *object.Object, commit *pb.Commit) *object.Obj
 		o.Group = old.Group
 	}
 	return &o
+}
+
+// hashSet is a set of keys that keeps only their hashes. The low half of each is the table's hash, and the
+// high half, made odd so that it is never 0, is the table's id.
+type hashSet struct {
+	halves *offheap.Table
+	count  int
+}
+
+// expect makes the table, with room for n keys, unless it exists. It must be called before add and has.
+func (s *hashSet) expect(n int) {
+	if s.halves == nil {
+		s.halves = offheap.NewTable(n)
+	}
+}
+
+func (s *hashSet) add(hash uint64) {
+	s.halves.Add(uint32(hash), uint32(hash>>32)|1)
+	s.count++
+}
+
+func (s *hashSet) has(hash uint64) bool {
+	for search := s.halves.Search(uint32(hash)); ; {
+		if high := search.Next(); high == 0 || high == uint32(hash>>32)|1 {
+			return high != 0
+		}
+	}
 }

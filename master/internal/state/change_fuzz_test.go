@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 // busyPool has some of everything that a request can name. Its sessions are 1 to 3, and the first has the disk.
@@ -30,10 +30,10 @@ func busyPool(t failer) *script {
 func laneSeeds(t failer) (seeds [][]byte) {
 	s := busyPool(t)
 	_, written := s.poll(s.member("s"), nil)
-	add := func(by string, request *pb.Request) {
+	add := func(by string, request *wire.Request) {
 		if request.Session = s.member(by).Session; request.Change != nil {
 			request.Change.Sequence = 100 + uint64(len(seeds))
-			request.Change.Lane = uint32(len(seeds) % pb.MaxLanes)
+			request.Change.Lane = uint32(len(seeds) % wire.MaxLanes)
 		}
 		encoded, err := proto.Marshal(request)
 		s.must(err)
@@ -41,49 +41,49 @@ func laneSeeds(t failer) (seeds [][]byte) {
 	}
 	replace := commitOf("c", s.held["f"])
 	replace.Replace, replace.SoftPin, replace.Groups, replace.Checksums = true, true, keys("h"), []uint32{1}
-	for _, change := range []*pb.Change{
-		{Commit: commitOf("g", s.held["g"]), Reserve: &pb.Reserve{Sizes: []uint64{1}}},
+	for _, change := range []*wire.Change{
+		{Commit: commitOf("g", s.held["g"]), Reserve: &wire.Reserve{Sizes: []uint64{1}}},
 		{Commit: replace, Release: []uint64{s.held["g"][0].ID}},
-		{Reserve: &pb.Reserve{Keys: keys("x", "y"), Sizes: []uint64{100, 200}, Replicas: 2, Preferred: []string{"t"}, Claim: true}},
-		{Reserve: &pb.Reserve{Keys: keys("a"), Sizes: []uint64{200}, Replace: true, Avoid: []uint32{2}, SpillWaitNs: int64(time.Hour)}},
-		{Remove: &pb.Remove{Keys: keys("b", "c"), Force: true, Own: true, Segment: "t"}},
-		{Purge: &pb.Purge{Pattern: "^[b-d]+$", Cursor: &pb.Cursor{Term: 1, Next: 2}}},
-		{Discard: &pb.Discard{Key: []byte("b"), Version: s.held["b"][0].ID}},
+		{Reserve: &wire.Reserve{Keys: keys("x", "y"), Sizes: []uint64{100, 200}, Replicas: 2, Preferred: []string{"t"}, Claim: true}},
+		{Reserve: &wire.Reserve{Keys: keys("a"), Sizes: []uint64{200}, Replace: true, Avoid: []uint32{2}, SpillWaitNs: int64(time.Hour)}},
+		{Remove: &wire.Remove{Keys: keys("b", "c"), Force: true, Own: true, Segment: "t"}},
+		{Purge: &wire.Purge{Pattern: "^[b-d]+$", Cursor: &wire.Cursor{Term: 1, Next: 2}}},
+		{Discard: &wire.Discard{Key: []byte("b"), Version: s.held["b"][0].ID}},
 	} {
-		add("client", &pb.Request{Change: change})
+		add("client", &wire.Request{Change: change})
 	}
-	add("s", &pb.Request{Change: &pb.Change{Spilled: written}})
-	add("s", &pb.Request{Change: &pb.Change{Unspilled: s.written}})
-	add("s", &pb.Request{DiskPoll: &pb.DiskPoll{Check: s.written}})
-	add("t", &pb.Request{Change: &pb.Change{Fetch: true}})
+	add("s", &wire.Request{Change: &wire.Change{Spilled: written}})
+	add("s", &wire.Request{Change: &wire.Change{Unspilled: s.written}})
+	add("s", &wire.Request{DiskPoll: &wire.DiskPoll{Check: s.written}})
+	add("t", &wire.Request{Change: &wire.Change{Fetch: true}})
 	s.run([]string{"fetch", "t"})
-	add("t", &pb.Request{Change: &pb.Change{Copied: s.copies["t"], Fetch: true}})
-	add("client", &pb.Request{Lookup: &pb.Lookup{Keys: keys("a", "b", "b", "g", "z"), Avoid: []uint32{2}}})
-	add("client", &pb.Request{List: &pb.List{Prefix: []byte("a")}})
+	add("t", &wire.Request{Change: &wire.Change{Copied: s.copies["t"], Fetch: true}})
+	add("client", &wire.Request{Lookup: &wire.Lookup{Keys: keys("a", "b", "b", "g", "z"), Avoid: []uint32{2}}})
+	add("client", &wire.Request{List: &wire.List{Prefix: []byte("a")}})
 	return seeds
 }
 
 // serve handles a lane's request as the service does, and joins a change to p.
 func (r *rig) serve(p *Plan, encoded []byte, inFlight bool) {
-	request := &pb.Request{}
+	request := &wire.Request{}
 	if proto.Unmarshal(encoded, request) != nil || request.Check() != nil {
 		return
 	}
 	switch isChange := request.Lookup == nil && request.List == nil && request.DiskPoll == nil; {
 	case isChange == inFlight:
 	case request.Lookup != nil:
-		found := &pb.Found{}
-		if r.leader.Lookup("", request.Lookup, found, r.now) && len(found.Statuses) != request.Lookup.Keys.Len() {
+		found := &wire.Found{}
+		if r.lead().Lookup("", request.Lookup, found, r.now) && len(found.Statuses) != request.Lookup.Keys.Len() {
 			r.t.Fatalf("%v was answered with %v", request, found)
 		}
 	case request.List != nil:
-		r.must(r.leader.List("", request.List, r.term).Check())
+		r.must(r.lead().List("", request.List).Check())
 	case request.DiskPoll != nil:
-		work, _ := r.leader.DiskWork(request.Session, request.DiskPoll, r.term, r.now)
+		work, _ := r.lead().DiskWork(request.Session, request.DiskPoll, r.now)
 		r.must(work.Check())
 	case request.Change != nil:
 		before := len(p.entry)
-		_, err := p.Change(request.Session, request.Change)
+		_, err := p.Change(request.Session, request.Change, nil)
 		known := errors.Is(err, ErrInvalid) || errors.Is(err, ErrNoSession) || errors.Is(err, ErrNextPlan)
 		if err != nil && (!known || len(p.entry) != before) {
 			r.t.Fatalf("%v was refused with %v, and added %d bytes to the entry", request, err, len(p.entry)-before)
@@ -103,7 +103,7 @@ func FuzzRequests(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, first, second, third []byte, script uint16) {
 		s, requests := busyPool(t), [][]byte{first, second, third}
-		members := []*member{s.member("s"), s.member("t"), s.member("client")}
+		members := []*actor{s.member("s"), s.member("t"), s.member("client")}
 		for len(requests) > 0 {
 			p, n := s.plan(), 1
 			for ; n < len(requests) && script&shareEntry != 0; n++ {
@@ -136,7 +136,7 @@ func checkRestores(t *testing.T, s *State) {
 	if err = errors.Join(err, audit(s)); err != nil {
 		t.Fatal(err)
 	}
-	if got, want := dump(restored), dump(s); got != want {
+	if got, want := restored.Dump(), s.Dump(); got != want {
 		t.Fatalf("the snapshot has\n%s\nwant\n%s", got, want)
 	}
 }

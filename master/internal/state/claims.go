@@ -3,15 +3,15 @@ package state
 import (
 	"time"
 
-	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/sys"
 )
 
-// claimTerm is how long an upload keeps other uploads away from its key.
-const claimTerm = 30 * time.Second
+// claimTTL is how long an upload keeps other uploads away from its key.
+const claimTTL = 30 * time.Second
 
-// claims holds the keys that uploads are writing. They only choose between
-// error codes and spare a second upload its work: the first commit wins with or
-// without them. So they are soft state, and a new leader starts with none.
+// claims holds the keys that uploads are writing. A claim only makes a lookup say "not ready" instead of "not
+// found", and spares a second upload its work: the first commit wins with or without it. So claims are not
+// replicated, and a new leader starts with none.
 type claims struct {
 	byKey         map[string]claim // by scoped key
 	byReservation map[uint64]string
@@ -20,7 +20,7 @@ type claims struct {
 type claim struct {
 	session     *session
 	reservation uint64
-	since       clock.Time
+	since       sys.Time
 }
 
 func (cs *claims) add(key []byte, c claim) {
@@ -39,7 +39,7 @@ func (cs *claims) drop(reservation uint64) {
 	}
 }
 
-func (cs *claims) holds(key []byte, now clock.Time) bool {
-	c, claimed := cs.byKey[string(key)]
-	return claimed && c.session.endedIn == 0 && now.Sub(c.since) < claimTerm
+func (l *Leader) claimed(key []byte, now sys.Time) bool {
+	c, found := l.claims.byKey[string(key)]
+	return found && c.session.EndedIn() == 0 && !l.silent(c.session) && now.Sub(c.since) < claimTTL
 }

@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
@@ -13,57 +12,56 @@ import (
 const fetchBytes = 32 << 20
 
 // current returns the object that a job or a copy is for, unless that has gone or is changing.
-func (p *Plan) current(id index.ID, version uint64) (o object.Object, ok bool) {
-	if id == index.None || id >= p.objects.End() || !p.objects.InUse(id) || p.objects.Extra(id).changing {
+func (p *Plan) current(id index.ID, version uint64) (o wire.Object, ok bool) {
+	if id == index.None || id >= p.objects.End() || !p.objects.InUse(id) || p.objects.Extra(id).Changing {
 		return o, false
 	}
 	o, ok = p.standing(id)
 	return o, ok && o.Version == version
 }
 
-// fetch hands a holder its next jobs, each with space in its own segment. The
-// holder reads the bytes itself, so a copy is fenced as any writer is.
-func (p *Plan) fetch(c *session) (orders []*pb.Order, grants []byte) {
+// fetch hands a holder the next copies to make, each with space reserved in the holder's own segment. The
+// holder reads the bytes into that space itself, so the rules for any writer's reservation cover it.
+func (p *Plan) fetch(c *session) (orders []*wire.Order, grants []byte) {
 	p.thaw()
-	c.copying = false
-	for _, seg := range p.ring {
-		if seg.holder != c {
-			continue
-		}
-		pl := p.newPlacer(c, &pb.Reserve{})
+	notes := p.notesOn(c)
+	notes.copying = false
+	for _, seg := range c.Segments() {
+		pl, work := p.newPlacer(c, &wire.Reserve{}), p.copiesTo(seg)
 		pl.stash, pl.only = false, seg
-		if seg.spillingSince != 0 {
-			pl.request.SpillWaitNs = int64(p.now.Sub(seg.spillingSince))
+		if work.spillingSince != 0 {
+			pl.request.SpillWaitNs = int64(p.now.Sub(work.spillingSince))
 		}
 		budget := int64(fetchBytes)
-		room := func() bool { return budget > 0 && len(orders) < pb.MaxCopies && p.effort > 0 }
-		add := func(order *pb.Order, grant []object.Replica) {
-			orders, grants, budget = append(orders, order), object.AppendReplicas(grants, grant), budget-int64(grant[0].Size())
+		room := func() bool { return budget > 0 && len(orders) < wire.MaxCopies && p.effort > 0 }
+		add := func(order *wire.Order, grant []wire.Replica) {
+			orders, grants, budget = append(orders, order), wire.AppendReplicas(grants, grant), budget-int64(grant[0].Size())
 		}
 		// Tasks come first, at full speed. A step that must wait goes to the back of the queue.
-		for n := len(seg.steps); n > 0 && room(); n-- {
-			next := seg.steps[0]
-			seg.steps = seg.steps[1:]
+		for n := len(work.steps); n > 0 && room(); n-- {
+			next := work.steps[0]
+			work.steps = work.steps[1:]
 			if order, grant := pl.orderStep(next); order != nil {
 				add(order, grant)
 			}
 		}
-		for len(seg.jobs) > 0 && room() && (p.repair.draining || c.repairCredit > 0) {
-			next := seg.jobs[0]
+		for len(work.jobs) > 0 && room() && (p.repair.draining || notes.repairCredit > 0) {
+			next := work.jobs[0]
 			order, grant, status := pl.order(next)
-			// It waits for the disk as a put would. Dropped, it would let a drain end without its value.
-			if status == pb.Status_STATUS_SPILLING {
-				seg.spillingSince = cmp.Or(seg.spillingSince, p.now.Time)
+			// The victims that would make room are still being written to disk. The job stays in the queue and
+			// waits, as a put would. If it were dropped, a drain could end without having moved its value.
+			if status == wire.Status_STATUS_SPILLING {
+				work.spillingSince = cmp.Or(work.spillingSince, p.now.Time)
 				break
 			}
-			seg.jobs, seg.jobBytes, seg.spillingSince = seg.jobs[1:], seg.jobBytes-next.size, 0
+			work.jobs, work.jobBytes, work.spillingSince = work.jobs[1:], work.jobBytes-next.size, 0
 			if order != nil {
 				add(order, grant)
-				c.copying, c.repairCredit = true, max(c.repairCredit, 0)-int64(next.size)
+				notes.copying, notes.repairCredit = true, max(notes.repairCredit, 0)-int64(next.size)
 			}
 		}
-		for ; len(seg.promotions) > 0 && room(); seg.promotions = seg.promotions[1:] {
-			next := seg.promotions[0]
+		for ; len(work.promotions) > 0 && room(); work.promotions = work.promotions[1:] {
+			next := work.promotions[0]
 			if o, ok := p.current(next.id, next.version); ok && len(o.Replicas) == 0 {
 				if order, grant, _ := pl.order(next); order != nil {
 					add(order, grant)
@@ -75,16 +73,16 @@ func (p *Plan) fetch(c *session) (orders []*pb.Order, grants []byte) {
 	return orders, grants
 }
 
-func (pl *placer) order(j job) (*pb.Order, []object.Replica, pb.Status) {
+func (pl *placer) order(j job) (*wire.Order, []wire.Replica, wire.Status) {
 	o, ok := pl.current(j.id, j.version)
 	if !ok {
-		return nil, nil, pb.Status_STATUS_AGAIN
+		return nil, nil, wire.Status_STATUS_AGAIN
 	}
-	order := &pb.Order{Entry: j.id, Object: o.Append(nil)}
+	order := &wire.Order{Entry: j.id, Object: o.Append(nil)}
 	pl.mayEvict = pl.mayEvictFor(&o)
 	pl.mark(j.id) // The source must not be evicted to make room for its own copy.
 	grant, status := pl.place(j.size)
-	if status != pb.Status_STATUS_OK {
+	if status != wire.Status_STATUS_OK {
 		return nil, nil, status
 	}
 	return order, grant, status
@@ -92,20 +90,22 @@ func (pl *placer) order(j job) (*pb.Order, []object.Replica, pb.Status) {
 
 // adopt makes a finished copy a replica, or releases it.
 //
-// Invariant: it counts only if the replica that it was read from still stands.
-// That replica's space has then never been reused, however long the copy took,
-// and the value has been neither removed nor replaced. A disk checks for itself
-// that it gives the version asked for.
-func (p *Plan) adopt(c *session, copied *pb.Copy) {
-	res := c.reservations.find(copied.Reservation)
-	if res == nil || res.usedIn == p {
+// Invariant: a copy counts only if the object still has the replica that it was read from. That replica's
+// space has then never been reused, however long the copy took, and the value has been neither removed nor
+// replaced. A disk checks for itself that it gives the version asked for. See
+// testdata/copy_of_a_replaced_value.txt.
+func (p *Plan) adopt(c *session, copied *wire.Copy) {
+	res := c.Reservation(copied.Reservation)
+	if res == nil || res.UsedIn == p {
 		return
 	}
 	o, ok := p.current(copied.Entry, copied.Version)
 	asked := p.tasks.running[res.ID]
-	if ok = ok && (copied.Source == 0 || o.Has(copied.Source)) && o.Size() == res.Size() && !p.leaving(res.Replica); ok {
+	sourceStands := copied.Source == 0 || o.Has(copied.Source) // 0 is the copy on disk.
+	ok = ok && sourceStands && o.Size() == res.Size() && !p.leaving(res.Replica)
+	if ok {
 		taken, staying := p.staying(&o)
-		ok = (staying < int(o.Wanted) || asked != nil && asked.wanted(&o)) && !slices.Contains(taken, p.segments[res.Extents[0].Segment])
+		ok = (staying < int(o.Wanted) || asked != nil && asked.wanted(&o)) && !slices.Contains(taken, p.Segment(res.Extents[0].Segment))
 	}
 	if !ok {
 		p.release(c, res)
@@ -126,21 +126,21 @@ func (p *Plan) adopt(c *session, copied *pb.Copy) {
 	default:
 		p.repair.again = p.repair.again || o.Wanted > 1
 	}
-	p.store(c.id, p.objects.Key(copied.Entry), &o)
+	p.store(c.ID(), p.objects.Key(copied.Entry), &o)
 }
 
-// discard drops a copy whose bytes are corrupt. With the last one the key goes,
-// so that it can be stored again.
-func (p *Plan) discard(c *session, corrupt *pb.Discard) {
-	id := p.find(p.scoped(c.tenant, corrupt.Key))
+// discard drops a copy that a client found to be corrupt. If it was the last one, the key is deleted, so that
+// it can be stored again.
+func (p *Plan) discard(c *session, corrupt *wire.Discard) {
+	id := p.find(p.scoped(c.Identity().Tenant, corrupt.Key))
 	switch o, present := p.standing(id); {
-	case !present || p.objects.Extra(id).changing:
+	case !present || p.objects.Extra(id).Changing:
 	case o.Has(corrupt.Replica):
-		o.Replicas = slices.DeleteFunc(o.Replicas, func(r object.Replica) bool { return r.ID == corrupt.Replica })
+		o.Replicas = slices.DeleteFunc(o.Replicas, func(r wire.Replica) bool { return r.ID == corrupt.Replica })
 		p.repair.again = p.repair.again || len(o.Replicas) > 0
 		p.rewrite(id, &o)
 	case corrupt.Replica == 0 && corrupt.Version == o.Version && o.Spilled():
-		o.OnDisk = object.OnDisk{}
+		o.OnDisk = wire.OnDisk{}
 		p.rewrite(id, &o)
 	}
 }

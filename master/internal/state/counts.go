@@ -1,10 +1,8 @@
 package state
 
 import (
-	"github.com/mooncake/mooncake/internal/clock"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/tally"
+	"github.com/mooncake/mooncake/internal/observe"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 // SizeBounds are Mooncake's buckets for the sizes of values.
@@ -14,12 +12,15 @@ var SizeBounds = [...]uint64{4 << 10, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 
 // count nothing, so that a group's counts add up.
 type Counts struct {
 	// Clients is the sum of their reports.
-	Clients tally.Counts
+	Clients observe.Counts
 	Evicted Evicted
 	// EvictionTries counts the replicas that found no free space, and EvictionFailures those for which none could be made.
 	EvictionTries, EvictionFailures uint64
 	// Spilled is the values written to disks, and Promoted those brought back.
 	Spilled, Promoted Amount
+	Refused           Refusals
+	// DiskBypasses counts the times that a put gave up on a slow disk.
+	DiskBypasses uint64
 	// Stored is the values committed. Sizes has them by SizeBounds, with the larger ones last.
 	Stored Amount
 	Sizes  [len(SizeBounds) + 1]uint64
@@ -37,11 +38,12 @@ type Evicted struct {
 	ToDisk uint64
 }
 
-func (e *Evicted) note(o *object.Object) {
+func (e *Evicted) note(o *wire.Object) {
 	if len(o.Replicas) == 0 {
-		return // Its holder took it along.
+		return // Its memory was lost with its holder, so nothing was evicted.
 	}
-	if e.add(o.Size()); o.Spilled() {
+	e.add(o.Size())
+	if o.Spilled() {
 		e.ToDisk++
 	}
 }
@@ -55,40 +57,11 @@ func (c *Counts) noteStored(size uint64) {
 	c.Stored.add(size)
 }
 
-// reporter is what the leader keeps of a session's reports.
-type reporter struct {
-	sequence uint64
-	heardAt  clock.Time
-}
-
-// Report counts the report of a heartbeat, unless it is a repeat.
-func (s *State) Report(request *pb.HeartbeatRequest, now clock.Time) {
-	c, err := s.liveSession(request.Session)
-	if err != nil {
-		return
-	}
-	c.reporter.heardAt = now
-	report := request.Report
-	if report.GetSequence() <= c.reporter.sequence {
-		return
-	}
-	c.reporter.sequence = report.Sequence
-	s.counts.Clients.Add(report)
+func (m *member) countReport(report *wire.Report) {
+	m.counts.Clients.Add(report)
 	for _, moved := range report.Traffic {
-		if seg := s.segments[moved.Segment]; seg != nil {
-			seg.traffic.Add(moved)
-		} else if d := s.disks[moved.Segment]; d != nil {
-			d.traffic.Add(moved)
+		if m.Segment(moved.Segment) != nil || m.Disk(moved.Segment) != nil {
+			obtain(m.traffic, moved.Segment).Add(moved)
 		}
 	}
-}
-
-// HeardSince reports whether each client that is not silent has sent a heartbeat since then.
-func (s *State) HeardSince(then clock.Time) bool {
-	for _, c := range s.sessions {
-		if c.endedIn == 0 && c.silence < silentAfter && c.reporter.heardAt < then {
-			return false
-		}
-	}
-	return true
 }

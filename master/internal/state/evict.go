@@ -5,94 +5,117 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/eviction"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
 const (
-	// soon is how near a lease's end must be for a put to wait for it. It is also
+	// soon is how near a value lease's end must be for a put to wait for it. It is also
 	// how long an object on a holder that is silent or draining is passed over.
 	soon = time.Second
 	// maxPassedOver bounds the search for room for a further replica.
 	maxPassedOver = 1024
+	// coolingShare is the part of the pool (5%) that may be cooling before puts wait for it; see awaitsCooling.
+	coolingShare = 20
+	// turningOver is how long after an eviction a pool still counts as full.
+	turningOver = 10 * time.Second
 )
 
-// nextVictim returns an object whose eviction frees eligible space at once, as it
-// stands. If there is none, the status says whether to ask again, to wait or to give up.
-func (pl *placer) nextVictim() (index.ID, *object.Object, pb.Status) {
-	pl.returnParked(&pl.leased)
-	pl.returnParked(&pl.pinned)
+// awaitsCooling reports whether a put should wait for the space of removed and replaced
+// values, which is free within one read window, instead of evicting. Evicting in its place
+// would lose values from a pool that has room for them. See testdata/evict_or_cool.txt.
+//
+// Waiting holds up an inference engine, so a put does not wait if only a little space is cooling, or if the
+// pool has had to evict of late anyway. Nor do copies and a put's further replicas wait, since nobody would
+// ask for their space again soon.
+func (pl *placer) awaitsCooling() bool {
+	firstOfPut := pl.session != nil && pl.only == nil && len(pl.taken) == 0
+	return pl.coolingBytes > pl.capacity/coolingShare && pl.now.Sub(pl.evictedAt) > turningOver && firstOfPut && !pl.request.LastTry
+}
+
+// nextVictim returns an object whose eviction would at once free space that the replica being placed may use.
+// The object comes without its lost copies. If there is none, the status says whether to ask again, to wait or
+// to give up.
+func (pl *placer) nextVictim() (index.ID, *wire.Object, wire.Status) {
+	if pl.awaitsCooling() {
+		return index.None, nil, wire.Status_STATUS_WAIT
+	}
+	pl.returnParked(&pl.ranking.leased)
+	pl.returnParked(&pl.ranking.pinned)
 	for pl.mayEvict && len(pl.passedOver) < maxPassedOver {
-		if pl.effort--; pl.effort < 0 {
-			return index.None, nil, pb.Status_STATUS_AGAIN
+		pl.effort--
+		if pl.effort < 0 {
+			return index.None, nil, wire.Status_STATUS_AGAIN
 		}
 		if len(pl.unspilled) == maxUnspilled {
-			return index.None, nil, pb.Status_STATUS_SPILLING
+			return index.None, nil, wire.Status_STATUS_SPILLING
 		}
-		id, inLine := pl.ranked().Take()
+		id, inLine := pl.ranking.policy().Take()
 		if !inLine && len(pl.unspilled) > 0 {
-			return index.None, nil, pb.Status_STATUS_SPILLING
+			return index.None, nil, wire.Status_STATUS_SPILLING
 		}
 		if !inLine {
 			// Soft-pinned objects go last, and never for a stash.
-			if id = pl.pinned.first().id; id == index.None || !pl.config.EvictSoftPinned || pl.stash {
+			id = pl.ranking.pinned.first().id
+			if id == index.None || !pl.config.EvictSoftPinned || pl.stash {
 				return index.None, nil, pl.outlook()
 			}
 		}
-		pl.unpark(id)
-		if pl.objects.Extra(id).changing {
-			continue // Finish puts it back in line
+		pl.ranking.unpark(id)
+		if pl.objects.Extra(id).Changing {
+			continue // Finish returns it to the policy's queue.
 		}
 		if pl.catchUp(id) {
-			pl.ranked().Use([]eviction.Key{pl.rankedKey(id)}, eviction.Read)
+			pl.ranking.policy().Use([]eviction.Key{pl.ranking.keyOf(id)}, eviction.Read)
 			continue
 		}
-		if end := pl.leaseEnd(id); pl.now.Time < end {
-			pl.leased.park(id, end)
+		if end := pl.valueLeaseEnd(id); pl.now.Time < end {
+			pl.ranking.leased.park(id, end)
 			continue
 		}
 		if pl.inWindow(id, pl.now.Time) {
-			// The reign has just begun, and this holds for nearly every object.
-			pl.ranked().Return(id)
-			return index.None, nil, pb.Status_STATUS_WAIT
+			// The object has no value lease but may still be being read, so this leader has only just taken
+			// over. The same is then true of nearly every object, and searching on is of no use.
+			pl.ranking.policy().Return(id)
+			return index.None, nil, wire.Status_STATUS_WAIT
 		}
 		o := &pl.victim
 		*o, _ = pl.standing(id)
 		switch {
 		case len(o.Replicas) == 0:
-			return id, o, pb.Status_STATUS_OK
+			return id, o, wire.Status_STATUS_OK
 		case inLine && o.SoftPinEnd > pl.now.UnixMilli:
-			pl.pinned.park(id, pl.now.Add(time.Duration(o.SoftPinEnd-pl.now.UnixMilli)*time.Millisecond))
+			pl.ranking.pinned.park(id, pl.now.Add(time.Duration(o.SoftPinEnd-pl.now.UnixMilli)*time.Millisecond))
 		case pl.uses(o, pl.eligible):
 			if !pl.awaitsDisk(id, o) {
-				return id, o, pb.Status_STATUS_OK
+				return id, o, wire.Status_STATUS_OK
 			}
 			pl.unspilled = append(pl.unspilled, id)
-		case pl.uses(o, func(seg *segment) bool { return seg.open(pl.request.Avoid) }):
+		case pl.uses(o, func(seg *segment) bool { return pl.open(seg, pl.request.Avoid) }):
 			pl.passedOver = append(pl.passedOver, id)
 		default:
-			pl.leased.park(id, pl.now.Add(soon))
+			pl.ranking.leased.park(id, pl.now.Add(soon))
 		}
 	}
-	return index.None, nil, pb.Status_STATUS_NO_SPACE
+	return index.None, nil, wire.Status_STATUS_NO_SPACE
 }
 
-// outlook says whether space will come free without anything else happening.
-func (pl *placer) outlook() pb.Status {
-	next := pl.leased.first()
-	if pl.thawed < len(pl.cooling) || pl.reserved > 0 || pl.anyReserve ||
+// outlook is the status for a put that has run out of victims. It is WAIT if space may soon come free by
+// itself, because some is cooling or reserved, or a value lease is about to end.
+func (pl *placer) outlook() wire.Status {
+	next := pl.ranking.leased.first()
+	if pl.thawed < len(pl.Cooling()) || pl.Totals().Reserved > 0 || pl.anyReserve ||
 		next.id != index.None && next.until.Sub(pl.now.Time) <= soon {
-		return pb.Status_STATUS_WAIT
+		return wire.Status_STATUS_WAIT
 	}
-	return pb.Status_STATUS_NO_SPACE
+	return wire.Status_STATUS_NO_SPACE
 }
 
-// uses reports whether a standing object has bytes on a segment that matches.
-func (pl *placer) uses(o *object.Object, match func(*segment) bool) bool {
+// uses reports whether an object, which has no lost replicas, has bytes on a segment that matches.
+func (pl *placer) uses(o *wire.Object, match func(*segment) bool) bool {
 	for _, replica := range o.Replicas {
 		for _, e := range replica.Extents {
-			if match(pl.segments[e.Segment]) {
+			if match(pl.Segment(e.Segment)) {
 				return true
 			}
 		}
@@ -100,31 +123,32 @@ func (pl *placer) uses(o *object.Object, match func(*segment) bool) bool {
 	return false
 }
 
-// takePlaceOf gives the replica being placed the very extent of a victim of its size,
-// which is the usual case, and then the allocator need not see the plan at all.
-func (pl *placer) takePlaceOf(id index.ID, victim *object.Object, size uint64) bool {
+// takePlaceOf evicts a victim and gives its extent straight to the replica being placed, if the two have the
+// same size. That is the usual case, and the plan then needs no trial allocation.
+func (pl *placer) takePlaceOf(id index.ID, victim *wire.Object, size uint64) bool {
 	slot := pl.objects.Extra(id)
-	home := pl.segments[slot.home]
-	if home == nil || slot.grouped || victim.Replicas[0].Extents[0].Length != size || victim.Size() != size || !pl.eligible(home) {
+	sole := pl.Segment(slot.SoleSegment())
+	if sole == nil || slot.Grouped() || victim.Replicas[0].Extents[0].Length != size || victim.Size() != size || !pl.eligible(sole) {
 		return false
 	}
 	pl.counts.Evicted.note(victim)
 	pl.free += size
 	pl.extents = append(pl.extents, victim.Replicas[0].Extents[0])
 	pl.mark(id)
-	pl.logTaking(opDelete, id, false) // A victim is out of its window.
+	pl.entry.Delete(pl.objects.Key(id), false) // A victim's read window has closed, so it need not cool.
 	return true
 }
 
-// evict takes the victim's group with it, but for members that are pinned or may
-// still be being read. A very large group goes in several parts.
-func (pl *placer) evict(id index.ID, victim *object.Object) {
+// evict evicts a victim and the rest of its value group, except members that are pinned or may still be being
+// read. If the plan runs out of effort, the rest of a very large value group goes later.
+func (pl *placer) evict(id index.ID, victim *wire.Object) {
 	pl.evictOne(id, victim)
-	for other := range pl.fellows(id) {
-		if pl.effort--; pl.effort < 0 {
+	for other := range pl.RestOfValueGroup(id) {
+		pl.effort--
+		if pl.effort < 0 {
 			return
 		}
-		if slot := pl.objects.Extra(other); !slot.ranked || slot.changing || pl.inWindow(other, pl.now.Time) {
+		if slot := pl.objects.Extra(other); !slot.Ranked || slot.Changing || pl.inWindow(other, pl.now.Time) {
 			continue
 		}
 		if o, _ := pl.standing(other); o.SoftPinEnd <= pl.now.UnixMilli && !pl.awaitsDisk(other, &o) {
@@ -133,36 +157,48 @@ func (pl *placer) evict(id index.ID, victim *object.Object) {
 	}
 }
 
-func (pl *placer) evictOne(id index.ID, o *object.Object) {
+func (pl *placer) evictOne(id index.ID, o *wire.Object) {
 	pl.counts.Evicted.note(o)
 	for _, replica := range o.Replicas {
 		for _, e := range replica.Extents {
-			if seg := pl.segments[e.Segment]; seg != nil && seg.open(pl.request.Avoid) {
+			if seg := pl.Segment(e.Segment); seg != nil && pl.open(seg, pl.request.Avoid) {
 				pl.free += e.Length
 				pl.loosened = append(pl.loosened, seg)
 			}
 		}
 	}
 	if o.Spilled() {
-		pl.takeMemory(id, opDemote)
+		pl.entry.Demote(pl.objects.Key(id), pl.vacate(id))
 	} else {
 		pl.delete(id)
 	}
 }
 
-// returnParked puts the objects whose time has come back in line.
+// returnParked gives the objects whose wait has ended back to the policy's queue.
 func (pl *placer) returnParked(from *parking) {
 	for next := from.first(); next.id != index.None && next.until <= pl.now.Time && pl.effort > 0; next = from.first() {
 		pl.effort--
-		pl.unpark(next.id)
-		pl.ranked().Return(next.id)
+		pl.ranking.unpark(next.id)
+		pl.ranking.policy().Return(next.id)
 	}
 }
 
-// putBack returns candidates that were passed over to where they were in line.
+// putBack returns candidates that were passed over to their places in the policy's queue.
 func (pl *placer) putBack(taken *[]index.ID) {
 	for _, id := range slices.Backward(*taken) {
-		pl.ranked().Return(id)
+		pl.ranking.policy().Return(id)
 	}
 	*taken = (*taken)[:0]
+}
+
+// catchUp copies the time of the last lookup in an object's value group to the object, and reports whether
+// that was later than its own. It is done only when the object is about to be evicted, so that a lookup need
+// not visit every member.
+func (pl *placer) catchUp(id index.ID) bool {
+	groupReadAt, slot := pl.ValueGroupReadAt(id), pl.objects.Extra(id)
+	if groupReadAt == nil || *groupReadAt <= slot.ReadAt {
+		return false
+	}
+	slot.ReadAt = *groupReadAt
+	return true
 }

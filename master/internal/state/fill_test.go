@@ -7,14 +7,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 // churn puts new values without end, and reads some of them. It skips the rig's
 // audit of each entry, which would take longer than all else.
 type churn struct {
 	*rig
-	client *member
+	client *actor
 	random *rand.Rand
 	puts   int
 }
@@ -29,11 +29,11 @@ func newChurn(t *testing.T, segments int, each uint64) *churn {
 	return c
 }
 
-func (c *churn) send(change *pb.Change) *pb.Outcome {
+func (c *churn) send(change *wire.Change) *wire.Outcome {
 	c.client.sequence++
 	change.Sequence = c.client.sequence
 	p := c.plan()
-	outcome, err := p.Change(c.client.Session, change)
+	outcome, err := p.Change(c.client.Session, change, nil)
 	c.must(err)
 	c.apply(p, p.Entry())
 	return outcome
@@ -42,20 +42,20 @@ func (c *churn) send(change *pb.Change) *pb.Outcome {
 func (c *churn) put(size uint64) {
 	c.now, c.puts = c.now.Add(time.Millisecond), c.puts+1
 	key := fmt.Sprint(c.puts)
-	outcome := c.send(&pb.Change{Reserve: &pb.Reserve{Keys: keys(key), Sizes: []uint64{size}}})
-	if status := pb.Status(outcome.Reserved[0]); status != pb.Status_STATUS_OK {
+	outcome := c.send(&wire.Change{Reserve: &wire.Reserve{Keys: keys(key), Sizes: []uint64{size}}})
+	if status := wire.Status(outcome.Reserved[0]); status != wire.Status_STATUS_OK {
 		c.t.Fatalf("put %d, of %d bytes, gave %v", c.puts, size, status)
 	}
-	c.send(&pb.Change{Commit: commitOf(key, grantsOf(outcome)[0])})
+	c.send(&wire.Change{Commit: commitOf(key, grantsOf(outcome)[0])})
 	// Reads take eviction out of the order of puts, which is what scatters the holes.
-	_, _, err := c.lookUp(c.client, fmt.Sprint(c.puts-c.random.IntN(c.leader.objects.Len())), pb.Lookup_PURPOSE_READ)
+	_, _, err := c.lookUp(c.client, fmt.Sprint(c.puts-c.random.IntN(c.leader.objects.Len())), wire.Lookup_PURPOSE_READ)
 	c.must(err)
 }
 
 // fill is the share of the pool that holds values.
 func (c *churn) fill() float64 {
 	stats := c.leader.Stats()
-	return float64(stats.Used-c.leader.reserved) / float64(stats.Capacity)
+	return float64(stats.Used-c.leader.Totals().Reserved) / float64(stats.Capacity)
 }
 
 func TestThePoolStaysFullUnderChurn(t *testing.T) {
@@ -111,7 +111,7 @@ func TestWatermarks(t *testing.T) {
 		for range c.puts {
 			pool.put(64)
 		}
-		pool.pass(time.Second, []*member{pool.client})
+		pool.pass(time.Second, []*actor{pool.client})
 		if left := pool.leader.Stats().Keys; left != c.left {
 			t.Errorf("%+v: %d values are left", c, left)
 		}
@@ -119,9 +119,9 @@ func TestWatermarks(t *testing.T) {
 }
 
 func (c *churn) putPinned(key string, size uint64) {
-	commit := commitOf(key, grantsOf(c.send(&pb.Change{Reserve: &pb.Reserve{Keys: keys(key), Sizes: []uint64{size}}}))[0])
+	commit := commitOf(key, grantsOf(c.send(&wire.Change{Reserve: &wire.Reserve{Keys: keys(key), Sizes: []uint64{size}}}))[0])
 	commit.HardPin = true
-	c.send(&pb.Change{Commit: commit})
+	c.send(&wire.Change{Commit: commit})
 }
 
 func TestAValueFitsBetweenPins(t *testing.T) {
@@ -131,7 +131,7 @@ func TestAValueFitsBetweenPins(t *testing.T) {
 		c.putPinned(fmt.Sprint("pinned", i), 64)
 		c.put(64)
 	}
-	c.pass(time.Second, []*member{c.client})
+	c.pass(time.Second, []*actor{c.client})
 	c.put(holes * 64)
 	if c.check(); c.leader.Stats().Keys != holes+1 {
 		t.Errorf("%d values are left", c.leader.Stats().Keys)
@@ -142,12 +142,12 @@ func TestRefusalsAreCountedByCause(t *testing.T) {
 	c := newChurn(t, 0, 0)
 	refuse := func(size uint64, lastTry bool, want Refusals) {
 		t.Helper()
-		c.send(&pb.Change{Reserve: &pb.Reserve{Sizes: []uint64{size}}}) // A stash is no put.
-		c.send(&pb.Change{Reserve: &pb.Reserve{Keys: keys("refused"), Sizes: []uint64{size}, LastTry: lastTry}})
+		c.send(&wire.Change{Reserve: &wire.Reserve{Sizes: []uint64{size}}}) // A stash is no put.
+		c.send(&wire.Change{Reserve: &wire.Reserve{Keys: keys("refused"), Sizes: []uint64{size}, LastTry: lastTry}})
 		if got := c.leader.Stats().Refused; got != want {
 			t.Fatalf("the refusals are %+v, want %+v", got, want)
 		}
-		c.leader.refused = Refusals{}
+		c.leader.counts.Refused = Refusals{}
 	}
 	refuse(64, false, Refusals{NoHolder: 1})
 	c.mount(c.client, "s", "", 128)
@@ -157,12 +157,12 @@ func TestRefusalsAreCountedByCause(t *testing.T) {
 
 	c.leader.config.LeaseTTL = 3 * time.Second
 	c.put(64)
-	_, _, err := c.lookUp(c.client, "1", pb.Lookup_PURPOSE_EXISTS)
+	_, _, err := c.lookUp(c.client, "1", wire.Lookup_PURPOSE_EXISTS)
 	c.must(err)
 	refuse(64, false, Refusals{Leased: 1})
 
-	c.pass(3*time.Second, []*member{c.client})
-	c.send(&pb.Change{Reserve: &pb.Reserve{Keys: keys("unfinished"), Sizes: []uint64{64}}})
+	c.pass(3*time.Second, []*actor{c.client})
+	c.send(&wire.Change{Reserve: &wire.Reserve{Keys: keys("unfinished"), Sizes: []uint64{64}}})
 	refuse(64, false, Refusals{})
 	refuse(64, true, Refusals{Writing: 1})
 }

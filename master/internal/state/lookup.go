@@ -2,123 +2,172 @@ package state
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/mooncake/mooncake/eviction"
-	"github.com/mooncake/mooncake/internal/clock"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
+	"github.com/mooncake/mooncake/master/internal/replicated"
 )
+
+// looker is a leader with scratch space of its own, for one lookup.
+//
+// Lookups may run side by side, though never beside any other call. All that they write is the time of each
+// read (noteRead), the uses that wait for the eviction policy (ranking.noteLookup) and promotions from disk
+// (noteDiskRead). Only the first bears on safety.
+type looker struct {
+	*Leader
+	reader
+	looked []eviction.Key
+}
 
 // Lookup answers the keys that found has no status for yet. It stops short, and
 // reports false, at a key that the plan in flight alters; the caller goes on
 // once that plan is finished. now must have been read after the request arrived.
-func (s *State) Lookup(tenant string, lookup *pb.Lookup, found *pb.Found, now clock.Time) (done bool) {
-	found.WindowNs = int64(s.window())
+func (l *Leader) Lookup(tenant string, lookup *wire.Lookup, found *wire.Found, now sys.Time) (done bool) {
+	var own *looker
+	select {
+	case own = <-l.lookers:
+	default:
+		own = &looker{Leader: l, reader: newReader(l.View)}
+	}
+	done = own.lookUpAll(tenant, lookup, found, now)
+	select {
+	case l.lookers <- own:
+	default:
+	}
+	return done
+}
+
+func (l *looker) lookUpAll(tenant string, lookup *wire.Lookup, found *wire.Found, now sys.Time) (done bool) {
+	found.WindowNs = int64(l.window())
 	found.Statuses = slices.Grow(found.Statuses, lookup.Keys.Len()-len(found.Statuses))
-	s.Rank()
-	s.looked = s.looked[:0]
-	keys := s.findEach(tenant, lookup.Keys)
+	l.looked = l.looked[:0]
+	keys := l.findEach(tenant, lookup.Keys)
 	for i := range lookup.Keys.Len() {
 		id, key, hash := keys.next()
 		switch {
 		case i < len(found.Statuses):
-		case lookup.Leading && i > 0 && pb.Status(found.Statuses[i-1]) != pb.Status_STATUS_OK:
-			found.Statuses = append(found.Statuses, byte(pb.Status_STATUS_NOT_FOUND))
-		case id != index.None && s.objects.Extra(id).changing:
+		case lookup.Leading && i > 0 && wire.Status(found.Statuses[i-1]) != wire.Status_STATUS_OK:
+			found.Statuses = append(found.Statuses, byte(wire.Status_STATUS_NOT_FOUND))
+		case id != index.None && l.objects.Extra(id).Changing:
 			return false
 		default:
-			found.Statuses = append(found.Statuses, byte(s.orClaimed(s.lookUp(id, lookup, found, now), key, now)))
+			found.Statuses = append(found.Statuses, byte(l.orClaimed(l.lookUp(id, lookup, found, now), key, now)))
 		}
-		if id == index.None || s.objects.Extra(id).ranked && pb.Status(found.Statuses[i]) == pb.Status_STATUS_OK {
-			s.looked = append(s.looked, eviction.Key{ID: id, Hash: hash})
+		if id == index.None || l.objects.Extra(id).Ranked && wire.Status(found.Statuses[i]) == wire.Status_STATUS_OK {
+			l.looked = append(l.looked, eviction.Key{ID: id, Hash: hash})
 		}
 	}
-	s.noteLooked(lookup.Purpose)
+	l.ranking.noteLookup(l.looked, lookup.Purpose)
 	return true
 }
 
-// orClaimed tells a key that is being uploaded from one that is absent.
-func (s *State) orClaimed(status pb.Status, key []byte, now clock.Time) pb.Status {
-	if status == pb.Status_STATUS_NOT_FOUND && s.claims.holds(key, now) {
-		return pb.Status_STATUS_NOT_READY
+// orClaimed turns NOT_FOUND into NOT_READY for a key that is being uploaded.
+func (l *Leader) orClaimed(status wire.Status, key []byte, now sys.Time) wire.Status {
+	if status == wire.Status_STATUS_NOT_FOUND && l.claimed(key, now) {
+		return wire.Status_STATUS_NOT_READY
 	}
 	return status
 }
 
-func (s *State) lookUp(id index.ID, lookup *pb.Lookup, found *pb.Found, now clock.Time) pb.Status {
+func (l *looker) lookUp(id index.ID, lookup *wire.Lookup, found *wire.Found, now sys.Time) wire.Status {
 	if id == index.None {
-		return pb.Status_STATUS_NOT_FOUND
+		return wire.Status_STATUS_NOT_FOUND
 	}
-	slot, purpose := s.objects.Extra(id), lookup.Purpose
-	describe := purpose != pb.Lookup_PURPOSE_EXISTS && purpose != pb.Lookup_PURPOSE_PEEK
-	if home := s.segments[slot.home]; home != nil && home.reachable(lookup.Avoid) {
-		// Nothing is to be left out, so the object need not be decoded.
+	slot, purpose := l.objects.Extra(id), lookup.Purpose
+	describe := purpose != wire.Lookup_PURPOSE_EXISTS && purpose != wire.Lookup_PURPOSE_PEEK
+	if sole := l.Segment(slot.SoleSegment()); sole != nil && l.reachable(sole, lookup.Avoid) {
+		// The object's only copy is within reach, so its stored bytes are the answer, and need not be decoded.
 		if describe {
-			found.Objects = append(found.Objects, s.objects.Value(id)...)
+			found.Objects = append(found.Objects, l.objects.Value(id)...)
 		}
-	} else if o, status := s.withinReach(id, lookup); status != pb.Status_STATUS_OK {
+	} else if o, status := l.answerFor(id, lookup); status != wire.Status_STATUS_OK {
 		return status
 	} else if describe {
 		found.Objects = o.Append(found.Objects)
-		if len(o.Replicas) == 0 && purpose == pb.Lookup_PURPOSE_READ {
-			s.noteDiskRead(id, &o)
+		if len(o.Replicas) == 0 && purpose == wire.Lookup_PURPOSE_READ {
+			l.noteDiskRead(id, &o)
 		}
 	}
-	if purpose != pb.Lookup_PURPOSE_VERIFY && purpose != pb.Lookup_PURPOSE_PEEK {
-		if slot.readAt = now; slot.grouped {
-			s.groupOf(id).readAt = now
-		}
+	if purpose != wire.Lookup_PURPOSE_VERIFY && purpose != wire.Lookup_PURPOSE_PEEK {
+		l.noteRead(id, now)
 	}
-	return pb.Status_STATUS_OK
+	return wire.Status_STATUS_OK
 }
 
-// withinReach returns an object without the copies that the sender of a lookup cannot use.
-func (s *State) withinReach(id index.ID, lookup *pb.Lookup) (object.Object, pb.Status) {
-	o, present := s.standing(id)
-	if !present {
-		return o, pb.Status_STATUS_NOT_FOUND
+// noteRead starts an object's value lease and its read window.
+//
+// Invariant: ReadAt never goes back. An earlier time would close the window of a
+// reader that is still copying. See testdata/read_window_late_lookup.txt.
+func (l *Leader) noteRead(id index.ID, now sys.Time) {
+	advance(&l.objects.Extra(id).ReadAt, now)
+	if ofGroup := l.ValueGroupReadAt(id); ofGroup != nil {
+		advance(ofGroup, now)
 	}
-	if lookup.Purpose == pb.Lookup_PURPOSE_VERIFY {
-		return o, pb.Status_STATUS_OK
+}
+
+// advance moves a time forward to now, while other lookups may be doing the same.
+func advance(t *sys.Time, now sys.Time) {
+	for at := (*int64)(t); ; {
+		if was := atomic.LoadInt64(at); was >= int64(now) || atomic.CompareAndSwapInt64(at, was, int64(now)) {
+			return
+		}
 	}
-	o.Replicas = slices.DeleteFunc(o.Replicas, func(r object.Replica) bool {
-		return slices.ContainsFunc(r.Extents, func(e object.Extent) bool { return !s.segments[e.Segment].reachable(lookup.Avoid) })
+}
+
+// answerFor returns an object as the sender of a lookup is to see it.
+func (l *looker) answerFor(id index.ID, lookup *wire.Lookup) (wire.Object, wire.Status) {
+	o, present := l.standing(id)
+	switch {
+	case !present:
+		return o, wire.Status_STATUS_NOT_FOUND
+	case lookup.Purpose != wire.Lookup_PURPOSE_VERIFY && !l.keepReachable(&o, lookup.Avoid):
+		return o, wire.Status_STATUS_UNREACHABLE
+	}
+	return o, wire.Status_STATUS_OK
+}
+
+// keepReachable removes from an object the copies whose holders are silent or to be avoided, and reports
+// whether any is left. The object must come from standing.
+func (l *Leader) keepReachable(o *wire.Object, avoid []wire.SegmentID) bool {
+	o.Replicas = slices.DeleteFunc(o.Replicas, func(r wire.Replica) bool {
+		return slices.ContainsFunc(r.Extents, func(e wire.Extent) bool { return !l.reachable(l.Segment(e.Segment), avoid) })
 	})
-	if o.Spilled() && !s.disks[o.OnDisk.Disk].reachable(lookup.Avoid) {
-		o.OnDisk = object.OnDisk{}
+	if o.Spilled() && !l.diskReachable(l.Disk(o.OnDisk.Disk), avoid) {
+		o.OnDisk = wire.OnDisk{}
 	}
-	if len(o.Replicas) == 0 && !o.Spilled() {
-		return o, pb.Status_STATUS_UNREACHABLE
-	}
-	return o, pb.Status_STATUS_OK
+	return len(o.Replicas) > 0 || o.Spilled()
 }
 
-// window is how long after a lookup its extents are not reused.
-func (s *State) window() time.Duration { return min(MaxWindow, s.config.LeaseTTL) }
+// window is the read window: how long after a lookup the extents that it gave are not reused.
+func (l *Leader) window() time.Duration { return min(MaxWindow, l.config.LeaseTTL) }
 
-// leaseEnd is when an object may next be evicted, or removed without force.
-func (s *State) leaseEnd(id index.ID) clock.Time {
-	readAt := s.objects.Extra(id).readAt
-	if g := s.groupOf(id); g != nil {
-		readAt = max(readAt, g.readAt)
+// valueLeaseEnd is when an object may next be evicted, or removed without force.
+func (l *Leader) valueLeaseEnd(id index.ID) sys.Time {
+	readAt := l.objects.Extra(id).ReadAt
+	if ofGroup := l.ValueGroupReadAt(id); ofGroup != nil {
+		readAt = max(readAt, *ofGroup)
 	}
 	if readAt == 0 {
 		return 0
 	}
-	return readAt.Add(s.config.LeaseTTL)
+	return readAt.Add(l.config.LeaseTTL)
 }
 
-// inWindow reports whether a reader may still trust an object's extents unasked.
-// A leader cannot know what an earlier one answered, so it assumes the worst.
-func (s *State) inWindow(id index.ID, now clock.Time) bool {
-	readAt := s.objects.Extra(id).readAt
-	return readAt != 0 && now < readAt.Add(s.window()) ||
-		now < s.reignStart.Add(MaxWindow) && object.VersionOf(s.objects.Value(id)) < s.reignFirstID
+// inWindow reports whether a reader may still be copying an object, and would not ask afterwards whether it
+// still stands. A new leader cannot know which lookups an earlier one answered, so it treats every older
+// object as looked up when it took over.
+func (l *Leader) inWindow(id index.ID, now sys.Time) bool {
+	readAt := l.objects.Extra(id).ReadAt
+	return readAt != 0 && now < readAt.Add(l.window()) ||
+		now < l.tookOverAt.Add(MaxWindow) && wire.VersionOf(l.objects.Value(id)) < l.firstID
 }
 
-// cooledAt is when the window closes on an extent that has left its object.
-func (s *State) cooledAt(c cooling) clock.Time {
-	return max(c.since.Add(s.window()), s.reignStart.Add(MaxWindow))
+// cooledAt is when an extent that has left its object may be reused, because every read window on it has
+// closed.
+func (l *Leader) cooledAt(c replicated.Cooling) sys.Time {
+	return max(c.Since.Add(l.window()), l.tookOverAt.Add(MaxWindow))
 }

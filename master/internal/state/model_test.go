@@ -12,38 +12,37 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/mooncake/mooncake/eviction"
-	"github.com/mooncake/mooncake/internal/clock"
-	"github.com/mooncake/mooncake/internal/codec"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/proptest"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/testutil"
+	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/master/internal/replicated"
 )
 
 // model drives random clients, and keeps what they were promised.
 type model struct {
 	*rig
-	members  []*member
-	held     map[*member][][]object.Replica
-	copies   map[*member][]*pb.Copy
-	written  map[*member]*pb.Records
+	members  []*actor
+	held     map[*actor][][]wire.Replica
+	copies   map[*actor][]*wire.Copy
+	written  map[*actor]*wire.Records
 	windows  []window
-	snapshot *Snapshot
+	snapshot *replicated.Snapshot
 	taken    *bytes.Buffer
 	wanted   string // the state when the snapshot began
 }
 
 // window is an extent that a reader trusts.
 type window struct {
-	object.Extent
-	until clock.Time
+	wire.Extent
+	until sys.Time
 }
 
 var someKey = rapid.SampledFrom(strings.Fields("a b c d e f g h i j k l"))
 
 func TestRandomHistoriesKeepTheInvariants(t *testing.T) {
-	proptest.Check(t, func(t *rapid.T) {
-		m := &model{rig: newRig(t), held: map[*member][][]object.Replica{}, copies: map[*member][]*pb.Copy{},
-			written: map[*member]*pb.Records{}}
+	testutil.Property(t, func(t *rapid.T) {
+		m := &model{rig: newRig(t), held: map[*actor][][]wire.Replica{}, copies: map[*actor][]*wire.Copy{},
+			written: map[*actor]*wire.Records{}}
 		m.leader.config.EvictionHighWatermark = rapid.SampledFrom([]float64{0, 0, 0.5}).Draw(t, "watermark")
 		m.join(t)
 		m.join(t)
@@ -51,15 +50,16 @@ func TestRandomHistoriesKeepTheInvariants(t *testing.T) {
 			"join": m.join, "leave": m.leave, "read": m.read, "wait": m.wait, "snapshot": m.stepSnapshot,
 			"entry": m.entry, "entry again": m.entry, "entry once more": m.entry, "entry still": m.entry,
 			"lose an entry": m.loseEntry, "drain": m.drain, "task": m.startTask, "attach": m.attachDisk,
+			"hear": func(t *rapid.T) { m.hear(m.someone(t)) }, "freeze": m.freeze, "sum": m.sumSpace,
 		})
 	})
 }
 
-func (m *model) someone(t *rapid.T) *member { return rapid.SampledFrom(m.members).Draw(t, "member") }
+func (m *model) someone(t *rapid.T) *actor { return rapid.SampledFrom(m.members).Draw(t, "member") }
 
 func (m *model) join(t *rapid.T) {
 	m.members = append(m.members, m.open(""))
-	if len(m.leader.ring) < 3 {
+	if len(m.leader.Segments()) < 3 {
 		m.mount(m.members[len(m.members)-1], fmt.Sprint(len(m.members)), rapid.SampledFrom([]string{"x", "y"}).Draw(t, "host"), 1024)
 	}
 }
@@ -68,7 +68,7 @@ func (m *model) leave(t *rapid.T) {
 	if who := m.someone(t); rapid.IntRange(0, 3).Draw(t, "how") == 0 {
 		_ = m.propose(func(p *Plan) error { return p.CloseSession(who.Session) })
 	} else {
-		_, _ = m.leader.Heartbeat(&pb.HeartbeatRequest{Session: who.Session, Roster: m.leader.roster})
+		_, _ = m.lead().Heartbeat(&wire.HeartbeatRequest{Session: who.Session, Roster: m.leader.Counters().Roster}, m.now)
 	}
 }
 
@@ -79,22 +79,71 @@ func (m *model) drain(t *rapid.T) {
 
 func (m *model) startTask(t *rapid.T) {
 	m.nonce++
-	request := &pb.StartTaskRequest{Id: fmt.Append(nil, m.nonce), Key: []byte(someKey.Draw(t, "key")),
+	request := &wire.StartTaskRequest{Id: fmt.Append(nil, m.nonce), Key: []byte(someKey.Draw(t, "key")),
 		Targets: []string{fmt.Sprint(rapid.IntRange(1, 4).Draw(t, "target"))},
 		Source:  rapid.SampledFrom([]string{"", "1", "2"}).Draw(t, "source")}
-	_, _ = m.leader.StartTask("", request, Now{Time: m.now})
+	_, _ = m.lead().StartTask("", request, Now{Time: m.now})
 }
 
 func (m *model) attachDisk(t *rapid.T) {
 	_ = m.attach(m.someone(t), rapid.Uint64Range(1, 2).Draw(t, "disk"))
 }
 
+func (m *model) freeze(t *rapid.T) { m.someone(t).silent = rapid.IntRange(0, 3).Draw(t, "silent") == 0 }
+
+// sumSpace compares the leader's running totals with a pass over the segments.
+func (m *model) sumSpace(t *rapid.T) {
+	avoid := rapid.SliceOfN(rapid.Uint32Range(1, 6), 0, 3).Draw(t, "avoid")
+	var got, want [3]uint64
+	got[0], got[1], got[2] = m.lead().openSpace(avoid)
+	for _, seg := range m.leader.Segments() {
+		if !seg.Draining() && !slices.Contains(avoid, seg.Id) {
+			want[0] += seg.Size
+		}
+		if m.lead().open(seg, avoid) {
+			want[1], want[2] = want[1]+seg.Size, want[2]+seg.Available()
+		}
+	}
+	if got != want {
+		t.Fatalf("the mounted, open and free bytes are %v, want %v", got, want)
+	}
+}
+
+// planMembership adds a request about sessions, segments or disks to a plan that has others.
+func (m *model) planMembership(t *rapid.T, p *Plan) (joined *actor) {
+	who, name := m.someone(t), fmt.Sprint(rapid.IntRange(1, 4).Draw(t, "name"))
+	described := &wire.Segment{Region: rapid.Uint64Range(1, 3).Draw(t, "region"), Size: 1024, Address: name}
+	var err error
+	switch rapid.IntRange(0, 5).Draw(t, "request") {
+	case 0:
+		m.nonce++
+		joined = &actor{}
+		if joined.Session, err = p.OpenSession(&wire.OpenSessionRequest{Nonce: m.nonce << 32, Name: name, Displace: true}); err != nil {
+			joined = nil
+		}
+	case 1:
+		err = p.Mount(&wire.MountRequest{Session: who.Session, Segment: described})
+	case 2:
+		err = p.AttachDisk(&wire.MountRequest{Session: who.Session, Segment: described})
+	case 3:
+		err = p.Unmount(&wire.UnmountRequest{Session: who.Session, Region: described.Region, Drain: rapid.Bool().Draw(t, "drain")})
+	case 4:
+		err = p.Drain(name)
+	case 5:
+		err = p.CloseSession(who.Session)
+	}
+	if err != nil && !errors.Is(err, ErrNoSession) && !errors.Is(err, ErrNextPlan) {
+		t.Fatal(err)
+	}
+	return joined
+}
+
 func (m *model) wait(t *rapid.T) {
-	m.pass(rapid.SampledFrom([]time.Duration{time.Millisecond, 300 * time.Millisecond, 11 * time.Second}).Draw(t, "d"), m.members)
+	m.pass(rapid.SampledFrom([]time.Duration{time.Millisecond, 300 * time.Millisecond, 3 * time.Second, 11 * time.Second}).Draw(t, "d"), m.members)
 }
 
 func (m *model) read(t *rapid.T) {
-	o, _, _ := m.lookUp(m.someone(t), someKey.Draw(t, "key"), pb.Lookup_PURPOSE_READ)
+	o, _, _ := m.lookUp(m.someone(t), someKey.Draw(t, "key"), wire.Lookup_PURPOSE_READ)
 	for _, replica := range o.Replicas {
 		for _, e := range replica.Extents {
 			m.windows = append(m.windows, window{e, m.now.Add(MaxWindow)})
@@ -102,9 +151,9 @@ func (m *model) read(t *rapid.T) {
 	}
 }
 
-func (m *model) drawChange(t *rapid.T, who *member) *pb.Change {
+func (m *model) drawChange(t *rapid.T, who *actor) *wire.Change {
 	who.sequence++
-	change := &pb.Change{Lane: uint32(who.sequence % pb.MaxLanes), Sequence: who.sequence}
+	change := &wire.Change{Lane: uint32(who.sequence % wire.MaxLanes), Sequence: who.sequence}
 	for len(m.held[who]) > 0 && change.Commit == nil {
 		replicas := m.held[who][0]
 		if m.held[who] = m.held[who][1:]; rapid.IntRange(0, 7).Draw(t, "release") == 0 {
@@ -127,12 +176,12 @@ func (m *model) drawChange(t *rapid.T, who *member) *pb.Change {
 	case 10, 11, 12, 13:
 		change.Copied, change.Fetch, m.copies[who] = m.copies[who], true, nil
 	case 9:
-		change.Purge = &pb.Purge{Force: rapid.Bool().Draw(t, "force")}
+		change.Purge = &wire.Purge{Force: rapid.Bool().Draw(t, "force")}
 	case 7, 8:
-		change.Remove = &pb.Remove{Keys: keys(someKey.Draw(t, "key"), someKey.Draw(t, "key")), Force: kind == 7}
+		change.Remove = &wire.Remove{Keys: keys(someKey.Draw(t, "key"), someKey.Draw(t, "key")), Force: kind == 7}
 	default:
 		size := rapid.SampledFrom([]uint64{256, 300, 64, 1, 700, 1500}).Draw(t, "size")
-		change.Reserve = &pb.Reserve{Sizes: []uint64{size}, Replicas: rapid.Uint32Range(1, 3).Draw(t, "replicas")}
+		change.Reserve = &wire.Reserve{Sizes: []uint64{size}, Replicas: rapid.Uint32Range(1, 3).Draw(t, "replicas")}
 		if kind > 0 {
 			change.Reserve.Keys = keys(someKey.Draw(t, "key"))
 		}
@@ -142,11 +191,18 @@ func (m *model) drawChange(t *rapid.T, who *member) *pb.Change {
 
 // entry plans several changes together, with lookups while the entry is in flight.
 func (m *model) entry(t *rapid.T) {
-	p, outcomes := m.plan(), map[*pb.Outcome]*member{}
-	var inOrder []*pb.Outcome
+	p, outcomes := m.plan(), map[*wire.Outcome]*actor{}
+	var inOrder []*wire.Outcome
+	var joined []*actor
+	churn := rapid.IntRange(0, 3).Draw(t, "churn") == 3
 	for range rapid.IntRange(1, 4).Draw(t, "changes") {
+		for churn && rapid.Bool().Draw(t, "membership") {
+			if one := m.planMembership(t, p); one != nil {
+				joined = append(joined, one)
+			}
+		}
 		who := m.someone(t)
-		outcome, err := p.Change(who.Session, m.drawChange(t, who))
+		outcome, err := p.Change(who.Session, m.drawChange(t, who), nil)
 		if err == nil {
 			outcomes[outcome], inOrder = who, append(inOrder, outcome)
 		} else if !errors.Is(err, ErrNoSession) {
@@ -158,6 +214,9 @@ func (m *model) entry(t *rapid.T) {
 	m.read(t)
 	m.apply(p, entry)
 	m.check()
+	for _, one := range joined {
+		m.members, m.lastSession = append(m.members, one), one.Id
+	}
 	for _, outcome := range inOrder {
 		who, grants := outcomes[outcome], grantsOf(outcome)
 		if m.copies[who] = append(m.copies[who], copiesOf(outcome)...); outcome.Orders == nil {
@@ -169,8 +228,8 @@ func (m *model) entry(t *rapid.T) {
 	}
 }
 
-func (m *model) checkGrant(t *rapid.T, replicas []object.Replica) {
-	usedBy := map[object.SegmentID]uint64{}
+func (m *model) checkGrant(t *rapid.T, replicas []wire.Replica) {
+	usedBy := map[wire.SegmentID]uint64{}
 	for _, replica := range replicas {
 		for _, e := range replica.Extents {
 			if other := usedBy[e.Segment]; other != 0 && other != replica.ID {
@@ -189,12 +248,12 @@ func (m *model) checkGrant(t *rapid.T, replicas []object.Replica) {
 // loseEntry deposes the leader with an entry in flight, which the next term then meets.
 func (m *model) loseEntry(t *rapid.T) {
 	p, who := m.plan(), m.someone(t)
-	_, _ = p.Change(who.Session, m.drawChange(t, who))
+	_, _ = p.Change(who.Session, m.drawChange(t, who), nil)
 	entry := p.Entry()
 	p.Finish()
 	m.failover()
 	for _, s := range []*State{m.leader, m.follower} {
-		if err := s.Apply(entry, m.term, m.now); !errors.Is(err, ErrVoid) {
+		if err := s.Apply(entry, m.term, m.now); !errors.Is(err, replicated.ErrVoid) {
 			t.Fatalf("an entry of an earlier term gave %v", err)
 		}
 	}
@@ -204,13 +263,13 @@ func (m *model) loseEntry(t *rapid.T) {
 // stepSnapshot begins a snapshot, or finishes one that entries have since gone past.
 func (m *model) stepSnapshot(t *rapid.T) {
 	if m.snapshot == nil {
-		m.snapshot, m.taken, m.wanted = m.leader.Snapshot(), new(bytes.Buffer), dump(m.leader)
+		m.snapshot, m.taken, m.wanted = m.leader.Snapshot(), new(bytes.Buffer), m.leader.Dump()
 		return
 	}
 	restored, err := Restore(m.config, finishSnapshot(m.snapshot, m.taken))
 	m.must(err)
 	m.must(audit(restored))
-	if got := dump(restored); got != m.wanted {
+	if got := restored.Dump(); got != m.wanted {
 		t.Fatalf("the snapshot has\n%s\nwant\n%s", got, m.wanted)
 	}
 	// The follower goes on from a snapshot, and must keep agreeing with the leader's replay.
@@ -220,20 +279,20 @@ func (m *model) stepSnapshot(t *rapid.T) {
 }
 
 // fill stores n values of one byte each, without the rig's checks.
-func (r *rig) fill(m *member, n int) {
-	var grants [][]object.Replica
+func (r *rig) fill(m *actor, n int) {
+	var grants [][]wire.Replica
 	for i := 0; i < n || len(grants) > 0; {
 		m.sequence++
-		change := &pb.Change{Sequence: m.sequence, Commit: &pb.Commit{}, Reserve: &pb.Reserve{}}
-		change.Commit.Keys = pb.NewKeys(len(grants), func(j int) string { return fmt.Sprint(i - len(grants) + j) })
+		change := &wire.Change{Sequence: m.sequence, Commit: &wire.Commit{}, Reserve: &wire.Reserve{}}
+		change.Commit.Keys = wire.NewKeys(len(grants), func(j int) string { return fmt.Sprint(i - len(grants) + j) })
 		for _, replicas := range grants {
 			change.Commit.Counts = append(change.Commit.Counts, 1)
 			change.Commit.Reservations = append(change.Commit.Reservations, replicas[0].ID)
 		}
-		change.Reserve.Sizes = slices.Repeat([]uint64{1}, min(n-i, pb.MaxKeys))
-		change.Reserve.Keys = pb.NewKeys(len(change.Reserve.Sizes), func(int) string { return "new" })
+		change.Reserve.Sizes = slices.Repeat([]uint64{1}, min(n-i, wire.MaxKeys))
+		change.Reserve.Keys = wire.NewKeys(len(change.Reserve.Sizes), func(int) string { return "new" })
 		p := r.plan()
-		outcome, err := p.Change(m.Session, change)
+		outcome, err := p.Change(m.Session, change, nil)
 		r.must(err)
 		r.apply(p, p.Entry())
 		grants = grantsOf(outcome)
@@ -247,15 +306,15 @@ func TestLargeJobsGoInSteps(t *testing.T) {
 	m := r.open("")
 	r.mount(m, "s", "", n)
 	r.fill(m, n)
-	snapshot, before := r.leader.Snapshot(), dump(r.leader)
+	snapshot, before := r.leader.Snapshot(), r.leader.Dump()
 	first, more := snapshot.Next()
 	first = slices.Clone(first)
 
 	steps := 0
-	for status := pb.Status_STATUS_AGAIN; status != pb.Status_STATUS_OK; steps++ {
-		outcome, err := r.change(m, &pb.Change{Reserve: &pb.Reserve{Keys: keys("big"), Sizes: []uint64{n - 100}}})
+	for status := wire.Status_STATUS_AGAIN; status != wire.Status_STATUS_OK; steps++ {
+		outcome, err := r.change(m, &wire.Change{Reserve: &wire.Reserve{Keys: keys("big"), Sizes: []uint64{n - 100}}})
 		r.must(err)
-		if status = pb.Status(outcome.Reserved[0]); status != pb.Status_STATUS_OK && status != pb.Status_STATUS_AGAIN {
+		if status = wire.Status(outcome.Reserved[0]); status != wire.Status_STATUS_OK && status != wire.Status_STATUS_AGAIN {
 			t.Fatalf("the put gave %v", status)
 		}
 	}
@@ -267,20 +326,20 @@ func TestLargeJobsGoInSteps(t *testing.T) {
 	for _, r.config.EvictionPolicy = range []string{eviction.Learned, eviction.LRU} {
 		restored, err := Restore(r.config, bytes.NewReader(written))
 		r.must(err)
-		if dump(restored) != before {
+		if restored.Dump() != before {
 			t.Fatal("the snapshot shows changes made after it began")
 		}
-		if id, _ := restored.ranked().Take(); string(restored.objects.Key(id)) != "\x000" {
+		if id, _ := restored.ranking.policy().Take(); string(restored.objects.Key(id)) != "\x000" {
 			t.Fatalf("after a restore %q goes first under %s, not the oldest", restored.objects.Key(id), r.config.EvictionPolicy)
 		}
 	}
 }
 
 func TestUnknownVersionsAreRefusedByNumber(t *testing.T) {
-	future := codec.AppendUints(nil, Format+1, 1, 0)
+	future := wire.AppendUints(nil, replicated.NewestFormat+1, 1, 0)
 	_, restoreErr := Restore(Config{}, bytes.NewReader(future))
 	for _, err := range []error{New(Config{}).Apply(future, 1, 1), restoreErr} {
-		if err == nil || !strings.Contains(err.Error(), fmt.Sprintf("version %d and this build reads version %d", Format+1, Format)) {
+		if err == nil || !strings.Contains(err.Error(), fmt.Sprintf("version %d and this build reads version %d", replicated.NewestFormat+1, replicated.NewestFormat)) {
 			t.Errorf("got %v", err)
 		}
 	}

@@ -1,58 +1,97 @@
 package state
 
-import "slices"
+import (
+	"slices"
 
-// A segment that joins a full pool has the only free space, and would take every
-// write: one NIC for all puts, and all the newest values lost together with it.
-// So until it is full itself it takes a bounded share, and the rest evict as before.
+	"github.com/mooncake/mooncake/internal/wire"
+)
+
+// A newcomer is a segment that joins a full pool. It has the only free space, and so would take every write:
+// one NIC would carry all puts, and losing it would lose all the newest values. So until it is full itself it
+// takes only a share of the writes, and the other segments go on evicting.
 const (
-	// fullShare is the part of a pool or segment (a tenth) below which free space counts as none.
+	// A pool or a segment counts as full when less than 1/fullShare of it is free.
 	fullShare = 10
-	// Values above this part of the other segments are not held to the share,
-	// since making room for one there would evict too much.
+	// A value larger than 1/heldShare of the other segments may go to a newcomer beyond its share, since
+	// making room for it elsewhere would evict too much.
 	heldShare = 16
 )
 
-// newcomer is the soft state of such a segment, in bytes since it was mounted.
-type newcomer struct{ placedAnywhere, placedHere uint64 }
-
-func (s *State) full() bool {
-	var capacity, free uint64
-	for _, seg := range s.ring {
-		if seg.newcomer == nil {
-			capacity, free = capacity+seg.Size, free+seg.space.Available()
-		}
-	}
-	return free < capacity/fullShare
+type newcomer struct {
+	*segment
+	// placedBefore is the part of member.placed in which it has no share: what was placed before it was mounted,
+	// or while it was not open. placedHere counts the bytes that it has taken.
+	placedBefore, placedHere uint64
 }
 
-// overShare allows twice the segment's share of the pool, and less than all.
+func (n *newcomer) full() bool { return n.Available() < n.Size/fullShare }
+
+// noteMounted makes a new segment a newcomer if the pool is full without it.
+func (m *member) noteMounted(added *segment) {
+	size, free := m.Space()
+	size, free = size-added.Size, free-added.Size
+	for _, n := range m.newcomers {
+		if !n.Draining() {
+			size, free = size-n.Size, free-n.Available()
+		}
+	}
+	if free < size/fullShare {
+		m.newcomers[added.Id] = &newcomer{segment: added, placedBefore: m.placed}
+	}
+}
+
+// sortNewcomers finds the newcomers that a request may use. It forgets those that filled under another leader.
+func (pl *placer) sortNewcomers() {
+	for id, n := range pl.newcomers {
+		switch {
+		case n.full():
+			delete(pl.newcomers, id)
+		case pl.open(n.segment, pl.request.Avoid):
+			pl.openNewcomers, pl.newcomerSize = append(pl.openNewcomers, n), pl.newcomerSize+n.Size
+		default:
+			pl.closedNewcomers = append(pl.closedNewcomers, n)
+		}
+	}
+}
+
+// overShare reports whether a newcomer has had its part of the writes. That is twice its share
+// of the pool, but never all of them.
 func (pl *placer) overShare(seg *segment) bool {
-	if !pl.sharing || seg.newcomer == nil || slices.Contains(pl.preferred, seg) {
+	if !pl.sharing {
+		return false
+	}
+	n := pl.newcomers[seg.Id]
+	if n == nil || slices.Contains(pl.preferred, seg) {
 		return false
 	}
 	share := float64(seg.Size) / float64(pl.capacity)
-	return float64(seg.newcomer.placedHere) > min(2*share, (1+share)/2)*float64(seg.newcomer.placedAnywhere)
+	return float64(n.placedHere) > min(2*share, (1+share)/2)*float64(pl.placed-n.placedBefore)
 }
 
-// heldBack returns the size and the free space of the newcomers.
-func (pl *placer) heldBack() (size, free uint64) {
-	for _, seg := range pl.newcomers {
-		size, free = size+seg.Size, free+seg.space.Available()
+// newcomerSpace returns the free space of the open newcomers.
+func (pl *placer) newcomerSpace() (free uint64) {
+	for _, n := range pl.openNewcomers {
+		free += n.Available()
 	}
-	return size, free
+	return free
 }
 
-// notePlaced counts the replica that was placed last.
-func (pl *placer) notePlaced(size uint64) {
-	here := pl.taken[len(pl.taken)-1]
-	pl.newcomers = slices.DeleteFunc(pl.newcomers, func(seg *segment) bool {
-		if seg.newcomer.placedAnywhere += size; seg == here {
-			seg.newcomer.placedHere += size
+// notePlaced adds a replica to the newcomers' counts. One that it has filled stops being a newcomer.
+func (pl *placer) notePlaced(replica wire.Replica) {
+	for _, e := range replica.Extents {
+		pl.placed += e.Length
+		for _, n := range pl.closedNewcomers {
+			n.placedBefore += e.Length
 		}
-		if seg.space.Available() < seg.Size/fullShare {
-			seg.newcomer = nil
+		if pl.newcomerSize == 0 {
+			continue
 		}
-		return seg.newcomer == nil
-	})
+		if n := pl.newcomers[e.Segment]; n != nil {
+			if n.placedHere += e.Length; n.full() {
+				delete(pl.newcomers, n.Id)
+				pl.openNewcomers = slices.DeleteFunc(pl.openNewcomers, func(other *newcomer) bool { return other == n })
+				pl.newcomerSize -= n.Size
+			}
+		}
+	}
 }

@@ -3,21 +3,22 @@ package state
 import (
 	"container/heap"
 
-	"github.com/mooncake/mooncake/internal/clock"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/master/internal/index"
+	"github.com/mooncake/mooncake/master/internal/replicated"
 )
 
 // parking holds eviction candidates that cannot go yet, soonest first. Left in
-// the policy's line, they would be stepped over again by every put.
+// the policy's queue, they would be stepped over again by every put.
 type parking struct {
-	objects *index.Index[slot]
+	objects index.Reader[replicated.Slot]
 	items   []parked
-	sign    int32 // of parkedAt
+	sign    int32 // 1 or -1; an object's ParkedAt is sign * (its index in items + 1)
 }
 
 type parked struct {
 	id    index.ID
-	until clock.Time
+	until sys.Time
 }
 
 func (p *parking) first() parked {
@@ -27,19 +28,19 @@ func (p *parking) first() parked {
 	return p.items[0]
 }
 
-func (p *parking) park(id index.ID, until clock.Time) { heap.Push(p, parked{id, until}) }
+func (p *parking) park(id index.ID, until sys.Time) { heap.Push(p, parked{id, until}) }
 
 // unpark takes an object out of its parking, if it is in one.
-func (s *State) unpark(id index.ID) {
-	switch at := int(s.objects.Extra(id).parkedAt); {
+func (r *ranking) unpark(id index.ID) {
+	switch at := int(r.objects.Extra(id).ParkedAt); {
 	case at > 0:
-		heap.Remove(&s.leased, at-1)
+		heap.Remove(&r.leased, at-1)
 	case at < 0:
-		heap.Remove(&s.pinned, -at-1)
+		heap.Remove(&r.pinned, -at-1)
 	}
 }
 
-func (p *parking) note(i int) { p.objects.Extra(p.items[i].id).parkedAt = p.sign * int32(i+1) }
+func (p *parking) note(i int) { p.objects.Extra(p.items[i].id).ParkedAt = p.sign * int32(i+1) }
 
 func (p *parking) Len() int           { return len(p.items) }
 func (p *parking) Less(i, j int) bool { return p.items[i].until < p.items[j].until }
@@ -57,7 +58,7 @@ func (p *parking) Push(item any) {
 
 func (p *parking) Pop() any {
 	last := len(p.items) - 1
-	p.objects.Extra(p.items[last].id).parkedAt = 0
+	p.objects.Extra(p.items[last].id).ParkedAt = 0
 	p.items = p.items[:last]
 	return nil
 }

@@ -4,20 +4,19 @@ import (
 	"math"
 	"slices"
 
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
 const (
 	// fewExtents is how many pieces a replica may have as a rule.
 	fewExtents = 16
-	// A replica that crosses segments is lost with any of them, and one in many
-	// pieces is slower to move. So those are placed only once this share of the
-	// pool (0.5%) lies free and unusable otherwise, or nothing more can be evicted.
+	// A replica that crosses segments is lost with any of them, and one in many pieces is slower to move. So
+	// such a replica is placed only once 1/slackShare of the pool (0.5%) is free but too scattered to use
+	// otherwise, or when nothing more can be evicted.
 	slackShare = 200
-	// manyExtents is how many pieces a value's replicas may then have together, plus
-	// one per segment crossed. It keeps the answer to a full lookup within a frame.
+	// manyExtents is how many pieces the replicas of such a value may have together, plus one for each segment
+	// crossed. It keeps the answer to the largest lookup within one frame.
 	manyExtents = 512
 )
 
@@ -25,65 +24,50 @@ const (
 type placer struct {
 	*Plan
 	session  *session
-	request  *pb.Reserve
+	request  *wire.Reserve
 	wanted   int
 	stash    bool
 	mayEvict bool
 	only     *segment // if set, no other is eligible
 
-	preferred      []*segment
-	newcomers      []*segment
-	mounted        uint64 // the size of the segments that are open or may be again
-	capacity, free uint64 // of the open ones
-	widest         uint64 // the size of the largest open one
-	// No segment had room for this size when last all were tried. Only
-	// evictions make room since, and those add their segments to loosened.
+	preferred                      []*segment
+	openNewcomers, closedNewcomers []*newcomer
+	newcomerSize                   uint64 // of the open ones
+	mounted                        uint64 // the size of the segments that are open or may be again
+	capacity, free                 uint64 // of the open ones
+	// noRoomFor is a size that no segment had room for when all were last tried. Only evictions have made room
+	// since, and they add their segments to loosened, so only those need to be tried again.
 	noRoomFor uint64
 	loosened  []*segment
-	// Victims that must be written to disk first, and the disks that were asked to.
+	// unspilled has the victims that must be written to disk first, and urged the disks that were asked to
+	// write them.
 	unspilled []index.ID
-	urged     []*disk
+	urged     []*diskWork
 
 	// For the value being placed.
-	replicas   []object.Replica
-	extents    []object.Extent
-	taken      []*segment // by its replicas so far
+	replicas   []wire.Replica
+	extents    []wire.Extent
+	taken      []*segment // the segments that its replicas so far are on
 	otherHost  bool       // whether the next replica must avoid their hosts too
 	sharing    bool       // whether newcomers are held to their share
 	passedOver []index.ID
-	victim     object.Object
+	victim     wire.Object
 }
 
-func (p *Plan) newPlacer(c *session, request *pb.Reserve) *placer {
+func (p *Plan) newPlacer(c *session, request *wire.Reserve) *placer {
 	pl := &placer{Plan: p, session: c, request: request, wanted: max(1, int(request.Replicas)),
 		stash: request.Keys == nil, mayEvict: true, noRoomFor: math.MaxUint64}
-	for _, seg := range p.ring {
-		if !seg.draining && !slices.Contains(request.Avoid, seg.Id) {
-			pl.mounted += seg.Size
-		}
-		if !seg.open(request.Avoid) {
-			continue
-		}
-		if seg.newcomer != nil {
-			pl.newcomers = append(pl.newcomers, seg)
-		}
-		pl.capacity += seg.Size
-		pl.free += seg.space.Available()
-		pl.widest = max(pl.widest, seg.Size)
-	}
+	pl.mounted, pl.capacity, pl.free = p.openSpace(request.Avoid)
+	pl.sortNewcomers()
 	for _, name := range request.Preferred {
-		for _, seg := range p.ring {
-			if seg.Address == name {
-				pl.preferred = append(pl.preferred, seg)
-			}
-		}
+		pl.preferred = append(pl.preferred, p.SegmentsNamed(name)...)
 	}
 	return pl
 }
 
 // eligible reports whether the replica being placed may use seg.
 func (pl *placer) eligible(seg *segment) bool {
-	if !seg.open(pl.request.Avoid) || pl.only != nil && seg != pl.only || pl.overShare(seg) {
+	if !pl.open(seg, pl.request.Avoid) || pl.only != nil && seg != pl.only || pl.overShare(seg) {
 		return false
 	}
 	return !slices.ContainsFunc(pl.taken, func(other *segment) bool {
@@ -91,17 +75,19 @@ func (pl *placer) eligible(seg *segment) bool {
 	})
 }
 
-// chooseEligible keeps the next replica off the hosts of the others if it can,
-// and reports whether the eligible segments could hold it at all.
+// chooseEligible decides whether the next replica must avoid the hosts of the value's other replicas, which it
+// must if the remaining segments are large enough. It reports whether the eligible segments could hold the
+// replica at all, even if they were empty.
 func (pl *placer) chooseEligible(size uint64) bool {
 	if len(pl.taken) == 0 {
 		return size <= pl.capacity
 	}
 	for _, pl.otherHost = range []bool{true, false} {
 		var total uint64
-		for _, seg := range pl.ring {
+		for _, seg := range pl.Segments() {
 			if pl.eligible(seg) {
-				if total += seg.Size; total >= size {
+				total += seg.Size
+				if total >= size {
 					return true
 				}
 			}
@@ -121,17 +107,35 @@ func (pl *placer) fitFree(size uint64) bool {
 	if size >= pl.noRoomFor {
 		return pl.fitLoosened(size)
 	}
-	for range pl.ring {
-		pl.nextInRing = (pl.nextInRing + 1) % len(pl.ring)
-		if pl.fit(pl.ring[pl.nextInRing], size) {
-			return true
-		}
+	start := min(pl.nextInRing+1, len(pl.Segments()))
+	if pl.fitAmong(start, len(pl.Segments()), size) || pl.fitAmong(0, start, size) {
+		return true
 	}
 	if len(pl.taken) == 0 && !pl.sharing {
 		pl.noRoomFor = size
 	}
 	return false
 }
+
+// fitAmong tries the segments from one place in the ring up to another.
+func (pl *placer) fitAmong(from, to int, size uint64) bool {
+	room := pl.Room()[:to]
+	for i := from; i < len(room); i++ {
+		if room[i] < size {
+			continue
+		}
+		seg := pl.Segments()[i]
+		if pl.fit(seg, size) {
+			pl.nextInRing = i
+			return true
+		}
+		room[i] = roomIn(seg)
+	}
+	return false
+}
+
+// roomIn is at least the size of any replica that fit would place in seg.
+func roomIn(seg *segment) uint64 { return min(seg.Available(), seg.Largest()*fewExtents) }
 
 func (pl *placer) fitLoosened(size uint64) bool {
 	for n := len(pl.loosened); n > 0; n-- {
@@ -145,15 +149,15 @@ func (pl *placer) fitLoosened(size uint64) bool {
 
 // fit places a replica within seg, in one extent if it can.
 func (pl *placer) fit(seg *segment, size uint64) bool {
-	if seg.space.Available() < size || seg.space.Largest()*fewExtents < size || !pl.eligible(seg) {
+	if roomIn(seg) < size || !pl.eligible(seg) {
 		return false
 	}
 	return pl.gather(size, fewExtents, []*segment{seg})
 }
 
 func (pl *placer) shouldSpan(size uint64) bool {
-	_, heldBack := pl.heldBack()
-	return pl.free-heldBack >= size+pl.capacity/slackShare || size > pl.widest
+	return pl.free-pl.newcomerSpace() >= size+pl.capacity/slackShare ||
+		!slices.ContainsFunc(pl.Segments(), func(seg *segment) bool { return seg.Size >= size && pl.open(seg, pl.request.Avoid) })
 }
 
 // span places a replica in many pieces, across segments if need be.
@@ -161,37 +165,36 @@ func (pl *placer) span(size uint64) bool {
 	if pl.free < size {
 		return false
 	}
-	from := slices.DeleteFunc(slices.Clone(pl.ring), func(seg *segment) bool { return !pl.eligible(seg) })
+	from := slices.DeleteFunc(slices.Clone(pl.Segments()), func(seg *segment) bool { return !pl.eligible(seg) })
 	return pl.gather(size, manyExtents/pl.wanted, from)
 }
 
-// gather takes the largest blocks of the segments until they add up to size, or
-// takes nothing.
+// gather allocates the largest free extents of the segments until they add up to size. If that would take more
+// than the allowed number of pieces, it allocates nothing.
 func (pl *placer) gather(size uint64, allowed int, from []*segment) bool {
-	first, mark := len(pl.extents), pl.journal.Mark()
+	first, mark := len(pl.extents), pl.Trial().Mark()
 	for size > 0 && len(from) > 0 && len(pl.extents)-first < allowed {
 		seg := from[0]
 		for _, other := range from[1:] {
-			if other.space.Largest() > seg.space.Largest() {
+			if other.Largest() > seg.Largest() {
 				seg = other
 			}
 		}
-		length := min(size, seg.space.Largest())
+		length := min(size, seg.Largest())
 		if length == 0 {
 			break
 		}
 		if earlier := pl.extents[first:]; len(earlier) > 0 &&
-			!slices.ContainsFunc(earlier, func(e object.Extent) bool { return e.Segment == seg.Id }) {
+			!slices.ContainsFunc(earlier, func(e wire.Extent) bool { return e.Segment == seg.Id }) {
 			allowed++
 		}
-		r, _ := pl.journal.Allocate(seg.space, length)
-		pl.extents = append(pl.extents, object.Extent{Segment: seg.Id, Offset: r.Offset, Length: r.Length})
+		pl.extents = append(pl.extents, pl.Trial().Allocate(seg, length))
 		size -= length
 	}
 	if size > 0 {
 		pl.effort -= (len(pl.extents) - first) / fewExtents
 		pl.extents = pl.extents[:first]
-		pl.journal.Rewind(mark)
+		pl.Trial().Rewind(mark)
 	}
 	return size == 0
 }

@@ -1,96 +1,191 @@
 package state
 
 import (
+	"math/bits"
+	"slices"
+
 	"github.com/mooncake/mooncake/eviction"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
+	"github.com/mooncake/mooncake/master/internal/replicated"
 )
 
-// ranking stands before the policy, which reads a key's prospects from its place in
-// a call, and so is told of whole calls: the stores of one change, or the keys of
-// one lookup. The last call is held back until its answer has been sent.
+// ranking is the order in which objects are to be evicted. Every member keeps one.
+//
+// The eviction policy judges a key by its place in a call, so it is told of whole calls:
+// the stores of one change, or the keys of one lookup. Calls are held back until
+// their answers have been sent.
 type ranking struct {
-	policy eviction.Policy // Use it through ranked.
-	keys   []eviction.Key
-	// The keys were stored, or else looked up with that access.
-	stored bool
+	objects  index.Reader[replicated.Slot]
+	disabled bool            // under NoEviction, no object is ranked
+	behind   eviction.Policy // has not been told of the last calls; use it through policy
+
+	// stored has the keys of the last change. open is set while that is being applied, so that its further
+	// keys join the same call.
+	stored []eviction.Key
+	open   bool
+	// waiting has the lookups since then. Lookups take noting to add to it, and telling to use the policy,
+	// stored or taken. Every other caller has the state to itself, and takes neither.
+	noting, telling sys.Mutex
+	waiting, taken  uses
+
+	leased parking // candidates that wait for a value lease to end
+	pinned parking // candidates that wait for a soft pin to end
+}
+
+// maxWaitingUses bounds the keys that wait for the policy, and so the time that it takes to catch up.
+const maxWaitingUses = 4 * wire.MaxKeys
+
+// uses is the keys of several lookups, one after another.
+type uses struct {
+	keys  []eviction.Key
+	calls []use
+}
+
+type use struct {
+	keys   int
 	access eviction.Access
-	// open is set while the change that stores them is being applied.
-	open bool
 }
 
-// ranked returns the policy, once it knows all that has happened.
-func (s *State) ranked() eviction.Policy {
-	if len(s.ranking.keys) > 0 {
-		s.Rank()
+// newRanking ranks the existing objects in the order of their puts. Only a leader ever knew how they were used
+// after that.
+func newRanking(view *replicated.View, name string) *ranking {
+	r := &ranking{objects: view.Objects(), disabled: name == NoEviction}
+	r.leased, r.pinned = parking{objects: r.objects, sign: 1}, parking{objects: r.objects, sign: -1}
+	if r.disabled {
+		name = eviction.LRU // It stays empty, so any would do.
 	}
-	return s.ranking.policy
-}
-
-// Rank does the work that the last lookup or change has left. Otherwise the next will.
-func (s *State) Rank() {
-	switch r := &s.ranking; {
-	case len(r.keys) == 0:
-	case r.stored:
-		r.policy.Add(r.keys)
-	default:
-		r.policy.Use(r.keys, r.access)
+	var err error
+	if r.behind, err = eviction.New(name); err != nil {
+		panic(err) // The master checks its settings first.
 	}
-	s.ranking.keys, s.ranking.open = s.ranking.keys[:0], false
-}
-
-func (s *State) noteAdded(key eviction.Key) {
-	r := &s.ranking
-	if !r.open {
-		s.Rank()
-		r.stored, r.open = true, true
+	// Each age has the high bits of an object's version above its id, so sorting them gives the order of the
+	// puts.
+	ages, shift := make([]uint64, 0, r.objects.Len()), max(0, bits.Len64(view.Counters().NextID)-32)
+	var decoder wire.ObjectDecoder
+	for id := range r.objects.All() {
+		if o := view.Object(id, &decoder); r.rankable(&o) {
+			r.objects.Extra(id).Ranked, ages = true, append(ages, o.Version>>shift<<32|uint64(id))
+		}
 	}
-	r.keys = append(r.keys, key)
+	slices.Sort(ages)
+	// The learned policy expects less of the last keys of a short call. These calls are made up, so they are
+	// long enough to escape that, or have only one key.
+	var call [64]eviction.Key
+	for n := 0; len(ages) > 0; ages = ages[n:] {
+		if n = len(call); n > len(ages) || name == eviction.LRU {
+			n = 1
+		}
+		for i, age := range ages[:n] {
+			call[n-1-i] = r.keyOf(index.ID(age)) // A policy queues a call from its end.
+		}
+		r.behind.Add(call[:n])
+	}
+	return r
 }
 
-func (s *State) rankedKey(id index.ID) eviction.Key {
-	return eviction.Key{ID: id, Hash: s.objects.Hash(s.objects.Key(id))}
+// policy returns the eviction policy, after telling it of the last calls.
+func (r *ranking) policy() eviction.Policy {
+	if len(r.stored)+len(r.waiting.calls) > 0 {
+		r.flush()
+	}
+	return r.behind
 }
 
-// noteLooked takes s.looked. The ranking must be up to date.
-func (s *State) noteLooked(purpose pb.Lookup_Purpose) {
-	if purpose == pb.Lookup_PURPOSE_VERIFY || purpose == pb.Lookup_PURPOSE_PEEK {
+// flush tells the policy of the last calls.
+func (r *ranking) flush() { r.tell(&r.waiting) }
+
+// tryFlush is flush for use beside lookups. It reports false if another is at it.
+func (r *ranking) tryFlush() bool {
+	if !r.telling.TryLock() {
+		return false
+	}
+	defer r.telling.Unlock()
+	r.noting.Lock()
+	r.waiting, r.taken = r.taken, r.waiting
+	r.noting.Unlock()
+	r.tell(&r.taken)
+	return true
+}
+
+func (r *ranking) tell(lookups *uses) {
+	if len(r.stored) > 0 {
+		r.behind.Add(r.stored)
+	}
+	keys := lookups.keys
+	for _, call := range lookups.calls {
+		r.behind.Use(keys[:call.keys], call.access)
+		keys = keys[call.keys:]
+	}
+	r.stored, r.open, *lookups = r.stored[:0], false, uses{lookups.keys[:0], lookups.calls[:0]}
+}
+
+func (r *ranking) endCall() { r.open = false }
+
+func (r *ranking) keyOf(id index.ID) eviction.Key {
+	return eviction.Key{ID: id, Hash: r.objects.Hash(r.objects.Key(id))}
+}
+
+// noteLookup holds a lookup's keys back for the policy, unless that kind of lookup does not count as a use.
+//
+// The policy takes one call at a time. If lookups come faster than that, it misses some, rather than slow them
+// all to its pace. Their values still have their leases.
+func (r *ranking) noteLookup(keys []eviction.Key, purpose wire.Lookup_Purpose) {
+	if len(keys) == 0 || purpose == wire.Lookup_PURPOSE_VERIFY || purpose == wire.Lookup_PURPOSE_PEEK {
 		return
 	}
-	r := &s.ranking
-	r.keys, s.looked, r.stored, r.access = s.looked, r.keys, false, eviction.Check
-	if purpose == pb.Lookup_PURPOSE_READ {
-		r.access = eviction.Read
+	call := use{len(keys), eviction.Check}
+	if purpose == wire.Lookup_PURPOSE_READ {
+		call.access = eviction.Read
+	}
+	if !r.hold(call, keys) && r.tryFlush() {
+		r.hold(call, keys)
 	}
 }
 
-// follow shows the policy an object that is being deleted, if another member chose it.
-func (s *State) follow(id index.ID) {
-	if slot := s.objects.Extra(id); slot.ranked && !slot.changing {
-		s.ranked().Follow(id)
+func (r *ranking) hold(call use, keys []eviction.Key) (held bool) {
+	r.noting.Lock()
+	defer r.noting.Unlock()
+	if held = len(r.waiting.keys) < maxWaitingUses; held {
+		r.waiting = uses{append(r.waiting.keys, keys...), append(r.waiting.calls, call)}
+	}
+	return held
+}
+
+// follow tells the policy of an eviction that another member chose. The leader's own policy knows of its
+// victims, which are marked as Changing.
+func (r *ranking) follow(id index.ID) {
+	if slot := r.objects.Extra(id); slot.Ranked && !slot.Changing {
+		r.policy().Follow(id)
 	}
 }
 
-func (s *State) unrank(id index.ID) {
-	if s.objects.Extra(id).ranked {
-		s.ranked().Remove(s.rankedKey(id))
-	}
+// rankable reports whether an object may ever be chosen for eviction.
+func (r *ranking) rankable(o *wire.Object) bool {
+	return !o.HardPin && len(o.Replicas) > 0 && !r.disabled
 }
 
-func rankable(o *object.Object) bool { return !o.HardPin && len(o.Replicas) > 0 }
-
-// setRanked follows an object into memory and out of it.
-func (s *State) setRanked(id index.ID, hash uint64, ranked bool) {
-	slot := s.objects.Extra(id)
+// update adds an object to the ranking when it becomes evictable, and removes it when it no longer is.
+func (r *ranking) update(id index.ID, hash uint64, o *wire.Object) {
+	slot, ranked := r.objects.Extra(id), r.rankable(o)
 	switch {
-	case ranked == slot.ranked:
+	case ranked == slot.Ranked:
 		return
-	case ranked:
-		s.noteAdded(eviction.Key{ID: id, Hash: hash})
+	case !ranked:
+		r.remove(id)
+	case r.open:
+		r.stored = append(r.stored, eviction.Key{ID: id, Hash: hash})
 	default:
-		s.unpark(id)
-		s.unrank(id)
+		r.flush()
+		r.stored, r.open = append(r.stored, eviction.Key{ID: id, Hash: hash}), true
 	}
-	slot.ranked, slot.diskReads = ranked, 0
+	slot.Ranked, slot.DiskReads = ranked, 0
+}
+
+func (r *ranking) remove(id index.ID) {
+	if r.objects.Extra(id).Ranked {
+		r.unpark(id)
+		r.policy().Remove(r.keyOf(id))
+	}
 }

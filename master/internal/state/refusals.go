@@ -1,7 +1,7 @@
 package state
 
 import (
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
@@ -22,8 +22,8 @@ type Refusals struct {
 // countRefusals counts the statuses that end a put.
 func (pl *placer) countRefusals(statuses []byte) {
 	for i, status := range statuses {
-		if status := pb.Status(status); !pl.stash &&
-			(status == pb.Status_STATUS_NO_SPACE || status == pb.Status_STATUS_WAIT && pl.request.LastTry) {
+		if status := wire.Status(status); !pl.stash &&
+			(status == wire.Status_STATUS_NO_SPACE || status == wire.Status_STATUS_WAIT && pl.request.LastTry) {
 			*pl.cause(pl.request.Sizes[i])++
 		}
 	}
@@ -31,19 +31,22 @@ func (pl *placer) countRefusals(statuses []byte) {
 
 // cause returns the counter for a value that found no room. Of several causes it names the first.
 func (pl *placer) cause(size uint64) *uint64 {
-	var pool uint64
-	for _, seg := range pl.ring {
-		pool += seg.Size
-	}
 	switch {
-	case size > pool && pool > 0:
-		return &pl.refused.TooLarge
 	case size > pl.capacity:
-		return &pl.refused.NoHolder
-	case pl.leased.first().id != index.None || pl.thawed < len(pl.cooling):
-		return &pl.refused.Leased
-	case pl.reserved > pl.State.stashed || pl.setAside > 0 || pl.anyReserve:
-		return &pl.refused.Writing
+		var pool uint64
+		for _, seg := range pl.Segments() {
+			if pool += seg.Size; pool >= size {
+				return &pl.counts.Refused.NoHolder
+			}
+		}
+		if pool == 0 {
+			return &pl.counts.Refused.NoHolder
+		}
+		return &pl.counts.Refused.TooLarge
+	case pl.ranking.leased.first().id != index.None || pl.thawed < len(pl.Cooling()):
+		return &pl.counts.Refused.Leased
+	case pl.Totals().Reserved > pl.Totals().Stashed || pl.Totals().SetAside > 0 || pl.anyReserve:
+		return &pl.counts.Refused.Writing
 	}
-	return &pl.refused.Pinned
+	return &pl.counts.Refused.Pinned
 }

@@ -2,19 +2,14 @@ package state
 
 import (
 	"bytes"
-	"regexp"
 	"slices"
 
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
-// matchSteps is how many steps of a regular expression count as examining one object.
-const matchSteps = 256
-
-func (p *Plan) remove(c *session, request *pb.Remove) []byte {
-	statuses, keys := make([]byte, request.Keys.Len()), p.findEach(c.tenant, request.Keys)
+func (p *Plan) remove(c *session, request *wire.Remove) []byte {
+	statuses, keys := make([]byte, request.Keys.Len()), p.findEach(c.Identity().Tenant, request.Keys)
 	for i := range statuses {
 		id, key, _ := keys.next()
 		statuses[i] = byte(p.removeKey(c, id, key, request))
@@ -22,56 +17,51 @@ func (p *Plan) remove(c *session, request *pb.Remove) []byte {
 	return statuses
 }
 
-// removeKey treats a key that this entry stores as absent: the two requests are
-// concurrent, and the removal counts as the earlier.
-func (p *Plan) removeKey(c *session, id index.ID, key []byte, request *pb.Remove) pb.Status {
+// removeKey plans the removal of one key. A key that is first stored by this same entry counts as absent: the
+// two requests are concurrent, so the removal may be taken as the earlier.
+func (p *Plan) removeKey(c *session, id index.ID, key []byte, request *wire.Remove) wire.Status {
 	o, present := p.standing(id)
-	if !present && !o.Spilled() { // The disk of an absent holder must not bring it back.
-		return p.orClaimed(pb.Status_STATUS_NOT_FOUND, key, p.now.Time)
+	// A value that is only on the disk of an absent holder is removed too, or it would come back with the
+	// holder.
+	if !present && !o.Spilled() {
+		return p.orClaimed(wire.Status_STATUS_NOT_FOUND, key, p.now.Time)
 	}
-	if request.Own && o.Writer != c.id {
-		return pb.Status_STATUS_NOT_FOUND
+	if request.Own && o.Writer != c.ID() {
+		return wire.Status_STATUS_NOT_FOUND
 	}
-	if status := p.removable(id, &o, request.Force); status != pb.Status_STATUS_OK {
+	if status := p.removable(id, &o, request.Force); status != wire.Status_STATUS_OK {
 		return status
 	}
 	if request.Segment == "" {
 		p.delete(id)
-		return pb.Status_STATUS_OK
+		return wire.Status_STATUS_OK
 	}
 	before := len(o.Replicas)
 	o.Replicas = slices.DeleteFunc(o.Replicas, p.on(request.Segment))
-	if o.Spilled() && p.disks[o.OnDisk.Disk].Address == request.Segment {
-		o.OnDisk = object.OnDisk{}
+	if o.Spilled() && p.Disk(o.OnDisk.Disk).Address == request.Segment {
+		o.OnDisk = wire.OnDisk{}
 	} else if len(o.Replicas) == before {
-		return pb.Status_STATUS_NOT_FOUND
+		return wire.Status_STATUS_NOT_FOUND
 	}
-	o.Wanted = min(o.Wanted, uint32(max(1, len(o.Replicas)))) // or repair would bring it back
+	o.Wanted = min(o.Wanted, uint32(max(1, len(o.Replicas)))) // Otherwise repair would restore the replica.
 	p.rewrite(id, &o)
-	return pb.Status_STATUS_OK
+	return wire.Status_STATUS_OK
 }
 
-func (p *Plan) removable(id index.ID, o *object.Object, force bool) pb.Status {
+func (p *Plan) removable(id index.ID, o *wire.Object, force bool) wire.Status {
 	switch {
-	case p.objects.Extra(id).changing:
-		return pb.Status_STATUS_AGAIN
-	case !force && p.now.Time < p.leaseEnd(id):
-		return pb.Status_STATUS_LEASED
+	case p.objects.Extra(id).Changing:
+		return wire.Status_STATUS_AGAIN
+	case !force && p.now.Time < p.valueLeaseEnd(id):
+		return wire.Status_STATUS_LEASED
 	case p.tasks.busy[o.Version] > 0:
-		return pb.Status_STATUS_BUSY
+		return wire.Status_STATUS_BUSY
 	}
-	return pb.Status_STATUS_OK
+	return wire.Status_STATUS_OK
 }
 
-// on returns a test of whether a standing replica has bytes on a segment of that name.
-func (s *State) on(name string) func(object.Replica) bool {
-	return func(r object.Replica) bool {
-		return slices.ContainsFunc(r.Extents, func(e object.Extent) bool { return s.segments[e.Segment].Address == name })
-	}
-}
-
-// Purge is the Purge of a change, for a caller that has no session.
-func (p *Plan) Purge(tenant string, purge *pb.Purge) (removed uint64, cursor *pb.Cursor, err error) {
+// Purge plans one step of removing all keys, for the HTTP routes, which have no session.
+func (p *Plan) Purge(tenant string, purge *wire.Purge) (removed uint64, cursor *wire.Cursor, err error) {
 	if err = p.join(); err == nil {
 		removed, cursor = p.purge(tenant, purge)
 	}
@@ -79,21 +69,13 @@ func (p *Plan) Purge(tenant string, purge *pb.Purge) (removed uint64, cursor *pb
 }
 
 // purge removes the tenant's keys from one stretch of the index.
-func (p *Plan) purge(tenant string, purge *pb.Purge) (removed uint64, cursor *pb.Cursor) {
-	// Check has refused a pattern that does not compile.
-	pattern, size := regexp.MustCompile(purge.Pattern), 0
-	if purge.Pattern != "" {
-		size, _ = pb.PatternSize(purge.Pattern)
-	}
+func (p *Plan) purge(tenant string, purge *wire.Purge) (removed uint64, cursor *wire.Cursor) {
 	for id, prefix := resume(purge.Cursor, p.term), p.scoped(tenant, nil); id < p.objects.End(); id++ {
-		if p.effort--; p.effort < 0 || len(p.entry) >= fullEntry {
-			return removed, &pb.Cursor{Term: p.term, Next: id}
+		p.effort--
+		if p.effort < 0 || len(p.entry) >= fullEntry {
+			return removed, &wire.Cursor{Term: p.term, Next: id}
 		}
-		if !p.objects.InUse(id) {
-			continue
-		}
-		key, ours := bytes.CutPrefix(p.objects.Key(id), prefix)
-		if p.effort -= len(key) * size / matchSteps; !ours || size > 0 && !pattern.Match(key) {
+		if !p.objects.InUse(id) || !bytes.HasPrefix(p.objects.Key(id), prefix) {
 			continue
 		}
 		o, present := p.standing(id)
@@ -101,13 +83,22 @@ func (p *Plan) purge(tenant string, purge *pb.Purge) (removed uint64, cursor *pb
 			continue
 		}
 		switch p.removable(id, &o, purge.Force) {
-		case pb.Status_STATUS_OK:
+		case wire.Status_STATUS_OK:
 			p.delete(id)
 			removed++
-		case pb.Status_STATUS_AGAIN:
-			return removed, &pb.Cursor{Term: p.term, Next: id}
+		case wire.Status_STATUS_AGAIN:
+			return removed, &wire.Cursor{Term: p.term, Next: id}
 		default:
 		}
 	}
 	return removed, nil
+}
+
+// purgeMatches is one step of a removal by pattern, whose keys have been matched already.
+func (p *Plan) purgeMatches(c *session, purge *wire.Purge, matches *wire.Listing) (removed uint64, cursor *wire.Cursor) {
+	statuses, cursor := p.remove(c, &wire.Remove{Keys: matches.GetKeys(), Force: purge.Force}), matches.GetCursor()
+	if bytes.IndexByte(statuses, byte(wire.Status_STATUS_AGAIN)) >= 0 {
+		cursor = &wire.Cursor{Term: p.term, Next: resume(purge.Cursor, p.term)}
+	}
+	return uint64(bytes.Count(statuses, []byte{byte(wire.Status_STATUS_OK)})), cursor
 }

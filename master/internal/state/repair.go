@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/clock"
-	"github.com/mooncake/mooncake/internal/object"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
@@ -19,29 +19,43 @@ const (
 	maxPassPause = 2 * time.Minute
 )
 
-// repair is the leader's search for objects that have too few replicas, or are
-// about to because a holder drains. It goes in passes over the index. Each hands
-// jobs to the holders that are to receive copies, and is judged when those are done.
-// While a holder drains, passes serve that alone.
+// repair is the leader's search for objects that have too few replicas, or soon will because a holder drains.
+// It makes passes over the index. Each pass hands jobs to the holders that are to receive copies, and once
+// those are done, judgePass decides whether another pass is needed. While a holder drains, a pass only looks
+// for that holder's values.
 type repair struct {
 	next     index.ID // None between passes
-	topology uint64   // that the pass began under
-	draining bool     // whether any segment was, then
-	judged   bool
-	assigned bool // the pass handed out a job
-	copied   bool // one of them succeeded
-	// unsure is set if a holder was silent during the pass. It may be back with room, or else it expires.
+	topology uint64   // the version of the topology when the pass began
+	draining bool     // whether any segment was draining then
+	judged   bool     // judgePass has run for this pass
+	assigned bool     // the pass handed out a job
+	copied   bool     // one of them succeeded
+	// unsure is set if a holder was silent during the pass. A drain then does not give up yet: the holder will
+	// either come back, perhaps with room, or expire.
 	unsure bool
 
+	// Another pass is wanted, and is to begin at againAt, a pause after the last.
 	again   bool
-	againAt clock.Time
+	againAt sys.Time
 	pause   time.Duration
-	// settled is the latest topology under which no more could be done.
+	// settled is the latest version of the topology under which a pass found nothing more that it could do.
 	settled    uint64
 	nextInRing int
 }
 
-// job is an object to copy, if the entry still has that version.
+// copyWork is the copies that wait to be made into one segment.
+type copyWork struct {
+	jobs       []job // of repair and drain
+	jobBytes   uint64
+	steps      []*step // of tasks
+	promotions []job   // from disk
+	// spillingSince is when the next job began to wait for victims to reach a disk, or 0.
+	spillingSince sys.Time
+}
+
+func (l *Leader) copiesTo(seg *segment) *copyWork { return obtain(l.copies, seg.Id) }
+
+// job is an object to copy. It is void if the index entry no longer has that version.
 type job struct {
 	id      index.ID
 	version uint64
@@ -49,56 +63,63 @@ type job struct {
 }
 
 // Scan does one bounded step of the search, and reports whether the next is due at once.
-func (s *State) Scan(now clock.Time) (more bool) {
-	r := &s.repair
-	if r.topology != s.topology {
-		s.startPass()
+func (l *Leader) Scan(now sys.Time) (more bool) {
+	r := &l.repair
+	// A pass goes on through changes of the topology, or steady churn would keep it from ever ending.
+	// Only a drain cannot wait for one that looks for something else.
+	if r.topology == 0 || !r.draining && l.AnyDraining() {
+		l.startPass()
 	}
-	r.unsure = r.unsure || slices.ContainsFunc(s.ring, func(seg *segment) bool { return !seg.draining && !seg.reachable(nil) })
+	mounted, size, _ := l.openSpace(nil)
+	r.unsure = r.unsure || size < mounted
 	if r.next == index.None {
-		if slices.ContainsFunc(s.ring, (*segment).copying) {
-			return false
+		for id, work := range l.copies {
+			if seg := l.Segment(id); seg != nil && l.repairing(seg, work) {
+				return false
+			}
 		}
 		if !r.judged {
-			s.judgePass(now)
+			l.judgePass(now)
 		}
-		if !r.again || now < r.againAt {
+		if r.topology == l.Counters().Topology && (!r.again || now < r.againAt) {
 			return false
 		}
-		s.startPass()
+		l.startPass()
 	}
-	for stop := min(s.objects.End(), r.next+planEffort); r.next < stop; r.next++ {
-		if s.objects.InUse(r.next) && !s.assign(r.next) {
+	for stop := min(l.objects.End(), r.next+planEffort); r.next < stop; r.next++ {
+		if l.objects.InUse(r.next) && !l.assign(r.next) {
 			return false
 		}
 	}
-	if r.next == s.objects.End() {
+	if r.next == l.objects.End() {
 		r.next = index.None
 	}
 	return true
 }
 
-func (seg *segment) copying() bool {
-	return seg.reachable(nil) && (len(seg.jobs) > 0 || seg.holder.copying)
+// repairing reports whether a segment has jobs that wait, or that its holder is doing.
+func (l *Leader) repairing(seg *segment, work *copyWork) bool {
+	return l.reachable(seg, nil) && (len(work.jobs) > 0 || l.notesOn(seg.Holder()).copying)
 }
 
-func (s *State) startPass() {
-	r := &s.repair
-	*r = repair{next: 1, topology: s.topology, pause: r.pause, settled: r.settled, nextInRing: r.nextInRing}
-	for _, seg := range s.ring {
-		seg.jobs, seg.jobBytes, seg.spillingSince = nil, 0, 0
-		r.draining = r.draining || seg.draining
+func (l *Leader) startPass() {
+	r := &l.repair
+	*r = repair{next: 1, topology: l.Counters().Topology, pause: r.pause, settled: r.settled, nextInRing: r.nextInRing}
+	r.draining = l.AnyDraining()
+	for _, work := range l.copies {
+		work.jobs, work.jobBytes, work.spillingSince = nil, 0, 0
 	}
 }
 
-func (s *State) judgePass(now clock.Time) {
-	r := &s.repair
+func (l *Leader) judgePass(now sys.Time) {
+	r := &l.repair
 	r.judged, r.again = true, r.again || r.assigned
 	if r.assigned && r.copied {
 		r.pause, r.againAt = 0, now
 		return
 	}
-	if r.draining && r.unsure {
+	// If the topology has changed, the jobs may have failed only because their targets went.
+	if r.draining && (r.unsure || r.assigned && r.topology != l.Counters().Topology) {
 		r.again, r.againAt = true, now.Add(minPassPause)
 		return
 	}
@@ -106,71 +127,53 @@ func (s *State) judgePass(now clock.Time) {
 	if !r.assigned {
 		r.pause = 0
 	}
-	r.pause = min(maxPassPause, max(2*r.pause, minPassPause+time.Duration(s.objects.Len())*pausePerKey))
+	r.pause = min(maxPassPause, max(2*r.pause, minPassPause+time.Duration(l.objects.Len())*pausePerKey))
 	r.againAt = now.Add(r.pause)
 }
 
-// staying lists the segments of the replicas that are not about to go, and counts those replicas.
-func (s *State) staying(o *object.Object) (segments []*segment, replicas int) {
-	for _, replica := range o.Replicas {
-		if !s.leaving(replica) {
-			replicas++
-			for _, e := range replica.Extents {
-				segments = append(segments, s.segments[e.Segment])
-			}
-		}
-	}
-	return segments, replicas
+// mayEvictFor reports whether a copy of o may evict to make room. A drain moves values only into free space,
+// since it would otherwise push out values that are worth as much. Pinned values are worth more, and may
+// evict.
+func (l *Leader) mayEvictFor(o *wire.Object) bool {
+	return o.HardPin || o.SoftPinEnd != 0 || !slices.ContainsFunc(o.Replicas, l.leaving)
 }
 
-// leaving reports whether a replica is lost, or will be when a drain ends.
-func (s *State) leaving(r object.Replica) bool {
-	return slices.ContainsFunc(r.Extents, func(e object.Extent) bool {
-		seg := s.segments[e.Segment]
-		return seg == nil || seg.draining
-	})
-}
-
-// mayEvictFor says whether a copy of o may make room. A drain moves values only
-// into free space, lest it push out others that are worth as much; pinned ones are worth more.
-func (s *State) mayEvictFor(o *object.Object) bool {
-	return o.HardPin || o.SoftPinEnd != 0 || !slices.ContainsFunc(o.Replicas, s.leaving)
-}
-
-// assign gives a holder the job of copying an object, if that needs one and one
-// can take it. It reports false if the job must wait for the holder to catch up.
-func (s *State) assign(id index.ID) bool {
-	r := &s.repair
-	o, _ := s.standing(id)
+// assign gives a holder the job of copying an object, if the object needs a copy and some holder can take it.
+// It reports false if that holder's queue is full, so that the pass must wait.
+func (l *Leader) assign(id index.ID) bool {
+	r := &l.repair
+	o, _ := l.standing(id)
 	if len(o.Replicas) == 0 || !r.draining && len(o.Replicas) >= int(o.Wanted) {
 		return true
 	}
-	taken, staying := s.staying(&o)
+	taken, staying := l.staying(&o)
 	if staying >= int(o.Wanted) || r.draining && staying == len(o.Replicas) {
 		return true
 	}
-	target := s.targetFor(o.Size(), taken, s.mayEvictFor(&o))
+	target := l.targetFor(o.Size(), taken, l.mayEvictFor(&o))
 	if target == nil {
 		return true
 	}
-	if len(target.jobs) == maxJobs {
+	work := l.copiesTo(target)
+	if len(work.jobs) == maxJobs {
 		return false
 	}
-	target.jobs, target.jobBytes, r.assigned = append(target.jobs, job{id, o.Version, o.Size()}), target.jobBytes+o.Size(), true
+	work.jobs, work.jobBytes, r.assigned = append(work.jobs, job{id, o.Version, o.Size()}), work.jobBytes+o.Size(), true
 	return true
 }
 
-// targetFor goes round the segments, preferring another host, and then free space.
-func (s *State) targetFor(size uint64, taken []*segment, mayEvict bool) (best *segment) {
+// targetFor chooses the segment for a new copy. It prefers a host that has no replica yet, and then a segment
+// with free space. Each call starts one segment further on, to spread the copies.
+func (l *Leader) targetFor(size uint64, taken []*segment, mayEvict bool) (best *segment) {
 	const otherHost, hasRoom = 2, 1
 	bestScore := -1
-	s.repair.nextInRing++
-	for i := 0; i < len(s.ring) && bestScore < otherHost+hasRoom; i++ {
-		seg, score := s.ring[(s.repair.nextInRing+i)%len(s.ring)], 0
-		if seg.space.Available() >= seg.jobBytes+size {
+	l.repair.nextInRing++
+	for i := 0; i < len(l.Segments()) && bestScore < otherHost+hasRoom; i++ {
+		seg, score := l.Segments()[(l.repair.nextInRing+i)%len(l.Segments())], 0
+		if seg.Available() >= l.copiesTo(seg).jobBytes+size {
 			score = hasRoom
 		}
-		if !seg.open(nil) || seg.Size < size || slices.Contains(taken, seg) || score == 0 && !mayEvict {
+		if !l.open(seg, nil) || seg.Size < size || slices.Contains(taken, seg) || score == 0 && !mayEvict {
 			continue
 		}
 		if !slices.ContainsFunc(taken, func(other *segment) bool { return other.Host == seg.Host }) {
@@ -184,6 +187,6 @@ func (s *State) targetFor(size uint64, taken []*segment, mayEvict bool) (best *s
 }
 
 // drained reports whether all that can be moved off a draining segment has been.
-func (s *State) drained(seg *segment) bool {
-	return seg.draining && s.repair.settled >= seg.drainingSince
+func (l *Leader) drained(seg *segment) bool {
+	return seg.Draining() && l.repair.settled >= seg.DrainingSince()
 }

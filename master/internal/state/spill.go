@@ -4,54 +4,55 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/clock"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
-// A full pool evicts every value in the end, so writing each to disk soon after
-// its put costs the disk no more than writing it then. Eviction then seldom
+// To spill a value is to write it to a holder's disk. A full pool evicts every value in the end, so spilling
+// each soon after its put costs the disk no more than spilling it when it is evicted. Eviction then seldom
 // waits, and a holder that restarts has lost little.
 const (
 	// maxQueued bounds each of a disk's queues. A value that misses its turn is written when it is to be evicted.
 	maxQueued = 1 << 18
-	// maxUnspilled is how many victims a put passes over, and has written, before it waits.
+	// maxUnspilled is how many victims a put may skip, and order to be spilled, before it waits for the disk.
 	maxUnspilled = 512
 	// spillBytes bounds what a holder writes between two polls.
 	spillBytes = 32 << 20
-	// pollGap is the silence after which nothing more is queued for a disk.
+	// Nothing more is queued for a disk whose holder has not polled for pollGap.
 	pollGap = 30 * time.Second
-	// bypassTimes is how many times as long as a put has waited a slow disk is then bypassed.
+	// Once a put has given up on a slow disk, eviction ignores that disk for bypassTimes times Offload.Wait.
 	bypassTimes = 5
 )
 
-// diskWork is a disk's soft state.
+// diskWork is what the leader keeps for a disk. It starts anew when the disk loses its holder or gets another.
 type diskWork struct {
 	absence  time.Duration
-	polledAt clock.Time
-	// Victims do not wait for the disk before bypassEnd, nor while it is stalled:
-	// failing, or not heard of since it was last bypassed.
-	bypassEnd clock.Time
+	polledAt sys.Time
+	// Victims are evicted without waiting for the disk before bypassEnd, and while it is stalled. It is
+	// stalled if its holder says that it fails, or has not polled since it was last bypassed.
+	bypassEnd sys.Time
 	stalled   bool
 
+	// The values to write: those that a put waits to evict, and those that were put of late.
 	urgent, ahead []job
 	drops         []drop
-	gaps          uint64 // counts the drops that were not queued
+	gaps          uint64 // raised for each drop that was not queued; the holder then checks all its records
 }
 
 type drop struct{ file, version uint64 }
 
-// listening is false on a follower too, which is never polled.
-func (d *disk) listening(now clock.Time) bool {
+// listening reports whether the holder polls for work.
+func (d *diskWork) listening(now sys.Time) bool {
 	return d.polledAt != 0 && now.Sub(d.polledAt) < pollGap
 }
 
-// diskFor returns the disk that a standing object should be written to, if any.
-func (s *State) diskFor(o *object.Object) *disk {
+// diskFor returns the disk that an object should be spilled to, or nil if there is none or it has been
+// spilled.
+func (l *Leader) diskFor(o *wire.Object) *disk {
 	for _, replica := range o.Replicas {
-		if seg := s.segments[replica.Extents[0].Segment]; seg != nil && !o.Spilled() {
-			if d := seg.holder.disk; d != nil && o.Size() <= d.Size/2 {
+		if seg := l.Segment(replica.Extents[0].Segment); seg != nil && !o.Spilled() {
+			if d := seg.Holder().Disk(); d != nil && o.Size() <= d.Size/2 {
 				return d
 			}
 		}
@@ -59,41 +60,44 @@ func (s *State) diskFor(o *object.Object) *disk {
 	return nil
 }
 
-func (a *applier) spillAhead(id index.ID, o *object.Object) {
-	if len(a.disks) == 0 || a.config.Offload.OnEvict {
+func (l *Leader) spillAhead(id index.ID, o *wire.Object, now sys.Time) {
+	if len(l.disks) == 0 || l.config.Offload.OnEvict {
 		return
 	}
-	if d := a.diskFor(o); d != nil && d.listening(a.now) && len(d.ahead) < maxQueued {
-		d.ahead = append(d.ahead, job{id, o.Version, o.Size()})
+	if d := l.diskFor(o); d != nil {
+		if work := l.disks[d.Id]; work.listening(now) && len(work.ahead) < maxQueued {
+			work.ahead = append(work.ahead, job{id, o.Version, o.Size()})
+		}
 	}
 }
 
-func (a *applier) dropFromDisk(o *object.Object) {
-	if !o.Spilled() {
-		return
-	}
-	switch d := a.disks[o.OnDisk.Disk]; {
+func (l *Leader) dropFromDisk(o *wire.Object, now sys.Time) {
+	switch d := l.disks[o.OnDisk.Disk]; {
 	case d == nil:
-	case d.listening(a.now) && len(d.drops) < maxQueued:
+	case d.listening(now) && len(d.drops) < maxQueued:
 		d.drops = append(d.drops, drop{o.OnDisk.File, o.Version})
 	default:
 		d.gaps++
 	}
 }
 
-// awaitsDisk reports whether a victim must be written first, and if so asks for that.
-// A put that has waited long enough has the disk bypassed instead.
-func (pl *placer) awaitsDisk(id index.ID, o *object.Object) bool {
+// awaitsDisk reports whether a victim must be spilled before it is evicted, and if so queues that as urgent.
+// If the put has already waited for Offload.Wait, the disk is bypassed instead.
+func (pl *placer) awaitsDisk(id index.ID, o *wire.Object) bool {
 	if len(pl.disks) == 0 {
 		return false
 	}
-	d := pl.diskFor(o)
-	if d == nil || d.stalled || pl.now.Time < d.bypassEnd || !d.reachable(nil) {
+	to := pl.diskFor(o)
+	if to == nil || !pl.diskReachable(to, nil) {
+		return false
+	}
+	d := pl.disks[to.Id]
+	if d.stalled || pl.now.Time < d.bypassEnd {
 		return false
 	}
 	if wait := pl.config.Offload.Wait; time.Duration(pl.request.SpillWaitNs) >= wait {
 		d.stalled, d.bypassEnd = true, pl.now.Add(bypassTimes*wait)
-		pl.diskBypasses++
+		pl.counts.DiskBypasses++
 		return false
 	}
 	if !slices.Contains(pl.urged, d) {
@@ -103,68 +107,71 @@ func (pl *placer) awaitsDisk(id index.ID, o *object.Object) bool {
 	return true
 }
 
-// DiskWork answers a holder's poll. The holder polls again only when it has
-// reported all that it wrote, so a record that the state lacks will never count.
-func (s *State) DiskWork(ref *pb.Session, poll *pb.DiskPoll, term uint64, now clock.Time) (*pb.DiskWork, error) {
-	c, err := s.liveSession(ref)
-	if err != nil || c.disk == nil {
-		return &pb.DiskWork{}, err
+// DiskWork answers a holder's poll with the values to write and the records to drop. The holder polls only
+// when it has reported all that it wrote, so a record that the state lacks now will never count, and may be
+// dropped.
+func (l *Leader) DiskWork(ref *wire.Session, poll *wire.DiskPoll, now sys.Time) (*wire.DiskWork, error) {
+	c, err := l.liveSession(ref)
+	if err != nil || c.Disk() == nil {
+		return &wire.DiskWork{}, err
 	}
-	d := c.disk
+	d := l.disks[c.Disk().Id]
 	d.polledAt, d.stalled = now, poll.Failing
-	work := &pb.DiskWork{Keys: &pb.Keys{}, Drop: &pb.Records{}, Term: term, Gaps: d.gaps}
+	work := &wire.DiskWork{Keys: &wire.Keys{}, Drop: &wire.Records{}, Term: l.term, Gaps: d.gaps}
 	addDrop := func(file, version uint64) {
 		work.Drop.Files, work.Drop.Versions = append(work.Drop.Files, file), append(work.Drop.Versions, version)
 	}
-	n := min(len(d.drops), pb.MaxKeys)
+	n := min(len(d.drops), wire.MaxKeys)
 	for _, gone := range d.drops[:n] {
 		addDrop(gone.file, gone.version)
 	}
 	d.drops = d.drops[n:]
 	for i, key := range poll.Check.GetKeys().All() {
-		if _, listed := s.listed(s.find(key), d, poll.Check, i); !listed {
+		if _, listed := l.listed(l.find(key), c.Disk(), poll.Check, i); !listed {
 			addDrop(poll.Check.Files[i], poll.Check.Versions[i])
 		}
 	}
 	if !poll.Failing {
-		s.orderSpills(d, work)
+		l.orderSpills(c.Disk(), work)
 	}
 	return work, nil
 }
 
 // listed reports whether an object has record i of a disk as its copy there.
-func (s *State) listed(id index.ID, d *disk, records *pb.Records, i int) (o object.Object, listed bool) {
-	o, _ = s.standing(id)
+func (l *Leader) listed(id index.ID, d *disk, records *wire.Records, i int) (o wire.Object, listed bool) {
+	o, _ = l.standing(id)
 	return o, o.Version == records.Versions[i] && o.OnDisk.Disk == d.Id && o.OnDisk.File == records.Files[i]
 }
 
-func (s *State) orderSpills(d *disk, work *pb.DiskWork) {
+func (l *Leader) orderSpills(d *disk, work *wire.DiskWork) {
 	ordered, budget, effort := map[uint64]bool{}, int64(min(spillBytes, d.Size/16)), planEffort
-	for _, queue := range []*[]job{&d.urgent, &d.ahead} {
-		for ; len(*queue) > 0 && budget > 0 && effort > 0 && work.Keys.Len() < pb.MaxKeys; effort-- {
+	for _, queue := range []*[]job{&l.disks[d.Id].urgent, &l.disks[d.Id].ahead} {
+		for ; len(*queue) > 0 && budget > 0 && effort > 0 && work.Keys.Len() < wire.MaxKeys; effort-- {
 			next := (*queue)[0]
-			if *queue = (*queue)[1:]; !s.objects.InUse(next.id) || ordered[next.version] {
+			*queue = (*queue)[1:]
+			if !l.objects.InUse(next.id) || ordered[next.version] {
 				continue
 			}
-			if o, _ := s.standing(next.id); o.Version == next.version && s.diskFor(&o) == d {
-				work.Keys.Append(s.objects.Key(next.id))
+			if o, _ := l.standing(next.id); o.Version == next.version && l.diskFor(&o) == d {
+				work.Keys.Append(l.objects.Key(next.id))
 				work.Objects, ordered[next.version], budget = o.Append(work.Objects), true, budget-int64(next.size)
 			}
 		}
 	}
 }
 
-// record makes written values the objects' copies on disk, under the invariant of adopt.
-func (p *Plan) record(c *session, spilled *pb.Records) (statuses []byte) {
+// record notes that a holder has written values to its disk. As in adopt, each counts only if the object still
+// has the replica that it was read from.
+func (p *Plan) record(c *session, spilled *wire.Records) (statuses []byte) {
 	for i, key := range spilled.Keys.All() {
-		id, status := p.find(key), pb.Status_STATUS_OK
+		id, status := p.find(key), wire.Status_STATUS_OK
 		switch o, _ := p.standing(id); {
-		case c.disk == nil || o.Version != spilled.Versions[i] || !o.Has(spilled.Sources[i]) || o.Spilled():
-			status = pb.Status_STATUS_NOT_FOUND
-		case p.objects.Extra(id).changing:
-			status = pb.Status_STATUS_AGAIN
+		case c.Disk() == nil || o.Version != spilled.Versions[i] || !o.Has(spilled.Sources[i]) || o.Spilled():
+			status = wire.Status_STATUS_NOT_FOUND
+		case p.objects.Extra(id).Changing:
+			status = wire.Status_STATUS_AGAIN
 		default:
-			o.OnDisk = object.OnDisk{Disk: c.disk.Id, File: spilled.Files[i], Size: o.Size()}
+			o.OnDisk = wire.OnDisk{Disk: c.Disk().Id, File: spilled.Files[i], Size: o.Size()}
 			p.counts.Spilled.add(o.Size())
 			p.rewrite(id, &o)
 		}
@@ -174,40 +181,47 @@ func (p *Plan) record(c *session, spilled *pb.Records) (statuses []byte) {
 }
 
 // unrecord forgets copies that their disk is about to evict.
-func (p *Plan) unrecord(c *session, leaving *pb.Records) []byte {
+func (p *Plan) unrecord(c *session, leaving *wire.Records) []byte {
 	statuses := make([]byte, leaving.Keys.Len())
 	for i, key := range leaving.Keys.All() {
-		if c.disk == nil {
+		if c.Disk() == nil {
 			break
 		}
 		id := p.find(key)
-		if o, listed := p.listed(id, c.disk, leaving, i); listed && p.objects.Extra(id).changing {
-			statuses[i] = byte(pb.Status_STATUS_AGAIN)
+		if o, listed := p.listed(id, c.Disk(), leaving, i); listed && p.objects.Extra(id).Changing {
+			statuses[i] = byte(wire.Status_STATUS_AGAIN)
 		} else if listed {
-			o.OnDisk = object.OnDisk{}
+			o.OnDisk = wire.OnDisk{}
 			p.rewrite(id, &o)
 		}
 	}
 	return statuses
 }
 
-// noteDiskRead has a value that is only on disk brought back once it has been read often enough.
-func (s *State) noteDiskRead(id index.ID, o *object.Object) {
-	slot := s.objects.Extra(id)
-	if slot.diskReads++; slot.diskReads != s.config.Offload.PromoteAfter || slot.diskReads == 0 {
+// noteDiskRead counts a read of a value that is only on disk. After Offload.PromoteAfter reads it queues a
+// copy back to memory, by preference into a segment of the disk's holder.
+func (l *Leader) noteDiskRead(id index.ID, o *wire.Object) {
+	l.promoting.Lock()
+	defer l.promoting.Unlock()
+	slot := l.objects.Extra(id)
+	slot.DiskReads++
+	if slot.DiskReads != l.config.Offload.PromoteAfter || slot.DiskReads == 0 {
 		return
 	}
-	slot.diskReads = 0
+	slot.DiskReads = 0
 	var target *segment
-	for _, seg := range s.ring {
-		if seg.holder == s.disks[o.OnDisk.Disk].holder && seg.open(nil) && seg.Size >= o.Size() {
+	for _, seg := range l.Disk(o.OnDisk.Disk).Holder().Segments() {
+		if l.open(seg, nil) && seg.Size >= o.Size() {
 			target = seg
 		}
 	}
 	if target == nil {
-		target = s.targetFor(o.Size(), nil, true)
+		target = l.targetFor(o.Size(), nil, true)
 	}
-	if target != nil && len(target.promotions) < maxJobs {
-		target.promotions = append(target.promotions, job{id, o.Version, o.Size()})
+	if target == nil {
+		return
+	}
+	if work := l.copiesTo(target); len(work.promotions) < maxJobs {
+		work.promotions = append(work.promotions, job{id, o.Version, o.Size()})
 	}
 }

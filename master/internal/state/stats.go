@@ -1,6 +1,9 @@
 package state
 
-import "github.com/mooncake/mooncake/internal/tally"
+import (
+	"github.com/mooncake/mooncake/internal/observe"
+	"github.com/mooncake/mooncake/internal/wire"
+)
 
 // Stats is a summary of the state.
 type Stats struct {
@@ -8,13 +11,11 @@ type Stats struct {
 	Capacity, Used uint64
 	// SetAside is the part of Used that waits for writers to be cut off.
 	SetAside uint64
-	// Refused counts what this member refused while it led.
-	Refused  Refusals
 	Segments []SegmentStats
 	// Disks lists those whose holders are there. Their Used is the size of the values on them.
 	Disks []SegmentStats
-	// DiskBypasses counts the times that a put gave up on a slow disk.
-	DiskBypasses uint64
+	// Versions counts the clients that this leader has heard from, by their release.
+	Versions map[string]uint64
 	Counts
 }
 
@@ -25,26 +26,52 @@ type SegmentStats struct {
 	Session        uint64
 	Capacity, Used uint64
 	Draining       bool
-	// Silent and Traffic are known to the leader alone.
+	// These are known to the leader alone. Version is the holder's release.
 	Silent  bool
-	Traffic tally.Traffic
+	Version string
+	Traffic observe.Traffic
 }
+
+// maxVersions bounds Stats.Versions, whose names become labels of a metric.
+const maxVersions = 16
 
 // Stats summarises the state.
 func (s *State) Stats() Stats {
-	stats := Stats{Keys: s.objects.Len(), Sessions: len(s.sessions), SetAside: s.setAside, Refused: s.refused, Counts: s.counts}
-	for _, seg := range s.ring {
-		used := seg.Size - seg.space.Available()
-		stats.Capacity, stats.Used = stats.Capacity+seg.Size, stats.Used+used
-		stats.Segments = append(stats.Segments, SegmentStats{ID: seg.Id, Name: seg.Address, Host: seg.Host,
-			Session: seg.holder.id, Capacity: seg.Size, Used: used, Draining: seg.draining, Silent: !seg.reachable(nil), Traffic: seg.traffic})
+	stats := Stats{Keys: s.objects.Len(), Sessions: s.SessionCount(), SetAside: s.Totals().SetAside, Counts: s.counts,
+		Versions: map[string]uint64{}}
+	for _, seg := range s.Segments() {
+		described := s.describe(seg.Segment, seg.Holder(), seg.Size-seg.Available())
+		described.Draining = seg.Draining()
+		stats.Segments = append(stats.Segments, described)
+		stats.Capacity, stats.Used = stats.Capacity+seg.Size, stats.Used+described.Used
 	}
-	stats.DiskBypasses = s.diskBypasses
-	for _, d := range inOrder(s.disks) {
-		if d.holder != nil {
-			stats.Disks = append(stats.Disks, SegmentStats{ID: d.Id, Name: d.Address, Host: d.Host, Session: d.Session,
-				Capacity: d.Size, Used: s.census.onDisk[d.Id], Silent: !d.reachable(nil), Traffic: d.traffic})
+	for _, d := range s.DisksInOrder(attached) {
+		stats.Disks = append(stats.Disks, s.describe(d.Segment, d.Holder(), s.BytesOnDisk(d.Id)))
+	}
+	for c := range s.Sessions() {
+		version := s.versionOf(c)
+		if version == "" {
+			continue
 		}
+		if len(stats.Versions) >= maxVersions && stats.Versions[version] == 0 {
+			version = "other"
+		}
+		stats.Versions[version]++
 	}
 	return stats
 }
+
+func (s *State) describe(seg *wire.Segment, holder *session, used uint64) SegmentStats {
+	return SegmentStats{ID: seg.Id, Name: seg.Address, Host: seg.Host, Session: holder.ID(), Capacity: seg.Size, Used: used,
+		Silent: s.leader.silent(holder), Version: s.versionOf(holder), Traffic: *obtain(s.traffic, seg.Id)}
+}
+
+func (s *State) versionOf(c *session) string {
+	if s.leader == nil || c.EndedIn() != 0 {
+		return ""
+	}
+	return s.leader.notesOn(c).version
+}
+
+// SoftPinned returns the number of values whose soft pins last, to the second.
+func (s *State) SoftPinned(now Now) int { return s.writable.SoftPinned(now.UnixMilli) }

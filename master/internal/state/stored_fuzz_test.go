@@ -5,8 +5,8 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/mooncake/mooncake/internal/codec"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/master/internal/replicated"
 )
 
 // checkServes holds that a member which has accepted some stored data can lead with it.
@@ -23,7 +23,7 @@ func checkServes(t *testing.T, s *State) {
 	r.nonce = rand.Uint64() // so that the session is a new one
 	m := r.open("")
 	r.mount(m, "new", "", 64)
-	for _, change := range []*pb.Change{{Reserve: &pb.Reserve{Keys: keys("new"), Sizes: []uint64{200}}}, {Purge: &pb.Purge{Force: true}}} {
+	for _, change := range []*wire.Change{{Reserve: &wire.Reserve{Keys: keys("new"), Sizes: []uint64{200}}}, {Purge: &wire.Purge{Force: true}}} {
 		_, err = r.change(m, change)
 		r.must(err)
 	}
@@ -38,13 +38,24 @@ func FuzzEntry(f *testing.F) {
 		s.serve(p, request, false)
 		f.Add(p.Entry()[p.headerSize:])
 	}
-	described := &pb.Segment{Id: 4, Region: 9, Size: 64, Address: "u"}
-	f.Add(appendSegment(codec.AppendUints(appendSession([]byte{opOpen}, &session{id: 90}), opMount, 90), described))
-	f.Add(appendSegment([]byte{opDrain, 1, opUnmount, 2, opEnd, 3, opAttach, 2}, described))
-	f.Add([]byte{opThaw, 1, opEnd, 1, opExpire, 3, opFound, 1})
+	s, described := busyPool(f), &wire.Segment{Id: 4, Region: 9, Size: 64, Address: "u"}
+	var opening, closing, expiring replicated.Entry
+	opening.Open(replicated.Identity{ID: 90})
+	opening.Mount(s.leader.Session(2), described)
+	closing.Drain(s.leader.Segment(1))
+	closing.Unmount(s.leader.Segment(2))
+	closing.End(s.leader.Session(3))
+	closing.Attach(s.leader.Session(2), described)
+	expiring.Thaw(1)
+	expiring.End(s.leader.Session(1))
+	expiring.Expire(s.leader.Disk(3))
+	expiring.Found(1)
+	for _, operations := range []replicated.Entry{opening, closing, expiring} {
+		f.Add([]byte(operations))
+	}
 	f.Fuzz(func(t *testing.T, operations []byte) {
 		s := busyPool(t)
-		if s.leader.Apply(append(codec.AppendUints(nil, Format, s.term, s.leader.entries), operations...), s.term, s.now) == nil {
+		if s.leader.Apply(append(wire.AppendUints(nil, replicated.NewestFormat, s.term, s.leader.Counters().Applied), operations...), s.term, s.now) == nil {
 			checkServes(t, s.leader)
 		}
 	})

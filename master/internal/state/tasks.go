@@ -7,13 +7,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/mooncake/mooncake/internal/clock"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 const (
-	// maxTasks bounds the tasks under way, and apart from those the ended ones that are remembered.
+	// maxTasks bounds the tasks under way. As many again are remembered after they have ended.
 	maxTasks     = 10000
 	taskTimeout  = 5 * time.Minute
 	maxStepTries = 4
@@ -30,13 +29,14 @@ type tasks struct {
 }
 
 type task struct {
-	*pb.Task
+	*wire.Task
 	job
 	id, tenant string
 	source     string // for a move
 	steps      []*step
-	started    clock.Time
-	// shownFrom is how many entries must have applied before its phase is true.
+	started    sys.Time
+	// shownFrom is the number of entries that must have applied before the phase may be reported. A plan sets
+	// the phase while its entry is still in flight.
 	shownFrom uint64
 }
 
@@ -47,26 +47,26 @@ type step struct {
 	tries  int
 }
 
-// StartTask queues a task whose request has passed Check, unless it has been before.
-func (s *State) StartTask(tenant string, request *pb.StartTaskRequest, now Now) (pb.Status, error) {
-	ts := &s.tasks
+// StartTask queues a task whose request has passed Check. A repeat of the request does nothing.
+func (l *Leader) StartTask(tenant string, request *wire.StartTaskRequest, now Now) (wire.Status, error) {
+	ts := &l.tasks
 	if ts.byID[string(request.Id)] != nil {
-		return pb.Status_STATUS_OK, nil
+		return wire.Status_STATUS_OK, nil
 	}
-	id := s.find(s.scoped(tenant, request.Key))
-	o, present := s.standing(id)
+	id := l.find(l.scoped(tenant, request.Key))
+	o, present := l.standing(id)
 	switch {
 	case !present:
-		return pb.Status_STATUS_NOT_FOUND, nil
+		return wire.Status_STATUS_NOT_FOUND, nil
 	case len(ts.open) == maxTasks:
-		return pb.Status_STATUS_TOO_MANY_TASKS, nil
-	case request.Source != "" && (request.Source == request.Targets[0] || !slices.ContainsFunc(o.Replicas, s.on(request.Source))):
+		return wire.Status_STATUS_TOO_MANY_TASKS, nil
+	case request.Source != "" && (request.Source == request.Targets[0] || !slices.ContainsFunc(o.Replicas, l.on(request.Source))):
 		return 0, fmt.Errorf("%w: a move needs a source that has a replica, and another segment as its target", ErrInvalid)
 	}
-	t := &task{Task: &pb.Task{Move: request.Source != "", Created: now.UnixMilli, Updated: now.UnixMilli, Holder: request.Targets[0]},
+	t := &task{Task: &wire.Task{Move: request.Source != "", Created: now.UnixMilli, Updated: now.UnixMilli, Holder: request.Targets[0]},
 		job: job{id, o.Version, o.Size()}, id: string(request.Id), tenant: tenant, source: request.Source, started: now.Time}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(request.Targets))) {
-		target := s.roomiest(name)
+		target := l.roomiest(name)
 		if target == nil {
 			return 0, fmt.Errorf("%w: no segment named %q takes values; give a name from /get_all_segments", ErrInvalid, name)
 		}
@@ -78,42 +78,50 @@ func (s *State) StartTask(tenant string, request *pb.StartTaskRequest, now Now) 
 	ts.byID[t.id], ts.open[t] = t, struct{}{}
 	ts.busy[t.version]++
 	for _, st := range t.steps {
-		st.target.steps = append(st.target.steps, st)
+		l.queue(st)
 	}
-	return pb.Status_STATUS_OK, nil
+	return wire.Status_STATUS_OK, nil
 }
 
-func (s *State) roomiest(name string) (best *segment) {
-	for _, seg := range s.ring {
-		if seg.Address == name && !seg.draining && (best == nil || seg.space.Available() > best.space.Available()) {
+func (l *Leader) queue(st *step) {
+	work := l.copiesTo(st.target)
+	work.steps = append(work.steps, st)
+}
+
+func (l *Leader) roomiest(name string) (best *segment) {
+	for _, seg := range l.SegmentsNamed(name) {
+		if !seg.Draining() && (best == nil || seg.Available() > best.Available()) {
 			best = seg
 		}
 	}
 	return best
 }
 
-// Task describes a task, or gives nil. It is not done while the entry in flight decides the task.
-func (s *State) Task(tenant string, id []byte) (_ *pb.Task, done bool) {
-	t := s.tasks.byID[string(id)]
+// Task describes a task, or gives nil for an unknown one. If the entry in flight changes the task's phase,
+// done is false, and the caller asks again once that entry has applied.
+func (l *Leader) Task(tenant string, id []byte) (_ *wire.Task, done bool) {
+	t := l.tasks.byID[string(id)]
 	if t == nil || t.tenant != tenant {
 		return nil, true
 	}
-	return proto.CloneOf(t.Task), s.entries >= t.shownFrom
+	return proto.CloneOf(t.Task), l.Counters().Applied >= t.shownFrom
 }
 
-func (t *task) over() bool { return t.Phase == pb.Task_PHASE_DONE || t.Phase == pb.Task_PHASE_FAILED }
+func (t *task) over() bool {
+	return t.Phase == wire.Task_PHASE_DONE || t.Phase == wire.Task_PHASE_FAILED
+}
 
 // wanted reports whether the step's copy may still become a replica of o.
-func (st *step) wanted(o *object.Object) bool { return !st.over() && len(o.Replicas) < pb.MaxReplicas }
+func (st *step) wanted(o *wire.Object) bool { return !st.over() && len(o.Replicas) < wire.MaxReplicas }
 
-// orderStep returns nil if there is nothing to copy now.
-func (pl *placer) orderStep(st *step) (*pb.Order, []object.Replica) {
+// orderStep reserves space for a step and returns its order, or nil if there is nothing to copy now.
+func (pl *placer) orderStep(st *step) (*wire.Order, []wire.Replica) {
 	if st.over() {
 		return nil, nil
 	}
 	o, current := pl.current(st.job.id, st.version)
-	if !current && !pl.objects.Extra(st.job.id).changing {
-		pl.advance(st.task, pb.Task_PHASE_FAILED, "the value has gone")
+	if !current && !pl.objects.Extra(st.job.id).Changing {
+		pl.advance(st.task, wire.Task_PHASE_FAILED, "the value has gone")
 		return nil, nil
 	}
 	if current && slices.ContainsFunc(o.Replicas, pl.on(st.target.Address)) {
@@ -123,29 +131,31 @@ func (pl *placer) orderStep(st *step) (*pb.Order, []object.Replica) {
 	}
 	order, grant, status := pl.order(st.job)
 	switch status {
-	case pb.Status_STATUS_OK:
+	case wire.Status_STATUS_OK:
 		pl.tasks.running[grant[0].ID] = st
-		pl.advance(st.task, pb.Task_PHASE_RUNNING, "")
-	case pb.Status_STATUS_NO_SPACE:
-		pl.advance(st.task, pb.Task_PHASE_FAILED, st.target.Address+" cannot make room")
+		pl.advance(st.task, wire.Task_PHASE_RUNNING, "")
+	case wire.Status_STATUS_NO_SPACE:
+		pl.advance(st.task, wire.Task_PHASE_FAILED, st.target.Address+" cannot make room")
 	default:
-		st.target.steps = append(st.target.steps, st)
+		pl.queue(st)
 	}
 	return order, grant
 }
 
-// completeStep adjusts o, which has a replica on the step's target, before it is stored.
-func (p *Plan) completeStep(st *step, o *object.Object) {
+// completeStep ends a step whose target now has a replica of o. For a move it takes the source's replica out
+// of o, which the caller then stores.
+func (p *Plan) completeStep(st *step, o *wire.Object) {
 	if st.over() {
 		return
 	}
 	if st.Move {
 		onSource, onTarget := p.on(st.source), p.on(st.target.Address)
-		o.Replicas = slices.DeleteFunc(o.Replicas, func(r object.Replica) bool { return onSource(r) && !onTarget(r) })
+		o.Replicas = slices.DeleteFunc(o.Replicas, func(r wire.Replica) bool { return onSource(r) && !onTarget(r) })
 	}
 	o.Wanted = max(o.Wanted, uint32(len(o.Replicas)))
-	if st.steps = slices.DeleteFunc(st.steps, func(other *step) bool { return other == st }); len(st.steps) == 0 {
-		p.advance(st.task, pb.Task_PHASE_DONE, "")
+	st.steps = slices.DeleteFunc(st.steps, func(other *step) bool { return other == st })
+	if len(st.steps) == 0 {
+		p.advance(st.task, wire.Task_PHASE_DONE, "")
 	}
 }
 
@@ -156,43 +166,46 @@ func (p *Plan) retryStep(reservation uint64) {
 		return
 	}
 	delete(p.tasks.running, reservation)
-	if st.tries++; st.tries < maxStepTries {
-		st.target.steps = append(st.target.steps, st)
+	st.tries++
+	if st.tries < maxStepTries {
+		p.queue(st)
 	} else {
-		p.advance(st.task, pb.Task_PHASE_FAILED, st.target.Address+" could not copy the value; see its log")
+		p.advance(st.task, wire.Task_PHASE_FAILED, st.target.Address+" could not copy the value; see its log")
 	}
 }
 
-func (p *Plan) advance(t *task, phase pb.Task_Phase, message string) {
+func (p *Plan) advance(t *task, phase wire.Task_Phase, message string) {
 	if !t.over() {
-		t.shownFrom = p.entries + 1
+		t.shownFrom = p.Counters().Applied + 1
 		p.setPhase(t, phase, message, p.now.Time)
 	}
 }
 
-func (s *State) setPhase(t *task, phase pb.Task_Phase, message string, now clock.Time) {
+func (l *Leader) setPhase(t *task, phase wire.Task_Phase, message string, now sys.Time) {
 	t.Phase, t.Message, t.Updated = phase, message, t.Created+uint64(now.Sub(t.started).Milliseconds())
 	if !t.over() {
 		return
 	}
-	ts := &s.tasks
+	ts := &l.tasks
 	t.steps = nil
 	delete(ts.open, t)
-	if ts.busy[t.version]--; ts.busy[t.version] == 0 {
+	ts.busy[t.version]--
+	if ts.busy[t.version] == 0 {
 		delete(ts.busy, t.version)
 	}
-	if ts.ended = append(ts.ended, t.id); len(ts.ended) > maxTasks {
+	ts.ended = append(ts.ended, t.id)
+	if len(ts.ended) > maxTasks {
 		delete(ts.byID, ts.ended[0])
 		ts.ended = ts.ended[1:]
 	}
 }
 
-func (s *State) expireTasks(now clock.Time) {
-	for t := range s.tasks.open {
-		if slices.ContainsFunc(t.steps, func(st *step) bool { return s.segments[st.target.Id] == nil }) {
-			s.setPhase(t, pb.Task_PHASE_FAILED, "a target has been unmounted", now)
+func (l *Leader) expireTasks(now sys.Time) {
+	for t := range l.tasks.open {
+		if slices.ContainsFunc(t.steps, func(st *step) bool { return l.Segment(st.target.Id) == nil }) {
+			l.setPhase(t, wire.Task_PHASE_FAILED, "a target has been unmounted", now)
 		} else if now.Sub(t.started) >= taskTimeout {
-			s.setPhase(t, pb.Task_PHASE_FAILED, "it did not end within "+taskTimeout.String(), now)
+			l.setPhase(t, wire.Task_PHASE_FAILED, "it did not end within "+taskTimeout.String(), now)
 		}
 	}
 }

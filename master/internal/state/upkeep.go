@@ -1,13 +1,14 @@
 package state
 
 import (
+	"maps"
 	"slices"
 	"time"
 
-	"github.com/mooncake/mooncake/internal/clock"
-	"github.com/mooncake/mooncake/internal/object"
-	"github.com/mooncake/mooncake/internal/unsafely"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
+	"github.com/mooncake/mooncake/master/internal/replicated"
 )
 
 // TickInterval is how often the leader calls Tick.
@@ -17,30 +18,48 @@ const TickInterval = 100 * time.Millisecond
 //
 // Silence counts only while a leader is listening: a long gap between ticks was
 // the master's own absence, and must not expire anybody.
-func (s *State) Tick(now clock.Time) (due bool) {
-	step := min(now.Sub(s.lastTick), 2*TickInterval)
-	s.lastTick = now
-	s.expireTasks(now)
-	for _, c := range s.sessions {
-		c.silence += step
-		c.repairCredit = min(s.config.RepairRate, c.repairCredit+int64(float64(s.config.RepairRate)*step.Seconds()))
-		due = due || s.expired(c)
-		if c.endedIn != 0 && !due {
-			for res := range c.reservations.all() {
-				due = due || s.fenced(c, res)
-			}
+func (l *Leader) Tick(now sys.Time) (due bool) {
+	step := min(now.Sub(l.lastTick), 2*TickInterval)
+	l.lastTick, l.quiet = now, nil
+	maps.DeleteFunc(l.copies, func(id wire.SegmentID, _ *copyWork) bool { return l.Segment(id) == nil })
+	l.expireTasks(now)
+	for c := range l.Sessions() {
+		if c.EndedIn() != 0 {
+			due = due || l.reclaimable(c)
+			continue
 		}
-	}
-	for _, d := range s.disks {
-		if d.holder == nil {
-			d.absence += step
+		notes := l.notesOn(c)
+		if notes.waiting == 0 {
+			notes.silence += step
 		}
-		due = due || s.overdue(d)
+		notes.repairCredit = min(l.config.RepairRate, notes.repairCredit+int64(float64(l.config.RepairRate)*step.Seconds()))
+		if notes.silence >= silentAfter {
+			l.quiet = append(l.quiet, c)
+		}
+		due = due || notes.silence >= l.config.ClientTTL
 	}
-	return due || s.overWatermark() || slices.ContainsFunc(s.ring, s.drained) || s.sweepAgain || s.sweepNext != index.None || len(s.cooling) > 0 && now >= s.cooledAt(s.cooling[0])
+	for d := range l.Disks() {
+		if d.Holder() == nil {
+			l.disks[d.Id].absence += step
+		}
+		due = due || l.overdue(d)
+	}
+	return due || l.overWatermark() || l.AnyDraining() && slices.ContainsFunc(l.Segments(), l.drained) ||
+		l.sweepAgain || l.sweepNext != index.None || len(l.Cooling()) > 0 && now >= l.cooledAt(l.Cooling()[0])
 }
 
-func (s *State) expired(c *session) bool { return c.endedIn == 0 && c.silence >= s.config.ClientTTL }
+func (l *Leader) reclaimable(ended *session) bool {
+	for res := range ended.Reservations() {
+		if l.fenced(ended, res) {
+			return true
+		}
+	}
+	return false
+}
+
+func (l *Leader) expired(c *session) bool {
+	return c.EndedIn() == 0 && l.notesOn(c).silence >= l.config.ClientTTL
+}
 
 // Upkeep plans one bounded step of the work that no client asks for, and returns
 // the names of the clients that it expires.
@@ -49,28 +68,23 @@ func (p *Plan) Upkeep() (expired []string, err error) {
 		return nil, err
 	}
 	p.thaw()
-	sessions := inOrder(p.sessions)
-	for _, c := range sessions {
+	for _, c := range p.SessionsInOrder(func(c *session) bool { return c.EndedIn() != 0 }) {
 		p.reclaim(c)
 	}
 	p.sweep()
 	p.relieve()
-	// Last, since the steps above count on the segments being there.
-	for _, seg := range p.ring {
+	// Segments, disks and sessions go last, since the steps above count on their being there.
+	for _, seg := range p.Segments() {
 		if p.drained(seg) {
-			p.log(opUnmount, uint64(seg.Id))
+			p.entry.Unmount(seg)
 		}
 	}
-	for _, d := range inOrder(p.disks) {
-		if p.overdue(d) {
-			p.log(opExpire, uint64(d.Id))
-		}
+	for _, d := range p.DisksInOrder(p.overdue) {
+		p.entry.Expire(d)
 	}
-	for _, c := range sessions {
-		if p.expired(c) {
-			p.log(opEnd, c.id)
-			expired = append(expired, c.name)
-		}
+	for _, c := range p.SessionsInOrder(p.expired) {
+		p.entry.End(c)
+		expired = append(expired, c.Identity().Name)
 	}
 	return expired, nil
 }
@@ -82,10 +96,7 @@ func (p *Plan) Unfinished() bool {
 
 // reclaim frees the reservations that an ended session can no longer write to.
 func (p *Plan) reclaim(c *session) {
-	if c.endedIn == 0 {
-		return
-	}
-	for _, res := range c.reservations.inOrder() {
+	for res := range c.Reservations() {
 		if p.effort > 0 && p.fenced(c, res) {
 			p.effort--
 			p.release(c, res)
@@ -93,14 +104,18 @@ func (p *Plan) reclaim(c *session) {
 	}
 }
 
-// fenced reports whether every holder of res has cut off its ended session.
+// fenced reports whether every holder of a reservation has cut off the session that made it, which has ended.
 //
 // Invariant: a timeout is not a fence. The writer may be frozen in mid-copy, or
-// its bytes may sit in a frozen holder's socket; only the holder can know.
-func (s *State) fenced(c *session, res *reservation) bool {
-	return unsafely.NoFence || !slices.ContainsFunc(res.Extents, func(e object.Extent) bool {
-		seg := s.segments[e.Segment]
-		return seg != nil && (seg.holder.fencedRoster < c.endedIn || slices.Contains(seg.holder.stillWriting, c.id))
+// its bytes may sit in a frozen holder's socket; only the holder can know. See testdata/fence.txt.
+func (l *Leader) fenced(c *session, res *replicated.Reservation) bool {
+	return sys.UnsafeNoFence || !slices.ContainsFunc(res.Extents, func(e wire.Extent) bool {
+		seg := l.Segment(e.Segment)
+		if seg == nil {
+			return false
+		}
+		holder := l.notesOn(seg.Holder())
+		return holder.fencedRoster < c.EndedIn() || slices.Contains(holder.stillWriting, c.ID())
 	})
 }
 
@@ -113,14 +128,15 @@ func (p *Plan) sweep() {
 		p.sweepNext, p.sweepAgain = 1, false
 	}
 	for ; p.sweepNext < p.objects.End(); p.sweepNext++ {
-		if p.effort--; p.effort < 0 || len(p.entry) >= fullEntry {
+		p.effort--
+		if p.effort < 0 || len(p.entry) >= fullEntry {
 			return
 		}
 		id := p.sweepNext
 		if !p.objects.InUse(id) {
 			continue
 		}
-		if o := p.object(id); slices.ContainsFunc(o.Replicas, p.lost) || o.Spilled() && p.disks[o.OnDisk.Disk] == nil {
+		if o := p.object(id); slices.ContainsFunc(o.Replicas, p.Lost) || o.Spilled() && p.Disk(o.OnDisk.Disk) == nil {
 			o, _ = p.standing(id)
 			p.rewrite(id, &o)
 		}

@@ -3,32 +3,27 @@ package state
 import (
 	"cmp"
 
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
 // overWatermark reports whether relieve has work.
-func (s *State) overWatermark() bool {
-	if s.config.EvictionHighWatermark == 0 || s.relieving {
-		return s.relieving
+func (l *Leader) overWatermark() bool {
+	if l.config.EvictionHighWatermark == 0 || l.relieving {
+		return l.relieving
 	}
-	var capacity, free uint64
-	for _, seg := range s.ring {
-		if seg.open(nil) {
-			capacity, free = capacity+seg.Size, free+seg.space.Available()
-		}
-	}
-	return float64(capacity-free) > s.config.EvictionHighWatermark*float64(capacity)
+	_, capacity, free := l.openSpace(nil)
+	return float64(capacity-free) > l.config.EvictionHighWatermark*float64(capacity)
 }
 
-// relieve evicts ahead of need, if the settings ask for that: once use is above
-// the watermark, or a put has had to evict, until it is the ratio below the
-// watermark. It leaves soft-pinned objects alone, and puts never wait for it.
+// relieve evicts before a put needs the space, if the settings ask for that. It starts when use is above
+// EvictionHighWatermark or a put has had to evict, and stops when use is EvictionRatio below the watermark. It
+// leaves soft-pinned objects alone, and puts never wait for it.
 func (p *Plan) relieve() {
 	if !p.overWatermark() {
 		return
 	}
-	pl := p.newPlacer(nil, &pb.Reserve{})
+	pl := p.newPlacer(nil, &wire.Reserve{})
 	defer pl.putBack(&pl.unspilled)
 	defer pl.putBack(&pl.passedOver)
 	target := (cmp.Or(p.config.EvictionHighWatermark, 1) - p.config.EvictionRatio) * float64(pl.capacity)
@@ -36,7 +31,7 @@ func (p *Plan) relieve() {
 	for float64(pl.capacity-pl.free) > target {
 		id, victim, status := pl.nextVictim()
 		if id == index.None {
-			p.relieving = status == pb.Status_STATUS_AGAIN
+			p.relieving = status == wire.Status_STATUS_AGAIN
 			return
 		}
 		pl.evict(id, victim)

@@ -21,7 +21,7 @@ type bar struct {
 	Tip                 string
 }
 
-// series gives a value from what was counted in that many seconds.
+// series is one quantity in a chart. Its value is worked out from what was counted over a number of seconds.
 type series struct {
 	name  string
 	value func(gain service.Sample, seconds float64) float64
@@ -50,13 +50,15 @@ func charts(f *service.Figures) []chart {
 	}
 }
 
-// draw stacks the series, a bar for each step of the history. The scale reaches top at least.
+// draw makes a chart with a bar for each step of the history, in which the series are stacked. The scale goes
+// up to top, or to the highest bar if that is higher.
 func draw(title string, history []service.Sample, top float64, format func(float64) string, stack ...series) chart {
 	c, now := chart{Title: title}, history[len(history)-1]
 	x := func(at time.Time) float64 {
 		return max(0, 100-100*now.At.Sub(at).Seconds()/service.HistorySpan.Seconds())
 	}
-	// Clients report in bursts, so the step that has just begun must not be scaled up.
+	// The last step has only just begun. Clients report in bursts, so dividing by its short length would show
+	// a spike; it counts as a whole step.
 	between := func(s series, from, to service.Sample) float64 {
 		return s.value(to.Since(from), max(to.At.Sub(from.At), service.SampleEvery).Seconds())
 	}
@@ -76,7 +78,8 @@ func draw(title string, history []service.Sample, top float64, format func(float
 	}
 	var mean float64
 	for _, s := range stack {
-		if mean += between(s, history[0], now); len(stack) > 1 {
+		mean += between(s, history[0], now)
+		if len(stack) > 1 {
 			c.Legend = append(c.Legend, s.name)
 		}
 	}

@@ -19,7 +19,7 @@ func jobID(segments []string) string {
 	return fmt.Sprintf("%s-%08x", list, crc32.ChecksumIEEE([]byte(list)))
 }
 
-// checkLeads passes the leader's gate, after which Stats does not lag.
+// checkLeads fails unless this master holds the leader lease. If it succeeds, Stats is up to date.
 func (h routes) checkLeads() error {
 	_, err := h.Describe("", nil, false)
 	return err
@@ -61,7 +61,8 @@ func (h routes) startDrain(w http.ResponseWriter, r *http.Request) (fields, erro
 func (h routes) queryDrain(_ http.ResponseWriter, r *http.Request) (fields, error) {
 	job := r.URL.Query().Get("job_id")
 	ids := strings.Split(job, "-")
-	if ids = ids[:len(ids)-1]; jobID(ids) != job {
+	ids = ids[:len(ids)-1] // The last part is the checksum.
+	if jobID(ids) != job {
 		return nil, failure{http.StatusNotFound, -1402, "JOB_NOT_FOUND", "no such job; give the job_id that /api/v1/drain_jobs returned"}
 	}
 	if err := h.checkLeads(); err != nil {

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/mooncake/mooncake/internal/tally"
+	"github.com/mooncake/mooncake/internal/observe"
 	"github.com/mooncake/mooncake/master/internal/state"
 )
 
@@ -14,12 +14,12 @@ type holder struct {
 	Name, Host       string
 	Memory, Disk     fill
 	Draining, Silent bool
-	traffic          tally.Traffic
+	traffic          observe.Traffic
 }
 
 type fill struct{ Used, Capacity uint64 }
 
-// holdersOf lists them by name.
+// holdersOf gathers the segments and disks into holders, sorted by name.
 func holdersOf(stats *state.Stats) []*holder {
 	byName := map[string]*holder{}
 	add := func(seg *state.SegmentStats, space func(*holder) *fill) {
@@ -43,14 +43,14 @@ func holdersOf(stats *state.Stats) []*holder {
 
 type pathUse struct {
 	Name string
-	tally.Bytes
+	observe.Bytes
 }
 
-// Paths lists those by which clients have reached the holder.
+// Paths lists the data paths by which clients have reached the holder.
 func (h *holder) Paths() (used []pathUse) {
 	for i, moved := range h.traffic {
-		if moved != (tally.Bytes{}) {
-			used = append(used, pathUse{tally.Paths[i], moved})
+		if moved != (observe.Bytes{}) {
+			used = append(used, pathUse{observe.Paths[i], moved})
 		}
 	}
 	return used

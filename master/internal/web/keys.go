@@ -12,8 +12,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/mooncake/mooncake/internal/httpserve"
-	"github.com/mooncake/mooncake/internal/pb"
 	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 func tenantOf(r *http.Request) string {
@@ -40,8 +40,9 @@ func (h routes) allKeys(w http.ResponseWriter, r *http.Request) {
 	httpserve.Begin(w, http.StatusOK, "text/plain; charset=utf-8")
 	sent := 0
 	for key, err := range h.Keys(tenantOf(r), r.URL.Query().Get("prefix")) {
-		// The time limit is on a stall, not on the whole of a long list.
-		if sent++; sent%pb.MaxKeys == 0 {
+		sent++
+		// The deadline moves on as keys are sent, so that it ends a stall but not a long list.
+		if sent%wire.MaxKeys == 0 {
 			_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(httpserve.Timeout))
 		}
 		if err == nil {
@@ -61,10 +62,10 @@ type lookup struct {
 }
 
 func (h routes) lookUp(tenant string, keys []string, lease bool) (lookups []lookup, err error) {
-	if i := slices.IndexFunc(keys, func(key string) bool { return key == "" || len(key) > pb.MaxKeyLength }); i >= 0 {
-		return nil, invalid("a key has %d bytes; give it 1 to %d", len(keys[i]), pb.MaxKeyLength)
+	if i := slices.IndexFunc(keys, func(key string) bool { return key == "" || len(key) > wire.MaxKeyLength }); i >= 0 {
+		return nil, invalid("a key has %d bytes; give it 1 to %d", len(keys[i]), wire.MaxKeyLength)
 	}
-	for batch := range slices.Chunk(keys, pb.MaxKeys) {
+	for batch := range slices.Chunk(keys, wire.MaxKeys) {
 		descriptions, err := h.Describe(tenant, batch, lease)
 		if err != nil {
 			return nil, err
@@ -86,7 +87,7 @@ func (h routes) lookUp(tenant string, keys []string, lease bool) (lookups []look
 			if name := names[d.OnDisk.Disk]; name != "" {
 				l.replicas = append(l.replicas, fields{"size_": d.Size(), "on_disk": true, "transport_endpoint_": name})
 			}
-			if d.Status == pb.Status_STATUS_NOT_READY {
+			if d.Status == wire.Status_STATUS_NOT_READY {
 				l.failure = &failure{http.StatusConflict, -703, "REPLICA_IS_NOT_READY", "the value is being written; ask again"}
 			} else if l.replicas == nil {
 				l.failure = &failure{http.StatusNotFound, -704, "OBJECT_NOT_FOUND", "no such key within reach"}
@@ -130,7 +131,8 @@ func (h routes) removeAll(w http.ResponseWriter, r *http.Request) (fields, error
 	if err != nil {
 		return nil, invalid("force: %v", err)
 	}
-	// A large pool takes longer than the server allows, and the reply is too short to stall.
+	// Emptying a large pool takes longer than the server's write deadline. The reply needs none, since it is
+	// too short to stall.
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
 	removed, err := h.RemoveAll(tenantOf(r), force)
 	return fields{"removed_count": removed}, err

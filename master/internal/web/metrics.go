@@ -1,28 +1,28 @@
 package web
 
 import (
-	"github.com/mooncake/mooncake/internal/metrics"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/tally"
+	"github.com/mooncake/mooncake/internal/observe"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/service"
 	"github.com/mooncake/mooncake/master/internal/state"
 )
 
 // collect gives the metrics. A standby shows an empty pool, so that a sum over a
 // group's members is the leader's figure.
-func (h routes) collect(s metrics.Sink) {
+func (h routes) collect(s observe.Sink) {
 	h.AwaitReports()
 	f, role := h.Figures(), h.Role()
+	s.Gauge("mooncake_build_info", "Always 1. The label is this master's release.", 1, "version", role.Version)
 	raftMetrics(s, role, f.Keys)
 	if !role.Serving {
-		f.Stats, f.SoftPinned = state.Stats{Counts: f.Counts, Refused: f.Refused, DiskBypasses: f.DiskBypasses}, 0
+		f.Stats, f.SoftPinned = state.Stats{Counts: f.Counts}, 0
 	}
 	mooncakeMetrics(s, f)
 	useMetrics(s, f)
 	spaceMetrics(s, f)
 }
 
-func raftMetrics(s metrics.Sink, role *pb.Role, keys int) {
+func raftMetrics(s observe.Sink, role *wire.Role, keys int) {
 	voters := 0
 	for _, m := range role.Members {
 		if m.Voter {
@@ -31,6 +31,7 @@ func raftMetrics(s metrics.Sink, role *pb.Role, keys int) {
 	}
 	s.Flag("mooncake_raft_leader", "1 if this master serves as the leader.", role.Serving)
 	s.Flag("mooncake_raft_following", "1 if this master has just heard from a leader.", role.Following)
+	s.Flag("mooncake_raft_disk_stalled", "1 if the disk of this master's data folder hangs or is very slow.", role.Stalled())
 	s.Gauge("mooncake_raft_term", "Rises with each election.", float64(role.Term))
 	s.Gauge("mooncake_raft_last_index", "The last entry in this master's log.", float64(role.LastIndex))
 	s.Gauge("mooncake_raft_commit_index", "The last entry that this master knows to be committed.", float64(role.CommitIndex))
@@ -38,11 +39,16 @@ func raftMetrics(s metrics.Sink, role *pb.Role, keys int) {
 	s.Gauge("mooncake_raft_members", "Masters in the group.", float64(len(role.Members)))
 	s.Gauge("mooncake_raft_voters", "Masters in the group that vote.", float64(voters))
 	s.Gauge("mooncake_raft_keys", "Keys in this master's copy of the state.", float64(keys))
+	s.Gauge("mooncake_raft_format", "The format of the log.", float64(role.Format))
+	s.Gauge("mooncake_raft_newest_format", "The highest format of the log that this master could apply.", float64(role.NewestFormat))
 }
 
-func useMetrics(s metrics.Sink, f *service.Figures) {
+func useMetrics(s observe.Sink, f *service.Figures) {
 	r := &f.Requests
 	s.Calls("mooncake_", &f.Clients)
+	for version, n := range f.Versions {
+		s.Gauge("mooncake_clients", "Clients with a session, by their release.", float64(n), "version", version)
+	}
 	for result, n := range map[string]uint64{"hit": r.Present, "miss": r.Absent} {
 		s.Counter("mooncake_exists_total", "Keys of existence checks.", n, "result", result)
 	}
@@ -51,12 +57,12 @@ func useMetrics(s metrics.Sink, f *service.Figures) {
 		s.Gauge("mooncake_prefix_hit_ratio", "Prefix hits among the keys of existence checks, over the last five minutes.",
 			float64(recent.Leading)/float64(recent.Checked))
 	}
-	for op, h := range map[string]*tally.Durations{"lookup": &r.LookupTimes, "change": &r.ChangeTimes} {
+	for op, h := range map[string]*observe.Durations{"lookup": &r.LookupTimes, "change": &r.ChangeTimes} {
 		s.Durations("mooncake_request_duration_seconds", "Requests, from their arrival at the master to its answer.", h, "op", op)
 	}
 }
 
-func spaceMetrics(s metrics.Sink, f *service.Figures) {
+func spaceMetrics(s observe.Sink, f *service.Figures) {
 	for fate, n := range map[string]uint64{"dropped": f.Evicted.Values - f.Evicted.ToDisk, "on_disk": f.Evicted.ToDisk} {
 		s.Counter("mooncake_evictions_total", "Values evicted from memory, by what is left of them.", n, "fate", fate)
 	}
@@ -100,8 +106,9 @@ func refusals(r state.Refusals) []refusal {
 	return []refusal{{"no_holder", r.NoHolder}, {"too_large", r.TooLarge}, {"leased", r.Leased}, {"writing", r.Writing}, {"pinned", r.Pinned}}
 }
 
-// mooncakeMetrics gives those that have Mooncake's names, but for the two of each segment.
-func mooncakeMetrics(s metrics.Sink, f *service.Figures) {
+// mooncakeMetrics gives the metrics that have Mooncake's names. The two that each segment has are in
+// spaceMetrics.
+func mooncakeMetrics(s observe.Sink, f *service.Figures) {
 	s.Gauge("master_allocated_bytes", "Memory in use.", float64(f.Used))
 	s.Gauge("master_total_capacity_bytes", "Memory mounted.", float64(f.Capacity))
 	s.Gauge("master_key_count", "Keys.", float64(f.Keys))

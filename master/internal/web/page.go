@@ -16,8 +16,8 @@ import (
 
 	"github.com/mooncake/mooncake/internal/httpserve"
 	"github.com/mooncake/mooncake/internal/masterlink"
-	"github.com/mooncake/mooncake/internal/pb"
-	"github.com/mooncake/mooncake/internal/version"
+	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/service"
 )
 
@@ -27,8 +27,8 @@ const memberTimeout = 500 * time.Millisecond
 //go:embed page
 var pageFiles embed.FS
 
-// Invariant: keys and names reach the browser only through this template, which
-// escapes them. The page's policy would also stop any script but its own.
+// Invariant: keys and names reach the browser only through this template, which escapes them. The page's
+// content security policy would also stop any script but its own. See TestMarkupStaysText.
 var pageTemplate = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
 		"size": size, "percent": percent, "number": number,
@@ -68,7 +68,7 @@ type found struct {
 
 func (h routes) page(w http.ResponseWriter, r *http.Request) {
 	own, f := h.Role(), h.Figures()
-	s := status{Figures: f, Nonce: rand.Text(), Version: version.Number, Leads: own.Serving, Masters: h.members(r.Context(), own),
+	s := status{Figures: f, Nonce: rand.Text(), Version: sys.Version, Leads: own.Serving, Masters: h.members(r.Context(), own),
 		Holders: holdersOf(&f.Stats), Disk: diskFill(&f.Stats), Charts: charts(f),
 		Refusals: slices.DeleteFunc(refusals(f.Refused), func(r refusal) bool { return r.Count == 0 }),
 		Key:      r.URL.Query().Get("key"), Tenant: tenantOf(r)}
@@ -88,7 +88,7 @@ func (h routes) page(w http.ResponseWriter, r *http.Request) {
 }
 
 // members asks each master what it is.
-func (h routes) members(ctx context.Context, own *pb.Role) []member {
+func (h routes) members(ctx context.Context, own *wire.Role) []member {
 	ctx, cancel := context.WithTimeout(ctx, memberTimeout)
 	defer cancel()
 	members := make([]member, len(own.Members))
@@ -97,7 +97,7 @@ func (h routes) members(ctx context.Context, own *pb.Role) []member {
 		asking.Go(func() {
 			role, self := own, m.Id == own.Member
 			if !self {
-				role, _, _ = masterlink.AskRole(ctx, m.Address, h.Security())
+				role, _, _ = masterlink.AskRole(ctx, m.Address, h.Dialer())
 			}
 			name := masterlink.RoleName(m, role)
 			members[i] = member{Address: m.Address, Self: self, Term: role.GetTerm(), Index: role.GetLastIndex(),
@@ -108,7 +108,7 @@ func (h routes) members(ctx context.Context, own *pb.Role) []member {
 	return members
 }
 
-// find grants no lease, so that looking changes nothing.
+// find looks a key up for the page. It grants no value lease, so that looking changes nothing.
 func (h routes) find(tenant, key string, f *service.Figures) *found {
 	descriptions, err := h.Describe(tenant, []string{key}, false)
 	switch {
@@ -116,9 +116,9 @@ func (h routes) find(tenant, key string, f *service.Figures) *found {
 		return &found{Problem: "Only the leader looks keys up."}
 	case err != nil:
 		return &found{Problem: err.Error()}
-	case descriptions[0].Status == pb.Status_STATUS_NOT_READY:
+	case descriptions[0].Status == wire.Status_STATUS_NOT_READY:
 		return &found{Problem: "The value is being written."}
-	case descriptions[0].Status != pb.Status_STATUS_OK:
+	case descriptions[0].Status != wire.Status_STATUS_OK:
 		return &found{Problem: "No such key."}
 	}
 	names := map[uint32]string{}
@@ -142,7 +142,7 @@ func (h routes) find(tenant, key string, f *service.Figures) *found {
 	return value
 }
 
-// number writes an integer with its thousands apart.
+// number writes an integer with commas between its thousands.
 func number(n any) string {
 	digits := fmt.Sprint(n)
 	for at := len(digits) - 3; at > 0; at -= 3 {

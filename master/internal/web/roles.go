@@ -7,13 +7,13 @@ import (
 
 	"github.com/mooncake/mooncake/internal/httpserve"
 	"github.com/mooncake/mooncake/internal/masterlink"
-	"github.com/mooncake/mooncake/internal/pb"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 // askTimeout is how long /leader waits for the other members.
 const askTimeout = 2 * time.Second
 
-func (h routes) standing() (role, haState string) {
+func (h routes) haRole() (role, haState string) {
 	switch own := h.Role(); {
 	case own.Serving:
 		return "leader", "serving"
@@ -29,18 +29,22 @@ func (h routes) health(unlessReady int) http.HandlerFunc {
 		if ready {
 			code = http.StatusOK
 		}
-		role, haState := h.standing()
-		httpserve.JSON(w, code, fields{"status": "ok", "role": role, "ha_state": haState, "service_ready": ready})
+		role, haState := h.haRole()
+		reply := fields{"status": "ok", "role": role, "ha_state": haState, "service_ready": ready}
+		if h.Role().Stalled() {
+			reply["reason"] = "the disk of the data folder hangs or is very slow"
+		}
+		httpserve.JSON(w, code, reply)
 	}
 }
 
 func (h routes) role(w http.ResponseWriter, _ *http.Request) {
-	role, _ := h.standing()
+	role, _ := h.haRole()
 	httpserve.Text(w, http.StatusOK, role)
 }
 
 func (h routes) haStatus(w http.ResponseWriter, _ *http.Request) {
-	_, haState := h.standing()
+	_, haState := h.haRole()
 	httpserve.Text(w, http.StatusOK, haState)
 }
 
@@ -52,12 +56,13 @@ func (h routes) leader(w http.ResponseWriter, r *http.Request) {
 	httpserve.JSON(w, http.StatusOK, reply)
 }
 
-// findLeader gives no address if no member serves. A lone master has none either.
+// findLeader asks the members which of them serves. The address is empty if none does, and for a lone master,
+// whose address is not in the log.
 func (h routes) findLeader(ctx context.Context) (address string, term uint64) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	type answer struct {
-		*pb.Role
+		*wire.Role
 		address string
 	}
 	own := h.Role()
@@ -66,7 +71,7 @@ func (h routes) findLeader(ctx context.Context) (address string, term uint64) {
 		go func() {
 			role := own
 			if m.Id != own.Member {
-				role, _, _ = masterlink.AskRole(ctx, m.Address, h.Security())
+				role, _, _ = masterlink.AskRole(ctx, m.Address, h.Dialer())
 			}
 			answers <- answer{role, m.Address}
 		}()

@@ -12,7 +12,7 @@ import (
 // summary is one line for people, which starts as Mooncake's does.
 func (h routes) summary(w http.ResponseWriter, r *http.Request) {
 	h.AwaitReports()
-	role, haState := h.standing()
+	role, haState := h.haRole()
 	f := h.Figures()
 	c, disks := &f.Clients, diskFill(&f.Stats)
 	moved := c.Traffic.Total()

@@ -8,14 +8,14 @@ import (
 	"net/http"
 
 	"github.com/mooncake/mooncake/internal/httpserve"
-	"github.com/mooncake/mooncake/internal/metrics"
+	"github.com/mooncake/mooncake/internal/observe"
 	"github.com/mooncake/mooncake/master/internal/service"
 )
 
-type routes struct{ *service.Service }
+type routes struct{ *service.Server }
 
 // Handler serves the routes of the metrics port.
-func Handler(s *service.Service) http.Handler {
+func Handler(s *service.Server) http.Handler {
 	h, mux := routes{s}, http.NewServeMux()
 	// A probe of liveness must not fail because another member is down.
 	mux.HandleFunc("GET /health", h.health(http.StatusOK))
@@ -25,7 +25,7 @@ func Handler(s *service.Service) http.Handler {
 	mux.HandleFunc("GET /leader", h.leader)
 
 	mux.HandleFunc("GET /{$}", h.page)
-	mux.Handle("GET /metrics", metrics.Handler(metrics.Collector(h.collect)))
+	mux.Handle("GET /metrics", observe.MetricsHandler(observe.Collector(h.collect)))
 	mux.HandleFunc("GET /metrics/summary", h.summary)
 
 	mux.HandleFunc("GET /get_all_segments", h.allSegments)

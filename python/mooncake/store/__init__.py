@@ -12,9 +12,9 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import index
 from typing import TYPE_CHECKING, Any, overload
 
-from .. import _native, _not_offered, _setup
+from .. import _abi, _not_offered, _setup
 from .._config import ObjectDataType, ReplicateConfig, SoftPinAction
-from .._convert import Key, RejectedError, encode
+from .._convert import Key, RejectedError, encode, word
 from .._native import lib
 from .._numa import bind_to_numa_node
 from .._results import BufferHandle, Descriptor, DiskDescriptor, MemoryDescriptor, ReplicaDescriptor, ReplicaStatus
@@ -94,8 +94,8 @@ class MooncakeDistributedStore(Tensors, Management):
 
     def health_check(self) -> int:
         """Gives 0 if healthy, 1 if not set up, and 2 if the master is unreachable."""
-        code = lib.ping(self._handle) if self._handle else _native.INVALID
-        return {0: 0, _native.INVALID: 1}.get(code, 2)
+        code = lib.ping(self._handle) if self._handle else _abi.INVALID
+        return {0: 0, _abi.INVALID: 1}.get(code, 2)
 
     def get_hostname(self) -> str:
         """Gives the name of this store's segment, host:port."""
@@ -103,10 +103,10 @@ class MooncakeDistributedStore(Tensors, Management):
 
     def register_buffer(self, buffer_ptr: int, size: int) -> int:
         """Announces memory that the pointer calls will use."""
-        return int(lib.register(self._handle, index(buffer_ptr), index(size)))
+        return int(lib.register(self._handle, word(buffer_ptr), word(size)))
 
     def unregister_buffer(self, buffer_ptr: int) -> int:
-        return int(lib.unregister(self._handle, index(buffer_ptr)))
+        return int(lib.unregister(self._handle, word(buffer_ptr)))
 
     # Lookup and removal.
 

@@ -9,7 +9,7 @@ from itertools import islice
 from operator import index
 from typing import Any, TypeAlias
 
-from .. import _convert, _native
+from .. import _abi, _convert
 from .._convert import Key, RejectedError, c_string, encode, int64
 from .._handle import Handle
 from .._native import lib
@@ -53,7 +53,7 @@ class Management(Handle):
 
     def batch_get_replica_desc(self, keys: Sequence[Key]) -> dict[Key, list[ReplicaDescriptor]]:
         """Leaves out the keys that are missing."""
-        found = ctypes.POINTER(_native.Replica)()
+        found = ctypes.POINTER(_abi.Replica)()
         try:
             counts = self._batch(lib.replicas, keys, found)
             replicas = map(_descriptor, found[: sum(count for count in counts if count > 0)])
@@ -72,12 +72,12 @@ class Management(Handle):
 
     def create_copy_task(self, key: Key, targets: Sequence[str]) -> tuple[TaskId, int]:
         """Has the named segments take a replica, in the background. Gives the task's id and a code."""
-        key, task = encode(key), _native.TaskId()
+        key, task = encode(key), _abi.TaskId()
         code = lib.copy(self._handle, key, len(key), _convert.strings(targets), task)
         return (task.first, task.second), code
 
     def create_move_task(self, key: Key, source: str, target: str) -> tuple[TaskId, int]:
-        key, task = encode(key), _native.TaskId()
+        key, task = encode(key), _abi.TaskId()
         try:
             code = lib.move(self._handle, key, len(key), c_string(source), c_string(target), task)
         except RejectedError as error:
@@ -87,10 +87,10 @@ class Management(Handle):
     def query_task(self, task_id: TaskId) -> tuple[QueryTaskResponse | None, int]:
         if len(task_id) != 2:
             raise TypeError("a task's id is a pair of ints")
-        first, second = map(index, task_id)
-        found = ctypes.POINTER(_native.Task)()
+        first, second = map(_convert.word, task_id)
+        found = ctypes.POINTER(_abi.Task)()
         try:
-            if code := lib.query_task(self._handle, _native.TaskId(first, second), found):
+            if code := lib.query_task(self._handle, _abi.TaskId(first, second), found):
                 return None, code
             task = found[0]
             kind, status = TaskType(task.is_move), TaskStatus(task.status)
@@ -132,7 +132,7 @@ class Management(Handle):
         return {"ret": FAILED, "segment_ids": []} if code else {"ret": 0, "segment_ids": [str(mount.value)]}
 
 
-def _descriptor(replica: _native.Replica) -> ReplicaDescriptor:
+def _descriptor(replica: _abi.Replica) -> ReplicaDescriptor:
     if replica.offset < 0:
         return ReplicaDescriptor(None)
     return ReplicaDescriptor(MemoryDescriptor(Descriptor(replica.size, replica.offset, replica.segment.decode())))

@@ -3,13 +3,13 @@
 import ctypes
 from collections.abc import Sequence
 from itertools import islice
-from operator import index
 from typing import TypeAlias
 
-from .. import _convert, _native
-from .._convert import Key, RejectedError, encode
+from .. import _abi, _convert
+from .._abi import COPYING, HOLDING
+from .._convert import Key, RejectedError, encode, word
 from .._handle import Handle
-from .._native import COPYING, HOLDING, lib
+from .._native import lib
 from .._results import BufferHandle, release_with
 
 # Indexed by buffer, key and fragment.
@@ -47,7 +47,7 @@ class Reads(Handle):
 
     def get_into(self, key: Key, buffer_ptr: int, size: int) -> int:
         key = encode(key)
-        read: int = lib.py_get_one(self._handle, key, len(key), index(buffer_ptr), index(size))
+        read: int = lib.py_get_one(self._handle, key, len(key), word(buffer_ptr), word(size))
         return read
 
     def batch_get_into(self, keys: Sequence[Key], buffer_ptrs: Sequence[int], sizes: Sequence[int]) -> list[int]:
@@ -65,7 +65,7 @@ class Reads(Handle):
     ) -> list[int]:
         """Fills each key's slices in order. The last argument changes nothing."""
         try:
-            slices = _native.Slices(*_convert.flatten(len(keys), all_buffer_ptrs, all_sizes))
+            slices = _abi.Slices(*_convert.flatten(len(keys), all_buffer_ptrs, all_sizes))
         except RejectedError as error:
             return [self._reject("get", error)] * len(keys)
         return self._batch(lib.get, keys, slices, None)
@@ -90,7 +90,7 @@ class Reads(Handle):
             targets = all_dst_offsets[b] if b < len(all_dst_offsets) else []
             results.append([])
             for k, key in enumerate(names):
-                codes = [_native.INVALID] * (len(targets[k]) if k < len(targets) else 1)
+                codes = [_abi.INVALID] * (len(targets[k]) if k < len(targets) else 1)
                 results[b].append(codes)
                 if sound and all(len(c[b]) == len(names) and len(c[b][k]) == len(codes) for c in columns):
                     asked.append(codes)
@@ -120,8 +120,8 @@ class Reads(Handle):
             *slices, offsets = _convert.flatten(len(keys), all_buffer_ptrs, all_sizes, all_src_offsets)
         except RejectedError as error:
             return [self._reject("get", error)] * len(keys)
-        options = _native.GetOptions(ctypes.sizeof(_native.GetOptions), _native.IN_SESSION, offsets)
-        return self._batch(lib.get, keys, _native.Slices(*slices), options)
+        options = _abi.GetOptions(ctypes.sizeof(_abi.GetOptions), _abi.IN_SESSION, offsets)
+        return self._batch(lib.get, keys, _abi.Slices(*slices), options)
 
     def batch_get_session_end(self, keys: Sequence[Key]) -> int:
         return min(self._batch(lib.session_end, keys), default=0)

@@ -8,9 +8,9 @@ from operator import index
 from typing import Any, TypeAlias
 
 from .. import _convert, _tensor
+from .._abi import COPYING, INVALID, REPLACE, SKIP_EMPTY
 from .._config import ReplicateConfig
 from .._convert import Key, RejectedError, encode
-from .._native import COPYING, INVALID, REPLACE, SKIP_EMPTY
 from .._tensor import Memory, Tensor
 from ._reads import Reads
 from ._writes import Writes
@@ -178,7 +178,7 @@ class Tensors(Reads, Writes):
         return _tensor.encode(self._handle, tensor.narrow(dim, rank * length, length), (shards, rank, dim))
 
     def _encode_buffer(self, address: int, size: int) -> list[Memory] | int:
-        return [Memory(address, size)] if _tensor.decode(self._handle, index(address), index(size)) else INVALID
+        return [Memory(address, size)] if _tensor.decode(self._handle, address, size) else INVALID
 
     def _put_tensors(
         self, keys: Sequence[Key], tensors: Sequence[Tensor], config: ReplicateConfig | None, flags: int

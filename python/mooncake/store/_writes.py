@@ -1,24 +1,24 @@
 """Puts, upserts and put sessions."""
 
 from collections.abc import Callable, Sequence
-from operator import index
 
-from .. import _convert, _native
+from .. import _abi, _convert
+from .._abi import COPYING, REPLACE, SKIP_EMPTY
 from .._config import ReplicateConfig, put_options
-from .._convert import Key, RejectedError, Value, encode
+from .._convert import Key, RejectedError, Value, encode, word
 from .._handle import Handle
-from .._native import COPYING, REPLACE, SKIP_EMPTY, lib
+from .._native import lib
 
 
 class Writes(Handle):
-    # A put gives 0 once the key has a value; if it had one before, that one stays.
+    # A put gives 0 once the key has a value; if it had a readable one before, that one stays.
 
     def put(self, key: Key, value: Value, config: ReplicateConfig | None = None) -> int:
         """Stores the bytes of any object with the buffer protocol."""
         return self._put_value(key, value, config, 0)
 
     def put_from(self, key: Key, buffer_ptr: int, size: int, config: ReplicateConfig | None = None) -> int:
-        return self._put_one(key, index(buffer_ptr), index(size), config, 0, SKIP_EMPTY)
+        return self._put_one(key, word(buffer_ptr), word(size), config, 0, SKIP_EMPTY)
 
     def put_parts(self, key: Key, *parts: Value, config: ReplicateConfig | None = None) -> int:
         """Stores the parts, joined."""
@@ -47,7 +47,7 @@ class Writes(Handle):
         """Stores each key's slices, joined."""
         return self._put(
             keys,
-            lambda: _native.Slices(*_convert.flatten(len(keys), all_buffer_ptrs, all_sizes)),
+            lambda: _abi.Slices(*_convert.flatten(len(keys), all_buffer_ptrs, all_sizes)),
             config,
             _own_segment(config),
         )
@@ -63,7 +63,7 @@ class Writes(Handle):
     ) -> int:
         """Stores the metadata, then the data, as one value. Without data it stores nothing."""
         addresses, sizes = [metadata_buffer_ptr, buffer_ptr], [metadata_size if size else 0, size]
-        slices = _native.Slices(*_convert.flatten(1, [addresses], [sizes]))
+        slices = _abi.Slices(*_convert.flatten(1, [addresses], [sizes]))
         return self._put([key], lambda: slices, config, 0, SKIP_EMPTY)[0]
 
     # An upsert is the put of the same name, except that it replaces the key's value.
@@ -72,7 +72,7 @@ class Writes(Handle):
         return self._put_value(key, value, config, REPLACE)
 
     def upsert_from(self, key: Key, buffer_ptr: int, size: int, config: ReplicateConfig | None = None) -> int:
-        return self._put_one(key, index(buffer_ptr), index(size), config, REPLACE, SKIP_EMPTY)
+        return self._put_one(key, word(buffer_ptr), word(size), config, REPLACE, SKIP_EMPTY)
 
     def upsert_parts(self, key: Key, *parts: Value, config: ReplicateConfig | None = None) -> int:
         return self._put_parts(key, parts, config, REPLACE)
@@ -114,7 +114,7 @@ class Writes(Handle):
             *slices, offsets = _convert.flatten(len(keys), all_buffer_ptrs, all_sizes, all_dst_offsets)
         except RejectedError as error:
             return [self._reject("put", error)] * len(keys)
-        return self._batch(lib.upload_write, keys, _native.Slices(*slices), offsets)
+        return self._batch(lib.upload_write, keys, _abi.Slices(*slices), offsets)
 
     def batch_put_session_end(self, keys: Sequence[Key]) -> list[int]:
         """Stores the values, with zeros wherever nothing was written."""
@@ -134,7 +134,7 @@ class Writes(Handle):
         if any(view.ndim != 1 or view.itemsize != 1 for view in views):
             raise RuntimeError("each part must be 1-D bytes; pass memoryview(part).cast('B')")
         addresses, sizes = _extents(views)
-        slices = _native.Slices(*_convert.flatten(1, [addresses], [sizes]))
+        slices = _abi.Slices(*_convert.flatten(1, [addresses], [sizes]))
         return self._put([key], lambda: slices, config, flags, COPYING | SKIP_EMPTY)[0]
 
     def _put_values(
@@ -161,7 +161,7 @@ class Writes(Handle):
     def _put(
         self,
         keys: Sequence[Key],
-        slices: Callable[[], _native.Slices],
+        slices: Callable[[], _abi.Slices],
         config: ReplicateConfig | None,
         flags: int = 0,
         mode: int = 0,
@@ -173,7 +173,7 @@ class Writes(Handle):
 
 
 def _own_segment(config: ReplicateConfig | None) -> int:
-    return _native.OWN_SEGMENT if getattr(config, "prefer_alloc_in_same_node", False) else 0
+    return _abi.OWN_SEGMENT if getattr(config, "prefer_alloc_in_same_node", False) else 0
 
 
 def _extents(views: list[memoryview]) -> tuple[list[int], list[int]]:

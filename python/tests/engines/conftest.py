@@ -1,4 +1,4 @@
-"""The engines' own connector classes, on the CPU. `make test-engines` installs them and runs this folder."""
+"""The engines' own connector classes, on the CPU. `make test-connectors` installs them and runs this folder."""
 
 import pytest
 

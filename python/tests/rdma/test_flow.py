@@ -19,7 +19,6 @@ def packets(device):
 def test_put_from_and_get_into_cross_the_wire(master, noise, monkeypatch):
     monkeypatch.setenv("MC_FORCE_RDMA", "1")
     monkeypatch.setenv("MC_MAX_MR_SIZE", "1MB")
-    monkeypatch.setenv("MC_STALL_TIMEOUT_MS", "60000")
     holder, writer, reader = stores = [MooncakeDistributedStore() for _ in range(3)]
     for store, segment, device in (holder, 16 * MiB, "rxe0"), (writer, 0, "rxe1"), (reader, 0, "rxe1"):
         metadata = "http://localhost:8080/metadata"

@@ -11,14 +11,17 @@ import (
 // maxLoggedKey keeps an oversized key from flooding the log.
 const maxLoggedKey = 256
 
-// errOutage is what a strict store makes of client.ErrUnreachable, which is a miss to others.
+// errOutage is what a strict store reports for client.ErrUnreachable. Other stores
+// report a miss, as Mooncake does.
 var errOutage = fmt.Errorf("%w: the key has a value, but none of its holders answers; try again later", client.ErrTransfer)
 
 // A Call is one use of a store that is set up. Its methods store a result for
 // each key, and return an error only if the call fails as a whole.
 type Call struct {
+	// Client serves the functions that need nothing of this package but its codes.
+	Client *client.Client
+
 	store   *Store
-	client  *client.Client
 	results []int64
 
 	// The keys that failed other than by missing, and the first of them.
@@ -31,9 +34,9 @@ type Call struct {
 // negative result or 0. If body fails or panics, every result is that code.
 func (s *Store) Run(name string, results []int64, body func(*Call) error) (code int) {
 	defer s.recoverTo(name, results, &code)
-	call := Call{store: s, client: s.client.Load(), results: results}
+	call := Call{store: s, Client: s.client.Load(), results: results}
 	err := errNotSetUp
-	if call.client != nil {
+	if call.Client != nil {
 		clear(results)
 		err = body(&call)
 	}
@@ -52,8 +55,8 @@ func (s *Store) Run(name string, results []int64, body func(*Call) error) (code 
 	return codeOK
 }
 
-// each records the failures among the results of a batch of keys.
-func (c *Call) each(keys []string, errs []error) {
+// Each records the failures among the results of a batch of keys.
+func (c *Call) Each(keys []string, errs []error) {
 	for i, err := range errs {
 		if err != nil {
 			c.fail(i, keys[i], err)
@@ -68,7 +71,7 @@ func (c *Call) fail(i int, key string, err error) {
 	}
 	code := codeOf(err)
 	c.results[i] = int64(code)
-	// These are answers that a cache gives in its ordinary course.
+	// A cache gives these answers in its ordinary course, so they are not logged.
 	if code == codeNotFound || code == codeNotReady || code == codeExists {
 		return
 	}
@@ -91,7 +94,7 @@ func (s *Store) report(name string, err error, details ...any) int {
 	return code
 }
 
-// recoverTo must be deferred directly.
+// recoverTo turns a panic into a code. It must be deferred directly, or recover sees nothing.
 func (s *Store) recoverTo(name string, results []int64, code *int) {
 	if cause := recover(); cause != nil {
 		err := fmt.Errorf("a bug in libmooncake: %v; please report it with this line", cause)

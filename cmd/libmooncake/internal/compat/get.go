@@ -41,7 +41,7 @@ func (c *Call) Get(keys []string, buffers Buffers, opts GetOptions, mode Mode) {
 		}
 		reads, origins = append(reads, read), append(origins, i)
 	}
-	for j, result := range c.client.GetBatch(context.Background(), reads) {
+	for j, result := range c.Client.GetBatch(context.Background(), reads) {
 		c.results[origins[j]] = result.N
 		if result.Err != nil {
 			c.fail(origins[j], reads[j].Key, result.Err)

@@ -5,15 +5,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mooncake/mooncake/internal/logging"
+	"github.com/mooncake/mooncake/internal/observe"
 	"github.com/mooncake/mooncake/internal/setting"
 )
 
 // NewLogger returns the library's logger. With an error, it is one that ignores the environment.
 func NewLogger(env setting.Env) (*slog.Logger, error) {
-	log, err := logging.New(stderr{}, env)
+	log, err := observe.NewLogger(stderr{}, env)
 	if err != nil {
-		log, _ = logging.New(stderr{}, func(string) (string, bool) { return "", false })
+		log, _ = observe.NewLogger(stderr{}, func(string) (string, bool) { return "", false })
 	}
 	return log, err
 }

@@ -12,22 +12,22 @@ import (
 // This file holds the calls that only ask the master, and move no values.
 
 // Name returns the name of the store's segment, or of the one that it is beside.
-func (c *Call) Name() string { return cmp.Or(c.store.holder, c.client.Name()) }
+func (c *Call) Name() string { return cmp.Or(c.store.holder, c.Client.Name()) }
+
+// Beside reports whether the store was set up beside a mooncake_client.
+func (c *Call) Beside() bool { return c.store.holder != "" }
 
 // Masters returns the addresses that the store joined by, with commas between.
 func (c *Call) Masters() string { return strings.Join(c.store.masters, ",") }
 
-// Ping fails if no master answers.
-func (c *Call) Ping() error { return c.client.Ping(context.Background()) }
-
 // Exists stores 1 for each key that has a value.
 func (c *Call) Exists(keys []string) error {
-	return c.present(c.client.Exists(context.Background(), keys...))
+	return c.present(c.Client.Exists(context.Background(), keys...))
 }
 
 // Peek is Exists without a lease.
 func (c *Call) Peek(keys []string) error {
-	return c.present(c.client.Peek(context.Background(), keys...))
+	return c.present(c.Client.Peek(context.Background(), keys...))
 }
 
 func (c *Call) present(found []bool, err error) error {
@@ -40,7 +40,7 @@ func (c *Call) present(found []bool, err error) error {
 }
 
 func (c *Call) stat(keys []string) []client.Info {
-	infos := c.client.Stat(context.Background(), keys...)
+	infos := c.Client.Stat(context.Background(), keys...)
 	for i, info := range infos {
 		if c.results[i] = info.Size; info.Err != nil {
 			c.fail(i, keys[i], info.Err)
@@ -80,30 +80,9 @@ func (c *Call) Replicas(keys []string) (replicas []Replica) {
 	return replicas
 }
 
-// Remove removes the keys.
-func (c *Call) Remove(keys []string, force bool) {
-	c.each(keys, c.client.RemoveBatch(context.Background(), keys, client.RemoveOptions{Force: force}))
-}
-
-// RemoveAll removes the tenant's keys and returns how many those were.
-func (c *Call) RemoveAll(force bool) (int64, error) {
-	return c.client.RemoveAll(context.Background(), client.RemoveOptions{Force: force})
-}
-
-// RemoveMatching is RemoveAll for the keys in which the pattern finds a match.
-func (c *Call) RemoveMatching(pattern string, force bool) (int64, error) {
-	return c.client.RemoveMatching(context.Background(), pattern, client.RemoveOptions{Force: force})
-}
-
-// CountLeading returns how many keys have a value before the first that has none.
-func (c *Call) CountLeading(keys []string) (int64, error) {
-	n, err := c.client.CountLeading(context.Background(), keys...)
-	return int64(n), err
-}
-
 // Keys returns the keys that start with prefix, sorted and each once.
 func (c *Call) Keys(prefix string) (keys []string, err error) {
-	for key, err := range c.client.Keys(context.Background(), prefix) {
+	for key, err := range c.Client.Keys(context.Background(), prefix) {
 		if err != nil {
 			return nil, err
 		}

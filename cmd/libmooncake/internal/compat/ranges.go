@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/mooncake/mooncake/client"
-	"github.com/mooncake/mooncake/internal/tally"
 )
 
 // Range is laid out as mooncake_range is.
@@ -24,7 +23,7 @@ type registered struct {
 func (c *Call) Register(address, size uintptr) error {
 	buf, err := Memory(address, size)
 	if err == nil {
-		err = c.client.Register(buf)
+		err = c.Client.Register(buf)
 	}
 	if err == nil {
 		c.store.registered.add(address, size)
@@ -35,7 +34,7 @@ func (c *Call) Register(address, size uintptr) error {
 // Unregister undoes the Register of that address.
 func (c *Call) Unregister(address uintptr) error {
 	c.store.registered.remove(address)
-	return c.client.Unregister(address)
+	return c.Client.Unregister(address)
 }
 
 func (r *registered) add(address, size uintptr) {
@@ -90,7 +89,7 @@ func (c *Call) GetRanges(keys []string, ranges []Range) {
 			place[key], distinct = len(distinct), append(distinct, key)
 		}
 	}
-	values := c.client.Stat(tally.StartingGet(context.Background()), distinct...)
+	values := c.Client.StatForRead(context.Background(), distinct...)
 
 	reads := make([]client.Read, len(distinct))
 	var buffer, room uintptr // ranges come in runs of one buffer
@@ -111,7 +110,7 @@ func (c *Call) GetRanges(keys []string, ranges []Range) {
 	reads = slices.DeleteFunc(reads, func(read client.Read) bool { return read.Slices == nil })
 
 	failures := map[string]error{}
-	for j, result := range c.client.GetBatch(context.Background(), reads) {
+	for j, result := range c.Client.GetBatch(context.Background(), reads) {
 		failures[reads[j].Key] = result.Err
 	}
 	for i, key := range keys {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"strings"
 	"sync"
-
-	"github.com/mooncake/mooncake/internal/tally"
 )
 
 // maxSessions bounds what a caller that never ends its sessions can pile up.
@@ -16,14 +14,15 @@ var (
 	errSessions  = Invalid("%d sessions are open, which is the limit; end those that are done", maxSessions)
 )
 
-// sessions holds what is open for each key, since Mooncake's calls name a session by its key.
-type sessions[T any] struct {
+// byKey holds the ranged read or the upload that is open for each key. Mooncake calls
+// them get and put sessions, and names each by its key.
+type byKey[T any] struct {
 	mu   sync.Mutex
 	open map[string]T
 }
 
-// start takes the place of any earlier session of the key.
-func (s *sessions[T]) start(key string, session T) error {
+// start replaces any earlier entry of the key.
+func (s *byKey[T]) start(key string, entry T) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, open := s.open[key]; !open && len(s.open) >= maxSessions {
@@ -32,33 +31,33 @@ func (s *sessions[T]) start(key string, session T) error {
 	if s.open == nil {
 		s.open = map[string]T{}
 	}
-	s.open[strings.Clone(key)] = session // the key is a view of the caller's memory
+	s.open[strings.Clone(key)] = entry // the key is a view of the caller's memory
 	return nil
 }
 
-func (s *sessions[T]) find(key string) (T, error) {
+func (s *byKey[T]) find(key string) (T, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	session, open := s.open[key]
+	entry, open := s.open[key]
 	if !open {
-		return session, errNoSession
+		return entry, errNoSession
 	}
-	return session, nil
+	return entry, nil
 }
 
-func (s *sessions[T]) end(key string) (session T, open bool) {
+func (s *byKey[T]) end(key string) (entry T, open bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	session, open = s.open[key]
+	entry, open = s.open[key]
 	delete(s.open, key)
-	return session, open
+	return entry, open
 }
 
 // StartSessions starts a get session on each key, in place of any earlier one.
 // It notes the value's version, so that ranges read at different times never
 // come from different values.
 func (c *Call) StartSessions(keys []string) error {
-	for i, info := range c.client.Stat(tally.StartingGet(context.Background()), keys...) {
+	for i, info := range c.Client.StatForRead(context.Background(), keys...) {
 		err := info.Err
 		if err == nil {
 			err = c.store.reads.start(keys[i], info.Version)

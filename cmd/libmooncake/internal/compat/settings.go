@@ -10,16 +10,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
-	"github.com/mooncake/mooncake/client"
-	"github.com/mooncake/mooncake/internal/clienthttp"
-	"github.com/mooncake/mooncake/internal/disk"
+	"github.com/mooncake/mooncake/cmd/internal/holder/holderconf"
 	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/setting"
 )
 
 const (
-	defaultSize  = "16MB"
+	defaultSize  = 16 << 20
 	defaultTries = 20
 	// A smaller size other than 0 has surely lost its unit.
 	minSize            = 1 << 10
@@ -27,11 +26,10 @@ const (
 )
 
 type settings struct {
-	client          client.Config
-	beside          string // a mooncake_client, whose answer replaces client
-	httpAddress     string
+	holderconf.Options
+	beside          string // the address of a mooncake_client, whose answer replaces Config
 	localBufferSize int64
-	fixedPort       bool // Mooncake then tries only once, and fails with another code
+	fixedPort       bool // the host names a port; Mooncake then tries only once, and fails with another code
 	tries           int
 	ignored         []string
 }
@@ -56,20 +54,50 @@ func (r *reader) text(names ...string) (value string) {
 	return value
 }
 
-func read[T any](r *reader, name, fallback string, parse func(string) (T, error)) T {
-	value, err := parse(cmp.Or(r.text(name), fallback))
-	if err != nil {
-		r.refuse(fmt.Errorf("%s: %w", name, err))
+// read parses a setting into a field of a type that holderconf.Setting lists. If the
+// setting is absent or empty, the field keeps its default.
+func (r *reader) read(into any, names ...string) {
+	text := r.text(names...)
+	if text == "" {
+		return
 	}
-	return value
+	var err error
+	switch into := into.(type) {
+	case *string:
+		*into = text
+	case *[]string:
+		*into = setting.ParseList(text)
+	case *bool:
+		*into, err = setting.ParseBool(text)
+	case *int:
+		*into, err = setting.ParseInt(text)
+	case *int64:
+		if *into, err = setting.ParseSize(text); *into > 0 && *into < minSize {
+			r.refuse(fmt.Errorf("%s is only %d bytes; add a unit, as in %[2]dMB", names[0], *into))
+		}
+	case *holderconf.Port:
+		*(*int)(into), err = setting.ParseInt(text) // Its range matters only if it is used.
+	case *time.Duration:
+		*into, err = setting.ParseDuration(text, time.Second)
+	default:
+		panic(fmt.Sprintf("no setting takes a %T, as %s needs", into, names[0]))
+	}
+	if err != nil {
+		r.refuse(fmt.Errorf("%s: %w", names[0], err))
+	}
 }
 
-func (r *reader) size(name string) int64 {
-	size := read(r, name, defaultSize, setting.ParseSize)
-	if size > 0 && size < minSize {
-		r.refuse(fmt.Errorf("%s is only %d bytes; add a unit, as in %dMB", name, size, size))
+// readAll reads the holder's settings of one scope.
+func (r *reader) readAll(table []holderconf.Setting, scope holderconf.Scope) {
+	for _, s := range table {
+		switch {
+		case s.Scope != scope:
+		case s.Alias != "":
+			r.read(s.Into, s.Alias, s.Name)
+		default:
+			r.read(s.Into, s.Name)
+		}
 	}
-	return size
 }
 
 // unknown lists the names that nobody asked for, each with a guess at what was meant.
@@ -92,26 +120,27 @@ func parseSettings(way Way, pairs []string, host Host) (s settings, err error) {
 		// A file that was saved with a byte order mark leaves one on its first name.
 		r.unread[setting.Name(strings.TrimPrefix(pair[0], "\ufeff"))] = pair[1]
 	}
+	s.Options, s.localBufferSize = holderconf.Defaults(defaultSize), defaultSize
 	switch way {
 	case Joining:
 		s.readPool(r, host)
 		s.readOwn(r, host)
 	case Embedding:
-		s.client.Engine.Host = "127.0.0.1:0"
+		s.Engine.Host = "127.0.0.1:0"
 		s.readOwn(r, host)
 	case Beside:
 		if s.beside = r.text("client_server_address"); s.beside == "" {
 			r.refuse(errors.New("client_server_address is empty; give the host:port of a mooncake_client"))
 		}
 	}
-	if s.localBufferSize = r.size("local_buffer_size"); s.localBufferSize > maxLocalBufferSize {
+	if r.read(&s.localBufferSize, "local_buffer_size"); s.localBufferSize > maxLocalBufferSize {
 		r.refuse(fmt.Errorf("local_buffer_size is above %s; check its unit", setting.FormatSize(maxLocalBufferSize)))
 	}
 	s.ignored = append(s.ignored, r.unknown()...)
 
 	s.tries = defaultTries
 	r.refuse(setting.FromEnv(host.Env, "MC_STORE_CLIENT_SETUP_RETRIES", setting.ParseInt, &s.tries))
-	_, _, noPort := net.SplitHostPort(s.client.Engine.Host)
+	_, _, noPort := net.SplitHostPort(s.Engine.Host)
 	if s.fixedPort = noPort == nil; s.fixedPort || s.tries == 0 {
 		s.tries = 1
 	}
@@ -120,19 +149,14 @@ func parseSettings(way Way, pairs []string, host Host) (s settings, err error) {
 
 // readPool reads where the pool is, and how its members reach each other.
 func (s *settings) readPool(r *reader, host Host) {
-	config := &s.client
-	if config.Engine.Host = r.text("local_hostname"); config.Engine.Host == "" {
+	s.Engine.Host, s.Masters = "", []string{masterlink.DefaultAddress}
+	r.readAll(s.Table(), holderconf.Pool)
+	if s.Engine.Host == "" {
 		r.refuse(errors.New("local_hostname is empty; give the address that peers reach this process at"))
 	}
-	masters := cmp.Or(r.text("master_server_addr", "master_server_address"), masterlink.DefaultAddress)
-	if strings.Contains(masters, "://") {
+	if masters := strings.Join(s.Masters, ","); strings.Contains(masters, "://") {
 		r.refuse(fmt.Errorf("master_server_addr is %q, but no outside service finds the leader here; "+
 			"list the masters, as in a:50051,b:50051", masters))
-	}
-	config.Masters = setting.ParseList(masters)
-	config.Engine.Protocol = strings.ToLower(cmp.Or(r.text("protocol"), "tcp"))
-	if devices := r.text("rdma_devices", "device_name"); devices != "" {
-		config.Engine.Devices = setting.ParseList(devices)
 	}
 	r.text("metadata_server", "ipc_socket_path") // The store needs neither.
 
@@ -141,7 +165,7 @@ func (s *settings) readPool(r *reader, host Host) {
 	if r.known = r.known[:len(r.known)-1]; text != "" {
 		handle, err := strconv.ParseUint(text, 10, 64)
 		if err == nil {
-			config.SharedEngine, err = host.Engine(handle)
+			s.SharedEngine, err = host.Engine(handle)
 		}
 		if err != nil {
 			r.refuse(fmt.Errorf("engine: %w", err))
@@ -151,18 +175,9 @@ func (s *settings) readPool(r *reader, host Host) {
 
 // readOwn reads what the store itself holds and serves.
 func (s *settings) readOwn(r *reader, host Host) {
-	s.client.Tenant = r.text("tenant_id")
-	s.client.SegmentSize = r.size("global_segment_size")
-
-	var err error
-	s.client.DiskPath, err = disk.Folder(read(r, "enable_ssd_offload", "false", setting.ParseBool) && s.client.SegmentSize > 0,
-		r.text("ssd_offload_path"), host.Env)
-	r.refuse(err)
-
-	port := read(r, "client_http_port", strconv.Itoa(clienthttp.DefaultPort), setting.ParseInt)
-	if read(r, "enable_client_http_server", "false", setting.ParseBool) {
-		if s.httpAddress = ":" + strconv.Itoa(port); port < 1 || port > math.MaxUint16 {
-			r.refuse(fmt.Errorf("client_http_port is %d; give a port from 1 to %d", port, math.MaxUint16))
-		}
+	r.readAll(s.Table(), holderconf.Own)
+	r.refuse(s.ChooseDisk(host.Env))
+	if s.HTTP && (s.HTTPPort < 1 || s.HTTPPort > math.MaxUint16) {
+		r.refuse(fmt.Errorf("client_http_port is %d; give a port from 1 to %d", s.HTTPPort, math.MaxUint16))
 	}
 }

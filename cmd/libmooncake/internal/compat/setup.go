@@ -8,10 +8,8 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/client"
+	"github.com/mooncake/mooncake/cmd/internal/endpoint"
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/clienthttp"
-	"github.com/mooncake/mooncake/internal/masterlink"
-	"github.com/mooncake/mooncake/internal/standalone"
 	"github.com/mooncake/mooncake/master"
 	"github.com/mooncake/mooncake/security"
 )
@@ -19,7 +17,7 @@ import (
 // tryTimeout is how long each of several tries at setup waits for a master.
 const tryTimeout = 4 * time.Second
 
-// A Way is how a store finds its pool. The values are those of bridge.h.
+// A Way is how a store finds its pool.
 type Way int
 
 const (
@@ -50,12 +48,12 @@ func (s *Store) Setup(way Way, pairs []string) (code int) {
 		s.log.Warn("ignoring settings that are unknown or not offered; check their spelling, or leave them out",
 			"settings", settings.ignored)
 	}
-	sec := &settings.client.Engine.Security
+	sec := &settings.Engine.Security
 	if err == nil {
 		err = sec.ReadEnv(s.host.Env)
 	}
 	if err == nil && way == Embedding {
-		settings.client.Masters, err = s.embedMaster(*sec)
+		settings.Masters, err = s.embedMaster(*sec)
 	}
 	if err != nil {
 		return s.report("setup", Invalid("%v", err))
@@ -66,9 +64,9 @@ func (s *Store) Setup(way Way, pairs []string) (code int) {
 		return code
 	}
 	s.owned = append(s.owned, c)
-	if settings.httpAddress != "" {
+	if settings.HTTP {
 		// The ranks on a host get the same settings, and only one can have the port.
-		if server, err := clienthttp.Serve(settings.httpAddress, c, *sec); err != nil {
+		if server, err := endpoint.ServeHTTP(settings.HTTPAddress(), c, *sec); err != nil {
 			s.log.Warn("going on without the client's HTTP server", "error", err)
 		} else {
 			s.owned = append(s.owned, server)
@@ -79,8 +77,8 @@ func (s *Store) Setup(way Way, pairs []string) (code int) {
 	return codeOK
 }
 
-// open logs a failure at the first try, so that nobody waits in silence, and
-// not again when it gives up for the same reason.
+// open joins the pool, and tries again while no master answers. It logs that at the
+// first try, so that nobody waits in silence, and not again when it gives up.
 func (s *Store) open(settings settings) (*client.Client, int) {
 	if s.strict || settings.beside != "" {
 		settings.tries = 1
@@ -119,24 +117,24 @@ func (s *Store) open(settings settings) (*client.Client, int) {
 }
 
 func (s *Store) tryOpen(settings settings) (_ *client.Client, err error) {
-	ctx, asking, config := s.closing, s.closing, settings.client
+	asking, config := s.closing, settings.Config
+	var patience time.Duration
 	if settings.tries > 1 {
 		var cancel context.CancelFunc
-		asking, cancel = context.WithTimeout(ctx, tryTimeout)
+		patience = tryTimeout
+		asking, cancel = context.WithTimeout(asking, patience)
 		defer cancel()
-		// Not a deadline: registering a large segment for RDMA may take far longer.
-		ctx = masterlink.ConnectWithin(ctx, tryTimeout)
 	}
 	if settings.beside != "" {
-		if config, s.holder, err = standalone.Ask(asking, settings.beside, config.Engine.Security); err != nil {
+		if config, s.holder, err = endpoint.AskStandalone(asking, settings.beside, config.Engine.Security); err != nil {
 			return nil, err
 		}
 	}
 	if err := config.ReadEnv(s.host.Env); err != nil {
 		return nil, err
 	}
-	config.Logger, s.masters = s.log, config.Masters
-	return client.Open(ctx, config)
+	config.Logger, config.ConnectTimeout, s.masters = s.log, patience, config.Masters
+	return client.Open(s.closing, config)
 }
 
 // embedMaster starts a master on loopback, and returns its address.

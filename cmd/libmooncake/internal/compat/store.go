@@ -1,4 +1,4 @@
-// Package compat gives the Go client Mooncake's manners, for the C library and
+// Package compat makes the Go client behave as Mooncake's does, for the C library and
 // so for Python: numeric codes, a log line for each failed call, settings by
 // name, the local buffer's limits, sessions by key and the header of a tensor.
 //
@@ -53,8 +53,8 @@ type Store struct {
 
 	local      localBuffer
 	registered registered
-	reads      sessions[uint64] // the version that each get session reads
-	uploads    sessions[*client.Upload]
+	reads      byKey[uint64] // the version that each get session reads
+	uploads    byKey[*client.Upload]
 }
 
 // New returns a store that is not set up yet.

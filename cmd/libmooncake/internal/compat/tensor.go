@@ -105,7 +105,7 @@ func EncodeTensor(t Tensor, into []byte) error {
 // DecodeTensor reads the header of a value in host or GPU memory.
 //
 // Invariant: the shape that it returns covers exactly the rest of the value.
-// Callers make views from it, and the value may have come from anyone.
+// Callers make views from it, and the value may have come from anyone. See FuzzTensor.
 func DecodeTensor(value []byte) (t Tensor, err error) {
 	errNoTensor := Invalid("a value of %d bytes has no tensor's header; store it with put_tensor, or read it as bytes", len(value))
 	if len(value) < HeaderSize {

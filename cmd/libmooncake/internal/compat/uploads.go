@@ -11,11 +11,7 @@ import (
 var errUploading = Invalid("this store already has a put session for the key; end or revoke that one first")
 
 // StartUploads reserves space for a value of each size.
-func (c *Call) StartUploads(keys []string, sizes []uintptr, options PutOptions) error {
-	opts, err := c.clientOptions(options, len(keys))
-	if err != nil {
-		return err
-	}
+func (c *Call) StartUploads(keys []string, groups Groups, sizes []uintptr, opts client.PutOptions) {
 	var items []client.UploadItem
 	var origins []int // each item's index in keys
 	for i, key := range keys {
@@ -23,10 +19,10 @@ func (c *Call) StartUploads(keys []string, sizes []uintptr, options PutOptions) 
 			c.fail(i, key, errUploading)
 			continue
 		}
-		items = append(items, client.UploadItem{Key: key, Size: int64(min(sizes[i], maxAddress)), Group: options.group(i)})
+		items = append(items, client.UploadItem{Key: key, Size: int64(min(sizes[i], maxAddress)), Group: groups.of(i)})
 		origins = append(origins, i)
 	}
-	uploads, errs := c.client.StartUploads(context.Background(), items, opts)
+	uploads, errs := c.Client.StartUploads(context.Background(), items, opts)
 	var refused []*client.Upload
 	for j, err := range errs {
 		if err == nil {
@@ -39,9 +35,8 @@ func (c *Call) StartUploads(keys []string, sizes []uintptr, options PutOptions) 
 		}
 	}
 	if refused != nil {
-		_ = c.client.AbortUploads(context.Background(), refused) // Their space goes back in any case.
+		_ = c.Client.AbortUploads(context.Background(), refused) // Their space goes back in any case.
 	}
-	return nil
 }
 
 // WriteUploads writes each slice at its offset, and stores how many bytes each key got.
@@ -61,7 +56,7 @@ func (c *Call) WriteUploads(keys []string, buffers Buffers, offsets []int64) {
 		}
 		writes, origins = append(writes, write), append(origins, i)
 	}
-	for j, result := range c.client.WriteUploads(context.Background(), writes) {
+	for j, result := range c.Client.WriteUploads(context.Background(), writes) {
 		if c.results[origins[j]] = result.N; result.Err != nil {
 			c.fail(origins[j], keys[origins[j]], result.Err)
 		}
@@ -70,14 +65,14 @@ func (c *Call) WriteUploads(keys []string, buffers Buffers, offsets []int64) {
 
 // CommitUploads stores the values.
 func (c *Call) CommitUploads(keys []string) error {
-	c.endUploads(keys, func(uploads []*client.Upload) []error { return c.client.CommitUploads(context.Background(), uploads) })
+	c.endUploads(keys, func(uploads []*client.Upload) []error { return c.Client.CommitUploads(context.Background(), uploads) })
 	return nil
 }
 
 // AbortUploads gives the values' space back.
 func (c *Call) AbortUploads(keys []string) error {
 	c.endUploads(keys, func(uploads []*client.Upload) []error {
-		errs, err := make([]error, len(uploads)), c.client.AbortUploads(context.Background(), uploads)
+		errs, err := make([]error, len(uploads)), c.Client.AbortUploads(context.Background(), uploads)
 		for i := range errs {
 			errs[i] = err
 		}
@@ -86,7 +81,7 @@ func (c *Call) AbortUploads(keys []string) error {
 	return nil
 }
 
-// endUploads ends each session once, and gives its outcome to every mention of its key.
+// endUploads ends each upload once, and gives its outcome to every mention of its key.
 func (c *Call) endUploads(keys []string, end func([]*client.Upload) []error) {
 	var uploads []*client.Upload
 	place := map[string]int{}

@@ -1,5 +1,5 @@
-// Package transfer gives engine.Transfers the manners of Mooncake's transfer
-// engine, for the C library and so for Python: numeric codes, a log line for each
+// Package transfer makes engine.Transfers behave as Mooncake's transfer
+// engine does, for the C library and so for Python: numeric codes, a log line for each
 // failed call, transfers by id and managed buffers.
 //
 // It is a building block of libmooncake, not a stable interface.
@@ -36,7 +36,7 @@ const (
 	codeUnreachable   = -102
 )
 
-// probeTimeout is short of a transfer's, since a probe is to tell quickly.
+// probeTimeout is shorter than a transfer's timeout, since a caller probes to get a quick answer.
 const probeTimeout = 5 * time.Second
 
 var (
@@ -121,13 +121,14 @@ func (e *Engine) Shared() *engine.Engine {
 // Run makes a call on an open engine, logs at most one line about it, and returns its code.
 func (e *Engine) Run(name string, body func(*Engine) error) int {
 	if e.Shared() == nil {
-		e.Close() // Waits for one in progress: after a failure, the caller takes its memory back.
+		// The caller takes its memory back after a failure, so wait for a Close that is under way.
+		e.Close()
 		return e.Report(name, errNotOpen)
 	}
 	return e.guard(name, func() error { return body(e) })
 }
 
-// guard turns a panic into a code too. One that reached C would end the host program.
+// guard returns the code of body's error, or of its panic. One that reached C would end the host program.
 func (e *Engine) guard(name string, body func() error) (code int) {
 	defer func() {
 		if cause := recover(); cause != nil {

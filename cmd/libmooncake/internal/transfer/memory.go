@@ -10,8 +10,8 @@ import (
 
 	"github.com/mooncake/mooncake/cmd/libmooncake/internal/compat"
 	"github.com/mooncake/mooncake/engine"
-	"github.com/mooncake/mooncake/internal/fault"
 	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/internal/sys"
 )
 
 // Register registers all of the buffers, or none.
@@ -78,7 +78,7 @@ func Copy(to, from, size uintptr) (err error) {
 		return err
 	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer fault.Recover(&err)
+	defer sys.RecoverFault(&err)
 	copy(target, source)
 	return nil
 }

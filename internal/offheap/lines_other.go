@@ -1,0 +1,7 @@
+//go:build !amd64 && !arm64
+
+package offheap
+
+import "unsafe"
+
+func lines(unsafe.Pointer, uintptr) {}

@@ -1,0 +1,116 @@
+package replicated
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/mooncake/mooncake/allocator"
+	"github.com/mooncake/mooncake/internal/wire"
+)
+
+// Audit works out all that is derived anew, and compares. It fails if two extents
+// overlap, or a byte is unaccounted for. It reads every object, and so is for tests.
+func (v *View) Audit() error {
+	used, totals, census := map[wire.SegmentID][]allocator.Range{}, Totals{}, newCensus()
+	v.Outline(func(e wire.Extent, _ uint64, _ bool) { used[e.Segment] = append(used[e.Segment], rangeOf(e)) })
+	for _, c := range v.sessions {
+		for res := range c.reservations.all() {
+			totals.count(c, res, res.Size())
+		}
+	}
+	for _, c := range v.cooling {
+		totals.Cooling += c.Length
+	}
+	census.pinsFrom = v.census.pinsFrom
+	var decoder wire.ObjectDecoder
+	for id := range v.Objects().All() {
+		o := v.Object(id, &decoder)
+		census.count(&o, 1)
+		if sole := v.objects.Extra(id).soleSegment; sole != soleSegmentOf(&o) {
+			return fmt.Errorf("%q has the sole segment %d, want %d", v.objects.Key(id), sole, soleSegmentOf(&o))
+		}
+	}
+	if totals != v.totals || !reflect.DeepEqual(census, v.census) {
+		return fmt.Errorf("the totals are %+v and %v, want %+v and %v", v.totals, v.census, totals, census)
+	}
+	for _, seg := range v.pool.ring {
+		want, err := allocator.Rebuild(seg.Size, used[seg.Id])
+		if err != nil {
+			return err
+		}
+		if want.Available() != seg.Available() {
+			return fmt.Errorf("segment %d has %d bytes free, want %d", seg.Id, seg.Available(), want.Available())
+		}
+	}
+	return v.auditIndexes()
+}
+
+func (v *View) auditIndexes() error {
+	want, held, live := pool{named: byName[*Segment]{}}, map[*Session][]*Segment{}, byName[*Session]{}
+	for i, seg := range inOrder(v.segments) {
+		if seg.place != i || v.pool.room[i] < seg.Largest() {
+			return fmt.Errorf("segment %d has place %d and room for %d, want %d and %d", seg.Id, seg.place, v.pool.room[i], i, seg.Largest())
+		}
+		want.add(seg)
+		held[seg.holder] = append(held[seg.holder], seg)
+	}
+	if got := &v.pool; got.size != want.size || got.free != want.free || got.draining != want.draining ||
+		!slices.Equal(got.ring, want.ring) || !maps.EqualFunc(got.named, want.named, slices.Equal) {
+		return fmt.Errorf("the pool is %+v, want %+v", *got, want)
+	}
+	for _, c := range inOrder(v.sessions) {
+		if !slices.Equal(c.segments, held[c]) {
+			return fmt.Errorf("session %d lists the segments %v, want %v", c.ID(), c.segments, held[c])
+		}
+		if c.live() {
+			live.add(c.identity.Name, c)
+		}
+	}
+	if !maps.EqualFunc(v.liveNamed, live, slices.Equal) {
+		return fmt.Errorf("the sessions by name are %v, want %v", v.liveNamed, live)
+	}
+	return nil
+}
+
+// Position names the last entry that took effect, for tests that cannot import Counters.
+func (v *View) Position() (cluster, applied uint64) { return v.counters.Cluster, v.counters.Applied }
+
+// Outline calls use for each extent that is not free, with the id of its reservation or 0, and
+// returns the mounted segments. It reads every object, and so is for tests.
+func (v *View) Outline(use func(e wire.Extent, reservation uint64, inObject bool)) (mounted []*wire.Segment) {
+	for _, c := range v.sessions {
+		for res := range c.reservations.all() {
+			for _, e := range res.Extents {
+				use(e, res.ID, false)
+			}
+		}
+	}
+	for _, c := range v.cooling {
+		use(c.Extent, 0, false)
+	}
+	var decoder wire.ObjectDecoder
+	for id := range v.Objects().All() {
+		for _, replica := range v.Object(id, &decoder).Replicas {
+			for _, e := range replica.Extents {
+				use(e, 0, true)
+			}
+		}
+	}
+	for _, seg := range v.pool.ring {
+		mounted = append(mounted, seg.Segment)
+	}
+	return mounted
+}
+
+// Dump prints the whole state, alike on members that have applied the same entries. It is for tests.
+func (v *View) Dump() string {
+	var lines []string
+	for id := range v.Objects().All() {
+		lines = append(lines, fmt.Sprintf("%q %x", v.objects.Key(id), v.objects.Value(id)))
+	}
+	slices.Sort(lines)
+	return fmt.Sprintf("format %d %x\n%s", v.counters.Format, v.appendTables(nil), strings.Join(lines, "\n"))
+}

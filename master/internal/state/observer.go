@@ -1,0 +1,72 @@
+package state
+
+import (
+	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/master/internal/index"
+)
+
+// observer keeps the member's and the leader's own state in step with the entries that apply.
+type observer State
+
+func (s *observer) Stored(id index.ID, hash uint64, o *wire.Object, isNew bool) {
+	s.ranking.update(id, hash, o)
+	if isNew && s.leader != nil {
+		s.leader.spillAhead(id, o, s.applying)
+	}
+}
+
+func (s *observer) Freeing(id index.ID)    { s.ranking.follow(id) }
+func (s *observer) Forgetting(id index.ID) { s.ranking.remove(id) }
+func (s *observer) ChangeEnded()           { s.ranking.endCall() }
+
+func (s *observer) Opened(c *session) {
+	s.rosterNews.post(s.Counters().Roster, &wire.Roster{Next: c.ID() + 1, Live: []uint64{c.ID()}})
+}
+
+func (s *observer) Ending(c *session) {
+	s.rosterNews.post(s.Counters().Roster, &wire.Roster{Ended: []uint64{c.ID()}})
+	delete(s.lastReports, c.ID())
+	if s.leader != nil {
+		delete(s.leader.clients, c.ID())
+	}
+}
+
+// postTopology records the change that has just raised the topology's version.
+func (s *observer) postTopology(change *wire.Topology) {
+	s.topologyNews.post(s.Counters().Topology-1, change)
+}
+
+func (s *observer) Mounted(seg *segment) {
+	s.postTopology(&wire.Topology{Segments: []*wire.Segment{seg.Segment}})
+	s.noteMounted(seg)
+}
+
+func (s *observer) LeftDisk(o *wire.Object) {
+	if s.leader != nil {
+		s.leader.dropFromDisk(o, s.applying)
+	}
+}
+
+func (s *observer) UsedUp(reservation uint64) {
+	if s.leader != nil {
+		s.leader.claims.drop(reservation)
+	}
+}
+
+func (s *observer) Dropped(id wire.SegmentID) {
+	s.postTopology(&wire.Topology{Gone: []wire.SegmentID{id}})
+	delete(s.newcomers, id)
+	delete(s.traffic, id)
+	if s.leader != nil {
+		delete(s.leader.disks, id)
+		s.leader.sweepAgain = true
+	}
+}
+
+func (s *observer) HolderChanged(d *disk) {
+	s.postTopology(&wire.Topology{Disks: []*wire.Segment{d.Segment}})
+	delete(s.traffic, d.Id)
+	if s.leader != nil {
+		s.leader.disks[d.Id] = &diskWork{}
+	}
+}

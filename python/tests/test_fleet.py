@@ -1,0 +1,26 @@
+"""The benchmarks of a fleet run on this wheel, at their smallest."""
+
+import json
+import sys
+
+from support import BIN, ROOT, run
+
+
+def bench(tmp_path, script, *flags):
+    figures = tmp_path / "figures.json"
+    printed = run([sys.executable, ROOT / "benchmarks/peer" / script, BIN.parent, *flags, "--json", figures]).stdout
+    return printed, json.loads(figures.read_text())
+
+
+def test_a_fleet_joins_a_group(tmp_path):
+    printed, figures = bench(tmp_path, "fleet.py", "--members=5", "--processes=2", "--masters=3", "--idle-seconds=0.1")
+    assert "| Failed joins | 0 |" in printed
+    assert figures["Ours"]["Earlier values lost"] == 0
+    assert figures["Ours"]["TCP sockets for each idle member"] >= 3  # A listener, and a connection to the leader.
+
+
+def test_ranks_give_a_rate_for_each_call(tmp_path):
+    printed, figures = bench(tmp_path, "ranks.py", "--ranks=2", "--paths=host", "--pass-mib=32", "--passes=1")
+    rows = figures["host"]["Ours"]
+    assert len(rows) == printed.count("| host |") == 9
+    assert all(row["rate"] > 0 and row["cost"] > 0 for row in rows.values())
