@@ -10,9 +10,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/mooncake/mooncake/internal/socket"
@@ -26,6 +28,9 @@ const (
 	slowPoll   = 250 * time.Millisecond
 	deniedPoll = time.Second // longer, since the master logs each denial
 	fastPeriod = 3 * time.Second
+	// A master in a crowd hangs up on those who are slow to greet, and their dialling is what keeps them slow. So
+	// while it hangs up each time, the pause between connections doubles up to crowdedPoll.
+	crowdedPoll = 2 * time.Second
 	// pollJitter varies each pause, so that clients who lost the leader together do not ask in step.
 	pollJitter = 0.15
 	// pollConnection is how long a connection is kept. The next resolves the name anew, which may lead to another master by then.
@@ -47,11 +52,16 @@ type poll struct {
 
 // run asks until ctx ends.
 func (p *poll) run(ctx context.Context) {
-	for counted := false; ctx.Err() == nil; {
+	for counted, afterHangUp := false, slowPoll; ctx.Err() == nil; {
 		dialled, pause := time.Now(), slowPoll
 		err := p.converse(ctx)
 		if err != nil {
 			p.failure.Store(&err)
+		}
+		if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
+			pause, afterHangUp = afterHangUp, min(2*afterHangUp, crowdedPoll)
+		} else {
+			afterHangUp = slowPoll
 		}
 		if errors.Is(err, socket.ErrDenied) {
 			if !counted && 2*p.denials.Add(1) > p.asked.Load() {

@@ -1,6 +1,7 @@
 package masterlink
 
 import (
+	"io"
 	"testing"
 	"time"
 
@@ -39,6 +40,37 @@ func TestAWaitingClientDialsEachMasterLessThanFiveTimesASecond(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAClientBacksOffFromAMasterThatHangsUpOnIt(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		const crowded = 10 * crowdedPoll
+		m := c.masters[0]
+		m.stop()
+		listener, err := m.Listen("tcp", m.address)
+		must(t, err)
+		go func() {
+			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+				time.AfterFunc(time.Millisecond, func() { _ = conn.Close() })
+			}
+		}()
+		caller := c.caller("", m)
+		expect(t, io.EOF, timeout, timeout, func() error { return c.lookUp(caller) })
+		c.locked(func() { clear(c.dials) })
+		time.Sleep(crowded)
+		c.locked(func() {
+			if dials := c.dials[m.address]; dials < 8 || dials > 12 {
+				t.Fatalf("it dialled %d times in %v", dials, crowded)
+			}
+		})
+
+		// A port that refuses has no crowd, and its master's return must be noticed soon.
+		must(t, listener.Close())
+		time.Sleep(2 * crowdedPoll)
+		m.start("")
+		time.Sleep(2 * slowPoll)
+		expect(t, nil, 0, 0, func() error { return c.lookUp(caller) })
+	})
 }
 
 func TestAHeldQuestionTellsOfTheLeaderAtOnce(t *testing.T) {
