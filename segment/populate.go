@@ -1,26 +1,27 @@
 package segment
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"runtime"
-	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/mooncake/mooncake/internal/sys"
 )
 
 const (
-	// Several threads populate a segment, since one would take minutes over a large one.
+	// A segment has a thread to populate it for each perPopulator bytes, since one would take minutes over a large one.
 	maxPopulators = 4
-	// stretch is what each of them does between reports of progress.
-	stretch = 4 * Chunk
+	perPopulator  = 64 << 20
 )
 
 // chunk keeps two threads from creating the same pages.
 type chunk struct {
 	mu     sys.Mutex
-	exists bool
+	exists atomic.Bool // set under mu
 }
 
 // Populated returns the offset below which every page exists.
@@ -42,32 +43,58 @@ func (s *Segment) populateChunk(number int64) (err error) {
 	c := &s.chunks[number]
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.exists && (s.hugeTLB || !s.mapping.collapse(number*Chunk)) {
+	if !c.exists.Load() && (s.hugeTLB || !s.mapping.collapse(number*Chunk)) {
 		err = s.mapping.Prefault(number * Chunk)
 	}
-	c.exists = err == nil
+	c.exists.Store(err == nil)
 	return err
 }
 
 // PopulateAll returns when every page exists.
 func (s *Segment) PopulateAll(ctx context.Context) error {
-	errs := make([]error, min(maxPopulators, runtime.GOMAXPROCS(0)))
-	for from := s.Populated(); from < s.size; from = s.Populated() {
-		var threads sync.WaitGroup
-		for i := range errs {
-			threads.Go(func() { errs[i] = s.Populate(from+int64(i)*stretch, stretch) })
-		}
-		threads.Wait()
-		if err := cmp.Or(ctx.Err(), cmp.Or(errs...)); err != nil {
+	return s.populateAll(ctx, func(time.Duration) time.Duration { return 0 })
+}
+
+// populateAll asks rest how long a thread is to pause after each chunk; see restAfter.
+func (s *Segment) populateAll(ctx context.Context, rest func(waited time.Duration) time.Duration) error {
+	var next atomic.Int64
+	threads, ctx := errgroup.WithContext(ctx)
+	for range min(maxPopulators, runtime.GOMAXPROCS(0), 1+int(s.size/perPopulator)) {
+		threads.Go(func() (err error) {
+			for pause := time.Duration(0); err == nil; s.advance() {
+				number := next.Add(1) - 1
+				if number >= int64(len(s.chunks)) {
+					return nil
+				}
+				if err = sleep(ctx, pause); err == nil {
+					pause = rest(waitIn(func() { err = s.populateChunk(number) }))
+				}
+			}
 			return err
-		}
-		s.populated.CompareAndSwap(from, min(from+int64(len(errs))*stretch, s.size))
+		})
 	}
-	return nil
+	return threads.Wait()
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+// advance moves s.populated up to the first chunk that does not exist.
+func (s *Segment) advance() {
+	for at := s.Populated(); at < s.size && s.chunks[at/Chunk].exists.Load(); at = s.Populated() {
+		s.populated.CompareAndSwap(at, min(at+Chunk, s.size))
+	}
 }
 
 func (s *Segment) populateInBackground(ctx context.Context, log *slog.Logger) {
-	if err := s.PopulateAll(ctx); err != nil && ctx.Err() == nil {
+	if err := s.populateAll(ctx, restAfter); err != nil && ctx.Err() == nil {
 		log.Warn("cannot populate the rest of a segment; free some memory or mount a smaller one",
 			"populated", s.Populated(), "size", s.size, "error", err)
 	}

@@ -149,12 +149,3 @@ func TestBudget(t *testing.T) {
 		})
 	}
 }
-
-func BenchmarkPopulate(b *testing.B) {
-	b.SetBytes(1 << 30)
-	for b.Loop() {
-		s := create(b, 1<<30)
-		s.populating.Wait()
-		must(b, s.Close())
-	}
-}
