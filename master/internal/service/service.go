@@ -81,6 +81,7 @@ type Service struct {
 
 	firstLanes firstLanes
 	takeovers  takeovers
+	gathering  gathering
 
 	// mu is taken for reading only by lookups and by State.Rank.
 	mu sys.RWMutex

@@ -157,11 +157,14 @@ func (l *Leader) allOpen(extents []wire.Extent, avoid []wire.SegmentID) bool {
 }
 
 // Attend notes that a client's call has arrived. The client is not silent until answered is called,
-// since it is then the master that keeps it waiting.
+// since it is then the master that keeps it waiting. It does nothing if l is nil.
 //
 // This needs no leader lease, because all that it can do is to put off an expiry. The answer to a
 // heartbeat does need one: a holder frees a segment that is missing from the topology.
 func (l *Leader) Attend(ref *wire.Session) (answered func()) {
+	if l == nil {
+		return func() {}
+	}
 	c, err := l.liveSession(ref)
 	if err != nil {
 		return func() {}
