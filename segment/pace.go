@@ -29,18 +29,31 @@ func restAfter(waited time.Duration) time.Duration {
 	return min(restFactor*waited, longestRest)
 }
 
-// waitIn runs step, and returns for how much of that time the thread did not run.
+// waitIn runs step, and returns for how long the thread was kept from its processor meanwhile.
 func waitIn(step func()) time.Duration {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	began, used := time.Now(), threadTime()
+	began, before := time.Now(), threadUsage()
 	step()
-	return time.Since(began) - (threadTime() - used)
+	return threadUsage().waitSince(before, time.Since(began))
 }
 
-// threadTime is the processor time that the calling thread has used.
-func threadTime() time.Duration {
-	var used unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &used) // Linux always has this clock.
-	return time.Duration(used.Nano())
+// usage is the kernel's account of a thread.
+type usage struct {
+	ran       time.Duration
+	preempted int64 // how often
+}
+
+func threadUsage() usage {
+	var u unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_THREAD, &u) // It fails only on a bad argument.
+	return usage{time.Duration(u.Utime.Nano() + u.Stime.Nano()), u.Nivcsw}
+}
+
+// waitSince is 0 for a thread that was not preempted, since that has waited for a lock or a page if at all.
+func (u usage) waitSince(before usage, took time.Duration) time.Duration {
+	if u.preempted == before.preempted {
+		return 0
+	}
+	return took - (u.ran - before.ran)
 }

@@ -58,19 +58,22 @@ func (s *Segment) PopulateAll(ctx context.Context) error {
 // populateAll asks rest how long a thread is to pause after each chunk; see restAfter.
 func (s *Segment) populateAll(ctx context.Context, rest func(waited time.Duration) time.Duration) error {
 	var next atomic.Int64
+	next.Store((s.Populated() + Chunk - 1) / Chunk) // A file counts as populated from the start, and must not be read in.
+	chunks := int64(len(s.chunks))
 	threads, ctx := errgroup.WithContext(ctx)
 	for range min(maxPopulators, runtime.GOMAXPROCS(0), 1+int(s.size/perPopulator)) {
 		threads.Go(func() (err error) {
-			for pause := time.Duration(0); err == nil; s.advance() {
-				number := next.Add(1) - 1
-				if number >= int64(len(s.chunks)) {
-					return nil
+			// A thread takes its next chunk only after its rest, or s.populated would stop there meanwhile.
+			for number := next.Add(1) - 1; number < chunks; number = next.Add(1) - 1 {
+				waited := waitIn(func() { err = s.populateChunk(number) })
+				if s.advance(); err == nil && next.Load() < chunks {
+					err = sleep(ctx, rest(waited))
 				}
-				if err = sleep(ctx, pause); err == nil {
-					pause = rest(waitIn(func() { err = s.populateChunk(number) }))
+				if err != nil {
+					return err
 				}
 			}
-			return err
+			return nil
 		})
 	}
 	return threads.Wait()

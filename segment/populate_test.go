@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -35,24 +38,71 @@ func TestPopulatingKeepsTheContentsAndStaysWithinTheSegment(t *testing.T) {
 	}
 }
 
-func TestOnlyAThreadThatWasKeptWaitingRests(t *testing.T) {
-	for waited, want := range map[time.Duration]time.Duration{
-		-time.Microsecond: 0, time.Millisecond: 0, 4 * time.Millisecond: 60 * time.Millisecond, time.Hour: time.Second,
+func TestOnlyAThreadThatWasKeptFromItsProcessorRests(t *testing.T) {
+	const ms = time.Millisecond
+	before := usage{ran: 100 * ms, preempted: 7}
+	for name, c := range map[string]struct {
+		after      usage
+		took, want time.Duration
+	}{
+		"blocked":           {usage{102 * ms, 7}, 50 * ms, 0},
+		"briefly preempted": {usage{102 * ms, 8}, 3 * ms, 0},
+		"preempted":         {usage{102 * ms, 8}, 6 * ms, 60 * ms},
+		"starved":           {usage{102 * ms, 9}, time.Hour, time.Second},
 	} {
-		if got := restAfter(waited); got != want {
-			t.Errorf("after a wait of %v it rests for %v, want %v", waited, got, want)
+		if got := restAfter(c.after.waitSince(before, c.took)); got != c.want {
+			t.Errorf("%s: it rests for %v, want %v", name, got, c.want)
 		}
-	}
-	const nap = 50 * time.Millisecond
-	if waited := waitIn(func() { time.Sleep(nap) }); restAfter(waited) == 0 {
-		t.Errorf("a thread that did not run for %v has waited for %v", nap, waited)
 	}
 }
 
-func TestARestingThreadHoldsUpNobody(t *testing.T) {
-	s := &Segment{size: 4 * Chunk, chunks: make([]chunk, 4)}
+func TestAFileIsNotReadIn(t *testing.T) {
+	const size = 2*Chunk + MinSize
+	name := filepath.Join(t.TempDir(), "pool")
+	must(t, errors.Join(os.WriteFile(name, nil, 0o600), os.Truncate(name, size)))
+	s, err := New(size, Options{File: name})
+	must(t, err)
+	defer s.Close()
+	s.populating.Wait()
+	must(t, s.PopulateAll(t.Context()))
+	for i := range s.chunks {
+		if s.chunks[i].exists.Load() {
+			t.Errorf("chunk %d was populated", i)
+		}
+	}
+}
+
+func TestOtherThreadsPopulatePastOneThatRests(t *testing.T) {
+	s := unpopulated(t, perPopulator+Chunk)
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2)) // Only one thread has a timer, so the race detector can bear two.
+	synctest.Test(t, func(t *testing.T) {
+		var rested atomic.Bool
+		ended := make(chan error, 1)
+		go func() {
+			ended <- s.populateAll(t.Context(), func(time.Duration) time.Duration {
+				if rested.Swap(true) {
+					return 0
+				}
+				return time.Hour
+			})
+		}()
+		if synctest.Wait(); s.Populated() != s.size {
+			t.Errorf("%d bytes of %d are populated", s.Populated(), s.size)
+		}
+		must(t, <-ended)
+	})
+}
+
+// unpopulated returns a segment that nothing populates in the background.
+func unpopulated(t *testing.T, size int64) *Segment {
+	s := &Segment{size: size, chunks: make([]chunk, size/Chunk)}
 	must(t, s.create(0))
-	defer func() { must(t, errors.Join(s.mapping.Close(), unix.Close(s.fd))) }()
+	t.Cleanup(func() { must(t, errors.Join(s.mapping.Close(), unix.Close(s.fd))) })
+	return s
+}
+
+func TestARestingThreadHoldsUpNobody(t *testing.T) {
+	s := unpopulated(t, 4*Chunk)
 	testutil.InVirtualTime(t, func(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
