@@ -65,6 +65,8 @@ type Caller struct {
 	search  *search  // nil unless the leader is in doubt
 	beating *leader  // the one that answered the last heartbeat, or nil if that failed
 	detour  detour
+	// interval is what the last answer to a heartbeat gave as the time until the next.
+	interval time.Duration
 }
 
 // New returns a Caller of the group that has a member at any of the addresses. It

@@ -41,7 +41,7 @@ func (c *Caller) Heartbeat(ctx context.Context, request *wire.HeartbeatRequest) 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.beating = nil; err == nil {
-		c.beating, c.members = asked, reply.Masters
+		c.beating, c.members, c.interval = asked, reply.Masters, time.Duration(reply.IntervalNs)
 	}
 	return reply, err
 }

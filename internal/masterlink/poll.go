@@ -29,7 +29,7 @@ const (
 	deniedPoll = time.Second // longer, since the master logs each denial
 	fastPeriod = 3 * time.Second
 	// A master in a crowd hangs up on those who are slow to greet, and their dialling is what keeps them slow. So
-	// while it hangs up each time, the pause between connections doubles up to crowdedPoll.
+	// while it hangs up each time, the pause between connections doubles up to crowdedPoll; see longestPause.
 	crowdedPoll = 2 * time.Second
 	// pollJitter varies each pause, so that clients who lost the leader together do not ask in step.
 	pollJitter = 0.15
@@ -50,16 +50,25 @@ type poll struct {
 	relaying atomic.Bool
 }
 
+// longestPause bounds the back-off of a client whose heartbeats are due at that interval, or 0 if it has had none yet.
+// A client that has joined must not pause for so long that it counts as silent.
+func longestPause(interval time.Duration) time.Duration {
+	if interval == 0 {
+		return crowdedPoll
+	}
+	return min(max(slowPoll, 2*interval), crowdedPoll)
+}
+
 // run asks until ctx ends.
 func (p *poll) run(ctx context.Context) {
 	for counted, afterHangUp := false, slowPoll; ctx.Err() == nil; {
 		dialled, pause := time.Now(), slowPoll
-		err := p.converse(ctx)
+		answered, err := p.converse(ctx)
 		if err != nil {
 			p.failure.Store(&err)
 		}
-		if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
-			pause, afterHangUp = afterHangUp, min(2*afterHangUp, crowdedPoll)
+		if !answered && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
+			pause, afterHangUp = afterHangUp, min(2*afterHangUp, p.longestPause)
 		} else {
 			afterHangUp = slowPoll
 		}
@@ -73,19 +82,19 @@ func (p *poll) run(ctx context.Context) {
 	}
 }
 
-// converse asks on one connection.
-func (p *poll) converse(ctx context.Context) error {
+// converse asks on one connection, and reports whether it has had any answer.
+func (p *poll) converse(ctx context.Context) (answered bool, _ error) {
 	conn, err := p.direct.openForRoles(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer conn.close()
 	// The first question is not held, since its answer names the other members.
-	for began, hold := time.Now(), false; ctx.Err() == nil && time.Since(began) < pollConnection; hold = true {
+	for began := time.Now(); ctx.Err() == nil && time.Since(began) < pollConnection; answered = true {
 		asked := time.Now()
-		role, err := conn.ask(hold)
+		role, err := conn.ask(answered)
 		if err != nil {
-			return err
+			return answered, err
 		}
 		p.heard(&leader{route: p.direct, role: role, localHost: conn.localHost})
 		err = notServing(p.direct.address, role)
@@ -97,7 +106,7 @@ func (p *poll) converse(ctx context.Context) error {
 			pauseSince(ctx, asked, slowPoll)
 		}
 	}
-	return nil
+	return answered, nil
 }
 
 // considerRelay asks the master's leader through it, if that leader has had relayAfter to answer the search by itself.

@@ -1,7 +1,6 @@
 package masterlink
 
 import (
-	"io"
 	"testing"
 	"time"
 
@@ -42,34 +41,67 @@ func TestAWaitingClientDialsEachMasterLessThanFiveTimesASecond(t *testing.T) {
 	}
 }
 
-func TestAClientBacksOffFromAMasterThatHangsUpOnIt(t *testing.T) {
-	simulate(t, func(t *testing.T, c *cluster) {
-		const crowded = 10 * crowdedPoll
-		m := c.masters[0]
-		m.stop()
-		listener, err := m.Listen("tcp", m.address)
-		must(t, err)
-		go func() {
-			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-				time.AfterFunc(time.Millisecond, func() { _ = conn.Close() })
-			}
-		}()
-		caller := c.caller("", m)
-		expect(t, io.EOF, timeout, timeout, func() error { return c.lookUp(caller) })
-		c.locked(func() { clear(c.dials) })
-		time.Sleep(crowded)
-		c.locked(func() {
-			if dials := c.dials[m.address]; dials < 8 || dials > 12 {
-				t.Fatalf("it dialled %d times in %v", dials, crowded)
-			}
-		})
+// hangUp makes m close each connection before its greeting is answered, until it is stopped.
+func (m *master) hangUp() {
+	m.stop()
+	listener, err := m.Listen("tcp", m.address)
+	must(m.cluster.t, err)
+	m.stop = func() { _ = listener.Close() }
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			time.AfterFunc(time.Millisecond, func() { _ = conn.Close() })
+		}
+	}()
+}
 
-		// A port that refuses has no crowd, and its master's return must be noticed soon.
-		must(t, listener.Close())
-		time.Sleep(2 * crowdedPoll)
-		m.start("")
-		time.Sleep(2 * slowPoll)
-		expect(t, nil, 0, 0, func() error { return c.lookUp(caller) })
+func (c *cluster) wantDials(m *master, within time.Duration, least, most int) {
+	c.t.Helper()
+	c.locked(func() { clear(c.dials) })
+	time.Sleep(within)
+	c.locked(func() {
+		if dials := c.dials[m.address]; dials < least || dials > most {
+			c.t.Fatalf("it dialled %d times in %v", dials, within)
+		}
+	})
+}
+
+func TestAClientBacksOffFromAMasterThatHangsUpOnIt(t *testing.T) {
+	for name, pause := range map[string]time.Duration{"newcomer": crowdedPoll, "member": 2 * interval} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c *cluster) {
+				m := c.masters[0]
+				caller := c.caller("", m)
+				if name == "member" {
+					must(t, c.beat(caller))
+				}
+				m.hangUp()
+				expect(t, ErrUnavailable, timeout, timeout, func() error { return c.lookUp(caller) })
+				c.wantDials(m, 10*pause, 8, 12)
+
+				// A port that refuses has no crowd, and its master's return must be noticed soon.
+				m.stop()
+				time.Sleep(2 * pause)
+				c.wantDials(m, 10*slowPoll, 8, 12)
+			})
+		})
+	}
+}
+
+func TestAnAnswerEndsTheBackOff(t *testing.T) {
+	simulate(t, func(t *testing.T, c *cluster) {
+		m := c.masters[0]
+		c.elect(nil)
+		m.hangUp()
+		caller := c.caller("", m)
+		expect(t, ErrUnavailable, timeout, timeout, func() error { return c.lookUp(caller) })
+		for m.restart(""); ; time.Sleep(time.Millisecond) {
+			var asked int
+			if c.locked(func() { asked = len(c.asked) }); asked > 0 {
+				break
+			}
+		}
+		m.hangUp()
+		c.wantDials(m, 3*slowPoll, 2, 2)
 	})
 }
 

@@ -22,6 +22,7 @@ import (
 
 const (
 	timeout    = 10 * time.Second
+	interval   = 200 * time.Millisecond // of heartbeats
 	clientHost = "127.0.0.100"
 	// onePoll is the longest pause of a search that has just begun.
 	onePoll = fastPoll + fastPoll/4 + 1
@@ -308,7 +309,7 @@ func (m *master) Heartbeat(context.Context, *wire.HeartbeatRequest) (*wire.Heart
 	if !leads {
 		return nil, status.Error(codes.Unavailable, "not the leader")
 	}
-	return &wire.HeartbeatReply{Masters: masters, Topology: topology}, nil
+	return &wire.HeartbeatReply{Masters: masters, Topology: topology, IntervalNs: int64(interval)}, nil
 }
 
 func must(t *testing.T, err error) {

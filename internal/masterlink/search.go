@@ -41,6 +41,8 @@ type search struct {
 	began   time.Time
 	found   chan struct{}
 	failure atomic.Pointer[error] // the latest
+	// longestPause is the most that a poll backs off.
+	longestPause time.Duration
 
 	// A Caller that never had a leader gives up once most of those asked have denied it.
 	// After that, a denial counts as an outage like any other: the token may be being changed.
@@ -94,7 +96,7 @@ func (c *Caller) startSearch() {
 	if c.search != nil {
 		return
 	}
-	s, silence := &search{began: time.Now(), found: make(chan struct{})}, errors.New("no reply")
+	s, silence := &search{began: time.Now(), found: make(chan struct{}), longestPause: longestPause(c.interval)}, errors.New("no reply")
 	s.failure.Store(&silence)
 	s.denied, s.deny = context.WithCancelCause(context.Background())
 	if c.leader != nil {
