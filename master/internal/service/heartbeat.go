@@ -49,6 +49,18 @@ func (g *gathering) end() {
 	g.open = nil
 }
 
+// hearAll tells the leader that the senders of the open batch live. Its goroutine may be slow to get the
+// state's lock, and all of them would count as silent meanwhile. The caller holds that lock.
+func (g *gathering) hearAll(l *state.Leader) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.open != nil {
+		for _, b := range g.open.beats {
+			l.Attend(b.request.Session)()
+		}
+	}
+}
+
 func (s *Service) heartbeat(request *wire.HeartbeatRequest) (*wire.HeartbeatReply, error) {
 	if err := request.Check(); err != nil {
 		return nil, err

@@ -23,6 +23,7 @@ func (m *member) gather(session *wire.Session) <-chan *wire.Reply {
 		return open != nil && slices.ContainsFunc(open.beats, func(b *beat) bool { return b.request == request })
 	}
 	for !joined() {
+		m.cluster.want(len(reply), 0)
 		runtime.Gosched() // Virtual time stands still while a goroutine waits for a mutex.
 	}
 	return reply
@@ -84,4 +85,30 @@ func TestAHeartbeatDoesNotJoinABatchThatIsBeingAnswered(t *testing.T) {
 		close(resume)
 		c.want([2]any{(<-first).Refusal, (<-second).Refusal}, [2]any{wire.Refusal_REFUSAL_NONE, wire.Refusal_REFUSAL_NOT_LEADER})
 	})
+}
+
+func TestAClientIsNotSilentWhileItsHeartbeatWaits(t *testing.T) {
+	const entry = 1900 * time.Millisecond // Just short of stuck.
+	for name, hold := range map[string]func(*cluster, *member, *batch){
+		"for the first of its batch": func(*cluster, *member, *batch) {},
+		"for the log": func(c *cluster, m *member, all *batch) {
+			c.setInFlight(func() bool { time.Sleep(entry); return true })
+			go func() { _ = m.propose(nothing) }()
+			synctest.Wait()
+			go m.answerBatch(all)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, two, func(c *cluster) {
+				m, cl := c.members[0], c.join()
+				time.Sleep(2 * leaderLease)
+				m.gathering.join(&beat{request: &wire.HeartbeatRequest{}})
+				all, _ := m.gathering.join(&beat{request: &wire.HeartbeatRequest{Session: cl.Session}})
+				hold(c, m, all)
+				time.Sleep(entry * 3 / 2)
+				c.setInFlight(nil)
+				c.want(m.Stats().Segments[0].Silent, false)
+			})
+		})
+	}
 }

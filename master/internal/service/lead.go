@@ -92,6 +92,7 @@ func (s *Service) upkeep() (more bool) {
 	s.mu.Lock()
 	leader, now, due := s.state.Leader(), s.config.Now(), false
 	if s.unavailable() == nil { // While clients are turned away, their silence does not count.
+		s.gathering.hearAll(leader)
 		more = leader.Scan(now)
 		due = leader.Tick(now)
 	}
