@@ -33,14 +33,15 @@ func TestBenchMeasuresAGroup(t *testing.T) {
 
 func TestBenchMeasuresFailovers(t *testing.T) {
 	var report struct {
-		Faults []struct {
+		Clients int `json:"idle_clients"`
+		Faults  []struct {
 			Pauses []float64 `json:"pauses_s"`
 			Worst  float64   `json:"worst_s"`
 			Calls  int
 		}
 	}
-	benchOnAGroup(t, "failover --rounds=1", &report)
-	if len(report.Faults) != 3 {
+	benchOnAGroup(t, "failover --rounds=1 --clients=8", &report)
+	if len(report.Faults) != 3 || report.Clients != 8 {
 		t.Fatalf("the report is %+v", report)
 	}
 	for _, fault := range report.Faults {

@@ -1,4 +1,4 @@
-// This file has the members of Crowd, which make a real client's calls to the master and no others.
+// This file has the members of a crowd, which make a real client's calls to the master and no others.
 
 package bench
 
@@ -23,7 +23,7 @@ var errLeft = errors.New("the crowd has left")
 
 // crowd ends as soon as a member's heartbeat fails, as it does if the master has expired that member.
 type crowd struct {
-	master  string
+	masters []string
 	life    context.Context
 	end     context.CancelCauseFunc
 	beating sync.WaitGroup
@@ -43,8 +43,8 @@ type extra struct {
 	puts    uint64
 }
 
-func newCrowd(ctx context.Context, master string) *crowd {
-	c := &crowd{master: master}
+func newCrowd(ctx context.Context, masters ...string) *crowd {
+	c := &crowd{masters: masters}
 	c.life, c.end = context.WithCancelCause(ctx)
 	return c
 }
@@ -72,7 +72,7 @@ func (c *crowd) joinAtOnce(holders, clients int, size uint64) ([]*extra, error) 
 
 // join opens the connections that a real client keeps once it has made a call.
 func (c *crowd) join(name string, size uint64) (*extra, error) {
-	link, err := newLink(c.master)
+	link, err := newLink(c.masters...)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,8 @@ var leaderFaults = []struct {
 type FailoverConfig struct {
 	// Rounds is how often each fault is made.
 	Rounds int
+	// Clients is how many idle members, as in Crowd, lose the leader too. The run fails if one is expired.
+	Clients int
 	// Progress and Logger are as in Config, but must be set.
 	Progress func(step, steps int, what string)
 	Logger   *slog.Logger
@@ -42,6 +45,7 @@ type FailoverConfig struct {
 // FailoverReport is the outcome of Failover.
 type FailoverReport struct {
 	Version string  `json:"version"`
+	Clients int     `json:"idle_clients"`
 	Faults  []Fault `json:"faults"`
 }
 
@@ -61,8 +65,8 @@ type Fault struct {
 // Failover takes the leader from a group under load, again and again, and
 // measures the pauses. A failed call is counted; a wrong byte ends the run.
 func Failover(ctx context.Context, cfg FailoverConfig) (_ *FailoverReport, err error) {
-	if cfg.Rounds < 1 {
-		return nil, errors.New("--rounds must be 1 or more")
+	if cfg.Rounds < 1 || cfg.Clients < 0 {
+		return nil, errors.New("--rounds must be 1 or more, and --clients 0 or more")
 	}
 	steps, c := 1+cfg.Rounds*len(leaderFaults), &cluster{}
 	defer func() { err = errors.Join(err, c.close()) }()
@@ -71,7 +75,12 @@ func Failover(ctx context.Context, cfg FailoverConfig) (_ *FailoverReport, err e
 	if err != nil {
 		return nil, err
 	}
-	report := &FailoverReport{Version: sys.Version, Faults: make([]Fault, len(leaderFaults))}
+	others := newCrowd(ctx, c.members[0].spec.Peers...)
+	defer func() { err = cmp.Or(others.leave(), err) }()
+	if _, err := others.joinAtOnce(0, cfg.Clients, 0); err != nil {
+		return nil, err
+	}
+	report := &FailoverReport{Version: sys.Version, Clients: cfg.Clients, Faults: make([]Fault, len(leaderFaults))}
 	for step := range steps - 1 {
 		fault, row := leaderFaults[step%len(leaderFaults)], &report.Faults[step%len(leaderFaults)]
 		cfg.Progress(step+2, steps, fault.name+" of the leader")
@@ -189,6 +198,9 @@ func (r *FailoverReport) WriteText(w io.Writer) error {
 	lines := []string{
 		fmt.Sprintf("mooncake_bench %s: the longest call when %d masters with a full pool lose their leader", r.Version, failoverMembers),
 		"", fmt.Sprintf(columns, "fault", "rounds", "median", "worst", "calls", "failed"),
+	}
+	if r.Clients > 0 {
+		lines[0] += fmt.Sprintf(", among %d idle clients", r.Clients)
 	}
 	var failures []string
 	for _, f := range r.Faults {
