@@ -13,6 +13,7 @@ import json
 import os
 import resource
 import signal
+import statistics
 import sys
 import threading
 import time
@@ -28,6 +29,7 @@ from workload import MiB
 OLD_KEYS = [f"old{i}" for i in range(200)]
 VALUE = bytes(2000)
 WORK_PAUSE_SECONDS = 0.005
+NEWCOMERS = 9
 
 
 class Plan(NamedTuple):
@@ -64,6 +66,23 @@ def work(store: Store, stop: threading.Event) -> list[float]:
         if store.put(key, VALUE) == 0 and store.get(key) == VALUE:
             successes.append(time.monotonic())
     return successes
+
+
+def first_calls(address: str, pause: float) -> dict[str, float]:
+    """Times the first put of clients that have just joined, and the first get of others."""
+    puts, gets = [], []
+    for key in (f"first{i}" for i in range(NEWCOMERS)):
+        with cluster.client(address) as writer, cluster.client(address) as reader:
+            time.sleep(pause)
+            start, code = time.perf_counter(), writer.put(key, VALUE)
+            middle, value = time.perf_counter(), reader.get(key)
+            puts.append(middle - start)
+            gets.append(time.perf_counter() - middle)
+        require(code == 0 and value == VALUE, f"a first put gave {code}, or the get other bytes")
+    return {
+        "A newcomer's first put, in ms": 1e3 * statistics.median(puts),
+        "A newcomer's first get, in ms": 1e3 * statistics.median(gets),
+    }
 
 
 def tcp_sockets() -> int:
@@ -120,6 +139,7 @@ def measure(plan: Plan) -> dict[str, float]:
             "Cores of the idle masters": master_cores,
             "Cores of the idle members": member_cores,
             "Earlier values lost": sum(store.get(key) != key.encode() for key in OLD_KEYS),
+            **first_calls(address, plan.idle_seconds / 10),
         }
 
 

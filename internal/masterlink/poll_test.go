@@ -91,6 +91,7 @@ func TestAnAnswerEndsTheBackOff(t *testing.T) {
 	simulate(t, func(t *testing.T, c *cluster) {
 		m := c.masters[0]
 		c.elect(nil)
+		c.locked(func() { c.holds = true })
 		m.hangUp()
 		caller := c.caller("", m)
 		expect(t, ErrUnavailable, timeout, timeout, func() error { return c.lookUp(caller) })
@@ -100,8 +101,9 @@ func TestAnAnswerEndsTheBackOff(t *testing.T) {
 				break
 			}
 		}
+		time.Sleep(onePoll) // The second question is now being held.
 		m.hangUp()
-		c.wantDials(m, 3*slowPoll, 2, 2)
+		c.wantDials(m, 3*slowPoll, 1, 3)
 	})
 }
 

@@ -16,6 +16,7 @@ def test_a_fleet_joins_a_group(tmp_path):
     printed, figures = bench(tmp_path, "fleet.py", "--members=5", "--processes=2", "--masters=3", "--idle-seconds=0.1")
     assert "| Failed joins | 0 |" in printed
     assert figures["Ours"]["Earlier values lost"] == 0
+    assert all(figures["Ours"][f"A newcomer's first {call}, in ms"] > 0 for call in ("put", "get"))
     assert figures["Ours"]["TCP sockets for each idle member"] >= 3  # A listener, and a connection to the leader.
 
 
