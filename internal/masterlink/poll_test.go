@@ -101,7 +101,7 @@ func TestAnAnswerEndsTheBackOff(t *testing.T) {
 				break
 			}
 		}
-		time.Sleep(onePoll) // The second question is now being held.
+		time.Sleep(slowPoll * 3 / 2) // The second question is now being held.
 		m.hangUp()
 		c.wantDials(m, 3*slowPoll, 1, 3)
 	})
