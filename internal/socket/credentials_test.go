@@ -181,6 +181,7 @@ func TestConnectionsAreBounded(t *testing.T) {
 	for i := range silent {
 		silent[i], _ = net.Dial("tcp", listener.Addr().String())
 		defer silent[i].Close()
+		_, _ = silent[i].Write([]byte(magic[:1])) // The kernel would hold back one that has sent nothing.
 	}
 	_ = silent[0].SetDeadline(time.Now().Add(greetingTimeout / 2))
 	if _, err := silent[0].Read(make([]byte, 1)); !errors.Is(err, io.EOF) {

@@ -47,6 +47,14 @@ func limitsOfMaster() limits {
 // keep-alive probes cover only a connection with nothing left to send.
 func dropDeadPeers(listener net.Listener) { setDeadTimeout(listener, deadTimeout) }
 
+// awaitGreetings has the kernel hold back a connection until its first bytes have come, or for greetingTimeout. A
+// caller that is slow to send them, as on a host whose ranks all start at once, then cannot be pushed out meanwhile.
+func awaitGreetings(listener net.Listener) {
+	control(listener, func(fd int) {
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_DEFER_ACCEPT, int(greetingTimeout.Seconds()))
+	})
+}
+
 // SetDeadTimeout makes the kernel end a connection from Dial once what was written has gone unacknowledged for
 // that long. It does the same if the other end leaves its window closed for that long.
 func SetDeadTimeout(conn net.Conn, timeout time.Duration) { setDeadTimeout(beneathTLS(conn), timeout) }

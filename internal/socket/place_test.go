@@ -143,3 +143,25 @@ func TestACrowdThatArrivesAtOnceDoesNotPushItselfOut(t *testing.T) {
 		callers.Wait()
 	})
 }
+
+// Holding a connection back is the kernel's work, so this needs real sockets.
+func TestACallerThatIsSlowToSendItsGreetingIsNotPushedOut(t *testing.T) {
+	const crowd = 4
+	listener, handlers := listen(t), Handlers{ProtoLane: echo}.placed()
+	defer serve(listener, handlers, Security{}, limits{crowd, 1, 0}, slog.New(slog.DiscardHandler)).Close()
+	var conns [crowd]net.Conn
+	for i := range conns {
+		conn, err := net.Dial("tcp", listener.Addr().String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		conns[i] = conn
+	}
+	time.Sleep(crowd * greetingGrace)
+	for i, conn := range conns {
+		if _, err := enter(conn, "", ProtoLane, Security{}); err != nil {
+			t.Errorf("caller %d: %v", i, err)
+		}
+	}
+}

@@ -64,6 +64,7 @@ func ServeMaster(listener net.Listener, handlers PlacedHandlers, sec Security, l
 func serve(listener net.Listener, handlers PlacedHandlers, sec Security, limits limits, log *slog.Logger) *Server {
 	WarnIfOpen(sec, listener.Addr(), log)
 	dropDeadPeers(listener)
+	awaitGreetings(listener)
 	sec.TLS = ListenerTLS(sec)
 	s := &Server{listener: listener, handlers: handlers, security: sec, limits: limits, log: log, places: map[*Place]struct{}{}}
 	s.running.Go(s.accept)
