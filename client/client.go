@@ -260,12 +260,3 @@ func (c *Client) inSession(ctx context.Context, call func(*session) error) error
 	}
 	return ErrClosed
 }
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
-}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/internal/wire"
 )
 
@@ -27,7 +28,7 @@ func (c *Client) Drain(ctx context.Context, segment string) error {
 		// The wait is for the ids that have the name now. A holder that comes back under it has new ones.
 		draining := slices.DeleteFunc(slices.Clone(s.topology.Load().ordered), func(h *holder) bool { return h.Address != segment })
 		for err == nil && slices.ContainsFunc(draining, func(h *holder) bool { return s.topology.Load().byID[h.Id] != nil }) {
-			if err = sleep(ctx, drainPoll); err == nil {
+			if err = sys.Sleep(ctx, drainPoll); err == nil {
 				err = s.beat(ctx)
 			}
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/disk/load"
 	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -58,7 +59,7 @@ func doubling(first, longest time.Duration) *backoff.ExponentialBackOff {
 // retry calls attempt until it succeeds or ctx ends.
 func retry(ctx context.Context, longestPause time.Duration, attempt func() bool) {
 	for pauses := doubling(firstPause, longestPause); ctx.Err() == nil && !attempt(); {
-		_ = sleep(ctx, pauses.NextBackOff())
+		_ = sys.Sleep(ctx, pauses.NextBackOff())
 	}
 }
 
@@ -84,7 +85,7 @@ func (s *session) begin(h *holder, t *trouble, since time.Time, over func() bool
 		holdOff = t.holdOffs.NextBackOff()
 	}
 	go func() {
-		_ = sleep(h.mounted(), holdOff)
+		_ = sys.Sleep(h.mounted(), holdOff)
 		retry(h.mounted(), maxProbePause, over)
 		t.ended = time.Now()
 		t.Store(false)
@@ -154,7 +155,7 @@ func (s *session) examineSuspects() {
 			if s.lags(h) && s.begin(h, &h.slow, began, func() bool { return s.keepsUp(h) }) {
 				s.client.config.Logger.Warn("a holder is much slower than others, so calls prefer those; check its link", "holder", h.Address)
 			}
-			_ = sleep(s.life, s.client.engine.StallTimeout()/2)
+			_ = sys.Sleep(s.life, s.client.engine.StallTimeout()/2)
 		}
 	}
 }

@@ -118,7 +118,7 @@ func (h *holding) retire(ctx context.Context, id MountID, grace time.Duration) e
 		err = h.unmount(ctx, region, true)
 	}
 	for end := time.Now().Add(grace); err == nil && time.Now().Before(end) && h.listed(region); {
-		if err = sleep(ctx, drainPoll); err == nil {
+		if err = sys.Sleep(ctx, drainPoll); err == nil {
 			err = h.session.beat(ctx)
 		}
 	}
@@ -152,7 +152,7 @@ func (h *holding) unmount(ctx context.Context, region transport.RegionID, drain 
 // insistOnUnmount tries until a master answers or the session ends.
 func (h *holding) insistOnUnmount(region transport.RegionID) {
 	for errors.Is(h.unmount(h.session.life, region, false), masterlink.ErrUnavailable) {
-		if sleep(h.session.life, rejoinPause) != nil {
+		if sys.Sleep(h.session.life, rejoinPause) != nil {
 			return
 		}
 	}

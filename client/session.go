@@ -166,7 +166,7 @@ func (s *session) beatUntilEnd() {
 	defer s.end()
 	log, cutOff := s.client.config.Logger, false
 	var releasing atomic.Bool
-	for sleep(s.life, time.Duration(s.interval.Load())) == nil {
+	for sys.Sleep(s.life, time.Duration(s.interval.Load())) == nil {
 		err := s.beat(s.life)
 		switch {
 		case errors.Is(err, masterlink.ErrNoSession) || s.life.Err() != nil:
@@ -195,7 +195,7 @@ func (c *Client) rejoin() *session {
 			return s
 		}
 		c.config.Logger.Error("cannot rejoin; trying again", "error", err)
-		_ = sleep(c.life, rejoinPause)
+		_ = sys.Sleep(c.life, rejoinPause)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/disk"
 	"github.com/mooncake/mooncake/internal/masterlink"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/transport"
 )
@@ -36,7 +37,7 @@ type spiller struct {
 }
 
 func (sp *spiller) run() {
-	for pause := time.Duration(0); sleep(sp.life, pause) == nil; {
+	for pause := time.Duration(0); sys.Sleep(sp.life, pause) == nil; {
 		busy, err := sp.step()
 		pause = min(maxPollPause, pause+pause/4+minPollPause)
 		if busy && err == nil {

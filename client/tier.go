@@ -78,7 +78,7 @@ func (h *holding) runTier(attached chan<- struct{}) {
 		err = h.attach(t)
 	}
 	close(attached)
-	for errors.Is(err, ErrUnavailable) && sleep(h.session.life, rejoinPause) == nil {
+	for errors.Is(err, ErrUnavailable) && sys.Sleep(h.session.life, rejoinPause) == nil {
 		err = h.attach(t)
 	}
 	if err == nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/disk/load"
 	"github.com/mooncake/mooncake/internal/masterlink"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/transport"
 )
@@ -172,7 +173,7 @@ func (m *move) run(ctx context.Context, s *session, op transport.Op, mayDetour b
 		watched, leave := context.WithCancelCause(ctx)
 		defer leave(nil)
 		defer time.AfterFunc(long, func() {
-			for err := watched.Err(); err == nil; err = sleep(watched, long) {
+			for err := watched.Err(); err == nil; err = sys.Sleep(watched, long) {
 				if s.suspect(h); h.slow.Load() {
 					leave(errSlow)
 				}

@@ -108,12 +108,12 @@ func (w *writer) awaitSpace(ctx context.Context) error {
 	if w.spilling {
 		pause := min(w.spillWait/8+time.Millisecond, maxSpacePause)
 		w.spillWait += pause
-		return sleep(ctx, pause)
+		return sys.Sleep(ctx, pause)
 	}
 	w.stash.expire(time.Now().Add(time.Hour)) // This client's own stash may have the space.
 	pause := min(w.waited+time.Millisecond, maxSpacePause)
 	w.waited += pause
-	return sleep(ctx, pause)
+	return sys.Sleep(ctx, pause)
 }
 
 func (w *writer) finish(p *write, err error) { w.errs[p.index], p.done, p.replicas = err, true, nil }

@@ -66,27 +66,20 @@ func (s *Segment) populateAll(ctx context.Context, rest func(waited time.Duratio
 			// A thread takes its next chunk only after its rest, or s.populated would stop there meanwhile.
 			for number := next.Add(1) - 1; number < chunks; number = next.Add(1) - 1 {
 				waited := waitIn(func() { err = s.populateChunk(number) })
-				if s.advance(); err == nil && next.Load() < chunks {
-					err = sleep(ctx, rest(waited))
-				}
-				if err != nil {
+				if s.advance(); err != nil || next.Load() >= chunks {
 					return err
+				}
+				if pause := rest(waited); pause > 0 {
+					_ = sys.Sleep(ctx, pause)
+				}
+				if ctx.Err() != nil {
+					return ctx.Err()
 				}
 			}
 			return nil
 		})
 	}
 	return threads.Wait()
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err()
 }
 
 // advance moves s.populated up to the first chunk that does not exist.

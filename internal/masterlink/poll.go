@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/internal/wire"
 )
 
@@ -129,10 +130,7 @@ func (p *poll) considerRelay(ctx context.Context, role *wire.Role) {
 // pauseSince returns once about pause has passed since then, or ctx has ended.
 func pauseSince(ctx context.Context, then time.Time, pause time.Duration) {
 	pause += time.Duration(float64(pause) * pollJitter * (2*rand.Float64() - 1))
-	select {
-	case <-ctx.Done():
-	case <-time.After(pause - time.Since(then)):
-	}
+	_ = sys.Sleep(ctx, pause-time.Since(then))
 }
 
 // notServing says why a master that answers is of no use.

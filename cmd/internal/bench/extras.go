@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/mooncake/mooncake/internal/masterlink"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/internal/wire"
 )
 
@@ -116,10 +117,8 @@ func (m *extra) keepBeating(request *wire.HeartbeatRequest, interval time.Durati
 		if err != nil && m.life.Err() == nil {
 			m.crowd.end(fmt.Errorf("%s: %w", m.name, err))
 		}
-		select {
-		case <-m.life.Done():
+		if sys.Sleep(m.life, interval) != nil {
 			return
-		case <-time.After(interval):
 		}
 	}
 }
