@@ -5,6 +5,7 @@ package engine_test
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -25,22 +26,25 @@ func TestPacketLoss(t *testing.T) {
 	}
 }
 
-// keepWriting writes the whole segment until stop is called, which returns the first error.
-func keepWriting(t *testing.T, r *rdmaRig) (done *atomic.Int64, stop func() error) {
+// keepWriting writes the whole segment until stop is called. A write that fails ends it, and fails the test.
+func keepWriting(t *testing.T, r *rdmaRig) (done *atomic.Int64, stop func()) {
 	done = new(atomic.Int64)
 	var stopped atomic.Bool
-	result := make(chan error, 1)
-	go func() {
-		var err error
-		for ; err == nil && !stopped.Load(); done.Add(1) {
-			err = r.peer.Write(t.Context(), r.at(0, r.local))
+	var writing sync.WaitGroup
+	writing.Go(func() {
+		for ; !stopped.Load(); done.Add(1) {
+			if err := r.peer.Write(context.Background(), r.at(0, r.local)); err != nil {
+				t.Errorf("write %d: %v", done.Load(), err)
+				return
+			}
 		}
-		result <- err
-	}()
-	return done, func() error {
+	})
+	stop = func() {
 		stopped.Store(true)
-		return <-result
+		writing.Wait()
 	}
+	t.Cleanup(stop)
+	return done, stop
 }
 
 func TestWorkMovesOffAFailedPortAndBack(t *testing.T) {
@@ -62,7 +66,7 @@ func TestWorkMovesOffAFailedPortAndBack(t *testing.T) {
 			eventually(t, "writes go on", func() bool { return done.Load() >= target })
 			mend()
 			eventually(t, "the port carries data again", carries)
-			must(t, stop())
+			stop()
 			r.roundTrip(t, 0, 0, miB)
 		})
 	}
@@ -78,7 +82,7 @@ func TestTCPStandsInWhileRDMAIsDown(t *testing.T) {
 	eventually(t, "it writes", func() bool { return done.Load() > 0 })
 	plug := guesttest.Unplug(t, 1)
 	eventually(t, "it falls back", func() bool { return r.caller.Stats().RDMAFallbacks > 0 })
-	must(t, stop())
+	stop()
 	r.roundTrip(t, 0, 0, miB)
 	wantPath(t, r.peer, engine.PathTCP)
 	wantError(t, forced.Write(t.Context(), r.at(0, []byte("a"))), rdma.ErrUnavailable)

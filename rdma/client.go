@@ -22,6 +22,9 @@ const (
 	connectTimeout = 3 * time.Second
 	// longConnectTimeout takes its place where giving up would fail the call.
 	longConnectTimeout = 10 * time.Second
+	// destroyTimeout is how long a holder may take to destroy a link's queue pairs. Soft-RoCE waits for
+	// their packets, and those on a port that has just gone down are dropped only when ARP gives up, after 3 s.
+	destroyTimeout = 10 * time.Second
 )
 
 // Client is the RDMA path to one peer. It implements transport.Mover.
@@ -162,7 +165,7 @@ func (c *Client) moveDirect(ctx context.Context, op transport.Op, ranges []trans
 	// The first attempt's packets must be unable to land after the second's
 	// success has been reported, when the space may belong to another object.
 	if broken && op == transport.Write {
-		if err := c.dialer.Settle(ctx); err != nil {
+		if err := c.dialer.SettleWithin(ctx, destroyTimeout); err != nil {
 			return false, err
 		}
 	}

@@ -29,15 +29,18 @@ type fakeNIC struct {
 	*fakeDevice
 	name    string
 	network *fakeSwitch
-	// onConnect runs where ibv_modify_qp would block, and onDeregister where ibv_dereg_mr would.
+	// onConnect runs where ibv_modify_qp would block, onDestroy where ibv_destroy_qp would, and onDeregister
+	// where ibv_dereg_mr would. onPost can fail a chain.
 	onConnect    func() error
+	onDestroy    func()
 	onDeregister func()
+	onPost       func() error
 	connects     atomic.Int64 // that have begun
 }
 
 func (s *fakeSwitch) newNIC(name string) *fakeNIC {
 	n := &fakeNIC{fakeDevice: newFakeDevice(gib, 100), name: name, network: s,
-		onConnect: func() error { return nil }, onDeregister: func() {}}
+		onConnect: func() error { return nil }, onDestroy: func() {}, onDeregister: func() {}, onPost: func() error { return nil }}
 	n.limits.QueuePairs, n.limits.Depth, n.limits.ReadsIn, n.limits.ReadsOut = 1000, 256, 16, 16
 	return n
 }
@@ -99,6 +102,9 @@ func (q *fakeQueuePair) Connect(path verbs.Path) error {
 }
 
 func (q *fakeQueuePair) Post(chain []verbs.Work, write bool) error {
+	if err := q.nic.onPost(); err != nil {
+		return err
+	}
 	s := q.nic.network
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -122,6 +128,7 @@ func (q *fakeQueuePair) Await(time.Duration) (chains int, _ error) {
 }
 
 func (q *fakeQueuePair) Close() {
+	q.nic.onDestroy()
 	s := q.nic.network
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -3,6 +3,7 @@ package link
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -21,6 +22,9 @@ const (
 	// maxCut bounds the ids in one question.
 	maxCut = 1024
 )
+
+// errUnanswered marks a failure after the holder had taken the connection.
+var errUnanswered = errors.New("no answer")
 
 // Dialer is the caller's end of all links to one holder. It is safe for
 // concurrent use once its fields are set.
@@ -93,6 +97,16 @@ func (d *Dialer) Settle(ctx context.Context) error {
 	return nil
 }
 
+// SettleWithin is Settle for links that can take longer than the stall timeout to cut. A holder that takes the
+// connection and then does not answer is busy, not frozen, so it is asked again until limit has passed.
+func (d *Dialer) SettleWithin(ctx context.Context, limit time.Duration) error {
+	for waited := d.Stall; ; waited += d.Stall {
+		if err := d.Settle(ctx); !errors.Is(err, errUnanswered) || !errors.Is(err, socket.ErrStalled) || waited >= limit {
+			return err
+		}
+	}
+}
+
 func (d *Dialer) ask(ctx context.Context, cut []uint64, list bool) (Identity, []Buffer, error) {
 	conn, answer, err := d.exchange(ctx, socket.ProtoPeer, append(Words(uint64(len(cut)), wire.Flag(list)), Words(cut...)...), 4)
 	if err != nil {
@@ -122,7 +136,7 @@ func (d *Dialer) exchange(ctx context.Context, protocol socket.Protocol, message
 	}
 	if err != nil {
 		_ = conn.Close()
-		return nil, nil, fmt.Errorf("greet: %w", err)
+		return nil, nil, fmt.Errorf("%w: %w", errUnanswered, err)
 	}
 	answer, err = ReadWords(bytes.NewReader(reply), n)
 	return conn, answer, err
