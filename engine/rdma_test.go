@@ -62,11 +62,28 @@ func (r *rdmaRig) roundTrip(t *testing.T, from, offset, length int) {
 	copy(local, data)
 	copy(want[offset:], data)
 	must(t, r.peer.Write(t.Context(), r.at(uint64(offset), local)))
+	wantBytes(t, "the segment after the write", r.segment.Bytes(), want)
 	clear(local)
 	must(t, r.peer.Read(t.Context(), r.at(uint64(offset), local)))
-	if !bytes.Equal(r.segment.Bytes(), want) || !bytes.Equal(local, data) {
-		t.Fatalf("wrong bytes from %d at %d, of %d", from, offset, length)
+	wantBytes(t, "the segment after the read", r.segment.Bytes(), want)
+	wantBytes(t, "what was read", local, data)
+}
+
+// wantBytes says where got is wrong and what stands there, which tells a lost packet from a late or misplaced one.
+func wantBytes(t *testing.T, what string, got, want []byte) {
+	t.Helper()
+	if bytes.Equal(got, want) {
+		return
 	}
+	first, last := len(want), -1
+	for i := range want {
+		if got[i] != want[i] {
+			first, last = min(first, i), i
+		}
+	}
+	sample := got[first:min(len(got), first+16)]
+	t.Fatalf("%s is wrong from byte %d to byte %d of %d. It starts with %x, whose place in the right bytes is %d",
+		what, first, last, len(want), sample, bytes.Index(want, sample))
 }
 
 // received returns how many packets each device gets while do runs.
