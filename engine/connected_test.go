@@ -24,19 +24,22 @@ func newTightEngine(t *testing.T, cfg engine.Config) *engine.Engine {
 	return newEngine(t, cfg)
 }
 
-// crowd uses so many new handles that all idle older ones are disconnected.
+// crowd uses so many new handles that all idle older ones are disconnected, and then closes them.
 func (r *rig) crowd(t *testing.T) {
 	for range 2 * fewPeers {
-		must(t, r.as(bob).Read(t.Context(), r.at(0, make([]byte, 1))))
+		peer := r.as(bob)
+		defer peer.Close()
+		must(t, peer.Read(t.Context(), r.at(0, make([]byte, 1))))
 	}
 }
 
 func TestAnEngineKeepsFewPeersConnected(t *testing.T) {
 	for _, path := range remotePaths {
 		t.Run(string(path), func(t *testing.T) {
-			r := newRig(t, path, miB)
-			r.caller = newTightEngine(t, configFor(path, patience))
-			r.crowd(t)
+			warmUp(t)
+			r := &rig{holder: newEngine(t, holderConfig), caller: newTightEngine(t, configFor(path, patience))}
+			r.segment = expose(t, r.holder, miB)
+			// These are counted before the first call, since a call may return while a queue pair is still connecting.
 			files, mapped := descriptors(t), mappings(t, os.Getpid())
 			peers := make([]*engine.Peer, 3*fewPeers)
 			for i := range peers {

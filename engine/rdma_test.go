@@ -220,6 +220,7 @@ func TestAFailedRegistrationIsRolledBackAndNamesTheLimit(t *testing.T) {
 }
 
 func TestNothingLeaksOverAHundredReconnects(t *testing.T) {
+	warmUp(t)
 	empty := guesttest.Held(t)
 	r := newRDMARig(t, on(0), on(1), miB)
 	r.peer.Close()

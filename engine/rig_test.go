@@ -3,6 +3,7 @@ package engine_test
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -152,6 +153,12 @@ func noise(seed byte, n int) []byte {
 func filled(value byte, n int) []byte { return bytes.Repeat([]byte{value}, n) }
 
 func allAre(value byte, b []byte) bool { return bytes.Count(b, []byte{value}) == len(b) }
+
+// warmUp opens the descriptors that the process keeps for good.
+func warmUp(t testing.TB) {
+	r := newRig(t, engine.PathTCP, miB)
+	must(t, errors.Join(r.caller.Close(), r.holder.Close(), r.segment.Close()))
+}
 
 func descriptors(t testing.TB) int {
 	t.Helper()

@@ -237,8 +237,7 @@ func TestWithdrawUnderLoadAndMountAgain(t *testing.T) {
 func TestCloseEndsCallsAndFreesEverything(t *testing.T) {
 	for _, path := range paths {
 		t.Run(string(path), func(t *testing.T) {
-			warm := newRig(t, engine.PathTCP, miB) // opens what the process keeps for good
-			must(t, errors.Join(warm.caller.Close(), warm.holder.Close(), warm.segment.Close()))
+			warmUp(t)
 			before := descriptors(t)
 
 			r := newRig(t, path, 8*miB)
