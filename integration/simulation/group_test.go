@@ -109,6 +109,31 @@ func TestAGroupLosesNothingWithItsLeader(t *testing.T) {
 	}
 }
 
+// The put reaches one follower and not the leader's disk. Then that follower is away, and the others elect a leader.
+func TestAPutThatOnlyOneDiskHasIsNotAcknowledged(t *testing.T) {
+	simulate(t, oneGroup, func(t *testing.T, c *cluster) {
+		store, leader, followers := c.open(), c.leader(), c.followers()
+		for i := range 3 { // The next put then takes only one entry, since its space is stashed.
+			must(t, store.Put(t.Context(), fmt.Sprint(i), []byte("value")))
+		}
+		rejoin, heal := followers[0].isolate(), leader.slowDisk(0)
+		put := make(chan error, 1)
+		go func() { put <- store.Put(t.Context(), "key", []byte("value")) }()
+		time.Sleep(100 * ms)
+		followers[1].kill()
+		leader.cutPower(0)()
+		heal()
+		leader.start()
+		rejoin()
+		must(t, <-put)
+		if value, err := store.Get(t.Context(), "key"); err != nil || string(value) != "value" {
+			t.Errorf("the put was acknowledged, and a get gives %q, %v", value, err)
+		}
+		followers[1].start()
+		c.awaitWhole()
+	})
+}
+
 func TestAGroupRestartsUnderLoad(t *testing.T) {
 	l := oneGroup
 	l.tuneMaster = func(c *master.Config) { c.SnapshotAfter = 16 << 10 }

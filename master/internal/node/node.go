@@ -57,6 +57,8 @@ type Node struct {
 	snapshots raft.SnapshotStore
 	streams   streams
 	transport transport
+	// overlapped is log, as Raft uses it.
+	overlapped overlappedLog
 	// running is Raft, for the transport, which Raft may call before NewRaft has returned.
 	running atomic.Pointer[raft.Raft]
 	failed  atomic.Bool
@@ -161,7 +163,9 @@ func (n *Node) start() (err error) {
 			return err
 		}
 	}
-	cache, err := raft.NewLogCache(cachedLogs, watchedLog{&anchoredLog{Store: n.log, snapshots: n.snapshots}, &n.watch.urgent})
+	n.overlapped.watchedLog = watchedLog{&anchoredLog{Store: n.log, snapshots: n.snapshots}, &n.watch.urgent}
+	n.overlapped.mayOverlap = n.mayOverlap
+	cache, err := raft.NewLogCache(cachedLogs, &n.overlapped)
 	if err != nil {
 		return err
 	}
@@ -188,6 +192,7 @@ func (n *Node) Close() error {
 		errs = append(errs, n.votes.Close())
 	}
 	if n.log != nil {
+		_ = n.overlapped.awaitAll() // The log has reported any failure.
 		err := n.log.Close()
 		if err == nil && n.Raft != nil {
 			err = n.dir.MarkSynced()

@@ -136,9 +136,13 @@ func (v votes) Set(key, value []byte) error {
 	return v.StableStore.Set(key, value)
 }
 
+// SetUint64 records a term. It first waits for the entries that this member was writing as the leader; see overlap.go.
 func (v votes) SetUint64(key []byte, value uint64) error {
 	defer v.node.watch.urgent.end(v.node.watch.urgent.begin())
-	err := v.StableStore.SetUint64(key, value)
+	err := v.node.overlapped.awaitAll()
+	if err == nil {
+		err = v.StableStore.SetUint64(key, value)
+	}
 	if err != nil {
 		v.node.diskFailed(err)
 		v.node.stallIfRunning()

@@ -171,6 +171,8 @@ func (t transport) canvass(call func() error) error {
 // AppendEntries keeps trying a member that is away, where Raft would back off for
 // up to ten seconds. The member could then be back and look well, yet get no entry
 // for that long, and stopping the next one would stall the group.
+//
+// It returns only once the entries are on this member's disk too; see overlap.go.
 func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest,
 	response *raft.AppendEntriesResponse,
 ) error {
@@ -183,6 +185,8 @@ func (t transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, re
 		}
 		err := t.NetworkTransport.AppendEntries(id, target, request, response)
 		switch {
+		case err == nil && response.Success && len(request.Entries) > 0:
+			return t.node.overlapped.await(t.node.streams.life, request.Entries[len(request.Entries)-1].Index)
 		case err == nil && failed && isHeartbeat:
 			log.Info("a member answers again", "member", target)
 			return nil
