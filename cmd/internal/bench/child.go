@@ -25,7 +25,12 @@ const (
 	// childPatience bounds a child's start, and again its exit.
 	childPatience = time.Minute
 	anyLocalPort  = "127.0.0.1:0"
+	// patiencePerKey is several times what a master takes to load a key.
+	patiencePerKey = 5 * time.Microsecond
 )
+
+// patienceFor is childPatience for a master that has so many keys.
+func patienceFor(keys int) time.Duration { return childPatience + time.Duration(keys)*patiencePerKey }
 
 // childSpec describes a target if it has one, a holder if it names masters, else a master.
 type childSpec struct {
@@ -33,6 +38,7 @@ type childSpec struct {
 
 	DataDir, Address, HTTPAddress string
 	Peers                         []string
+	Keys                          int // that are in DataDir already
 
 	Masters     []string
 	SegmentSize int64
@@ -80,15 +86,15 @@ func startChild(ctx context.Context, spec childSpec) (*child, error) {
 		return nil, err
 	}
 	c := &child{cmd: cmd, stdin: stdin}
-	if c.addr, err = c.awaitReply(ctx, stdout); err != nil {
+	if c.addr, err = c.awaitReply(ctx, stdout, patienceFor(spec.Keys)); err != nil {
 		_ = c.stop() // its exit status adds nothing to err
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *child) awaitReply(ctx context.Context, stdout io.Reader) (addr string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, childPatience)
+func (c *child) awaitReply(ctx context.Context, stdout io.Reader, patience time.Duration) (addr string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = c.cmd.Process.Kill() })()
 	var reply childReply

@@ -124,7 +124,7 @@ func (r *metaRun) start(ctx context.Context) error {
 		}
 		return r.victim.stop()
 	})
-	r.caller, err = openClient(ctx, client.Config{Masters: masters, SegmentSize: pool - part, Timeout: childPatience, Logger: r.Logger})
+	r.caller, err = openClient(ctx, client.Config{Masters: masters, SegmentSize: pool - part, Timeout: patienceFor(r.Keys), Logger: r.Logger})
 	if err == nil {
 		r.undo = append(r.undo, r.caller.Close)
 	}

@@ -107,7 +107,7 @@ func (r *metaRun) killLeader(ctx context.Context) error {
 	}
 	return r.during(ctx, name, func() error {
 		process := leader.process.cmd
-		leader.process = nil
+		leader.process, leader.spec.Keys = nil, r.Keys
 		_ = process.Process.Kill()
 		if _ = process.Wait(); r.Members == 1 {
 			if err := leader.start(ctx); err != nil {
