@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 
@@ -67,6 +68,16 @@ func TestAnEngineKeepsFewPeersConnected(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestACallerWithoutDescriptorsDoesNotBlameTheHolder(t *testing.T) {
+	r := newRig(t, engine.PathTCP, miB)
+	restore := testutil.LimitDescriptors(t, 0)
+	err := r.as(bob).Read(t.Context(), r.at(0, make([]byte, 1)))
+	restore()
+	if err == nil || !strings.Contains(err.Error(), "ulimit -n") || strings.Contains(err.Error(), "holder runs") {
+		t.Fatalf("got %v", err)
 	}
 }
 

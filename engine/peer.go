@@ -155,6 +155,8 @@ func (p *Peer) explain(ctx context.Context, doing string, err error) error {
 		err = ctx.Err()
 	case errors.Is(err, syscall.EFAULT):
 		return fmt.Errorf("%w: %w: a buffer is not mapped, or is read-only; check its address and size", ErrInvalid, err)
+	case errors.Is(err, syscall.EMFILE):
+		err = fmt.Errorf("%w; this process has no descriptor left, so raise its ulimit -n", err)
 	case !transport.IsRefusal(err) && !errors.Is(err, ErrStalled) && !errors.Is(err, ErrDenied) && !errors.As(err, new(explained)):
 		err = fmt.Errorf("%w; check that the holder runs and that this host can reach its address", err)
 	}

@@ -116,15 +116,17 @@ func TestAPutThatOnlyOneDiskHasIsNotAcknowledged(t *testing.T) {
 		for i := range 3 { // The next put then takes only one entry, since its space is stashed.
 			must(t, store.Put(t.Context(), fmt.Sprint(i), []byte("value")))
 		}
-		rejoin, heal := followers[0].isolate(), leader.slowDisk(0)
-		put := make(chan error, 1)
+		followers[0].kill()
+		heal, put := leader.slowDisk(0), make(chan error, 1)
 		go func() { put <- store.Put(t.Context(), "key", []byte("value")) }()
-		time.Sleep(100 * ms)
+		if time.Sleep(100 * ms); len(put) > 0 {
+			t.Error("the put has returned")
+		}
 		followers[1].kill()
 		leader.cutPower(0)()
 		heal()
 		leader.start()
-		rejoin()
+		followers[0].start()
 		must(t, <-put)
 		if value, err := store.Get(t.Context(), "key"); err != nil || string(value) != "value" {
 			t.Errorf("the put was acknowledged, and a get gives %q, %v", value, err)

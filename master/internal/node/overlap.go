@@ -3,7 +3,8 @@
 //
 // Raft counts the leader among those who have an entry as soon as StoreLogs returns. Three rules keep that harmless:
 //
-//   - Only a leader that needs another voter to commit writes in the background; see mayOverlap.
+//   - Only a leader that needs another voter to commit writes in the background; see mayOverlap. It never does so
+//     with a change of members, which may leave it the only voter.
 //   - Raft hears that a follower has the entry only once the write has ended; see transport.AppendEntries.
 //   - The member takes no new term until then, and so tells no other leader that it has the entry; see votes.SetUint64.
 //
@@ -43,7 +44,7 @@ func (n *Node) mayOverlap() bool {
 		func(s raft.Server) bool { return s.Suffrage == raft.Voter && string(s.ID) != n.Member() })
 }
 
-// await returns once no entry up to index is being written in the background. After a failed write it always fails.
+// await returns once no entry up to index is being written in the background. It fails if the write of one has.
 func (l *overlappedLog) await(ctx context.Context, index uint64) error {
 	w := l.latest.Load()
 	if w == nil || index < w.first {

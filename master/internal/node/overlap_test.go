@@ -25,6 +25,7 @@ type member struct {
 	*Node
 	listed *wire.Member
 	held   atomic.Pointer[chan struct{}]
+	broken atomic.Bool // makes the last step of each write fail
 }
 
 func (m *member) holdSyncs(t *testing.T) (release func()) {
@@ -44,11 +45,19 @@ func startGroup(t *testing.T, network *testutil.Network, size, voters int) []*me
 			if held := m.held.Load(); held != nil && op.Kind == errorfs.OpFileSyncData && filepath.Ext(op.Path) == ".log" {
 				<-*held
 			}
+			if m.broken.Load() && filepath.Base(op.Path) == "last-index" && op.Kind == errorfs.OpFileWriteAt {
+				return errorfs.ErrInjected
+			}
 			return nil
 		}))
 		listener, err := network.Host(ip).Listen("tcp", ip+":50051")
 		must(t, err)
-		m.Node, err = Start(Config{Dir: t.TempDir(), Alone: i == 0, FSM: emptyFSM{}, Fail: func(err error) { t.Error(err) },
+		fail := func(err error) {
+			if !m.broken.Load() {
+				t.Error(err)
+			}
+		}
+		m.Node, err = Start(Config{Dir: t.TempDir(), Alone: i == 0, FSM: emptyFSM{}, Fail: fail,
 			Network: network.Host(ip), LogFS: disk, Logger: log})
 		must(t, err)
 		server := socket.Serve(listener, socket.Handlers{socket.ProtoRaft: m.ServeRaft}, security.Config{}, log)
@@ -111,18 +120,37 @@ func TestAMemberTakesNoNewTermDuringItsWrite(t *testing.T) {
 }
 
 func TestALeaderThatBecomesTheOnlyVoterCommitsNothingUnwritten(t *testing.T) {
+	for _, behindAnEntry := range []bool{false, true} {
+		testutil.Simulate(t, func(t *testing.T, network *testutil.Network) {
+			members := startGroup(t, network, 2, 2)
+			leader := members[0]
+			before, release := leader.LastIndex(), leader.holdSyncs(t)
+			if behindAnEntry {
+				leader.Apply([]byte("entry"), 0)
+				time.Sleep(electionTimeout / 4)
+			}
+			removed := make(chan error)
+			go func() { removed <- leader.RemoveMember(t.Context(), members[1].Member()) }()
+			if time.Sleep(electionTimeout / 4); leader.CommitIndex() > before {
+				t.Errorf("an entry counts as committed; behindAnEntry is %v", behindAnEntry)
+			}
+			release()
+			must(t, <-removed)
+		})
+	}
+}
+
+func TestAnEntryWhoseWriteFailsIsNotCommittedByItsLeader(t *testing.T) {
 	testutil.Simulate(t, func(t *testing.T, network *testutil.Network) {
 		members := startGroup(t, network, 2, 2)
 		leader := members[0]
 		before, release := leader.LastIndex(), leader.holdSyncs(t)
+		leader.broken.Store(true)
 		leader.Apply([]byte("entry"), 0)
-		time.Sleep(electionTimeout / 4)
-		removed := make(chan error)
-		go func() { removed <- leader.RemoveMember(t.Context(), members[1].Member()) }()
-		if time.Sleep(electionTimeout / 4); leader.CommitIndex() > before {
-			t.Error("the entry counts as committed")
-		}
+		time.Sleep(electionTimeout / 4) // The follower has answered by now.
 		release()
-		must(t, <-removed)
+		if time.Sleep(electionTimeout / 4); leader.CommitIndex() > before || !leader.failed.Load() {
+			t.Errorf("it has committed up to %d of %d, and failed is %v", leader.CommitIndex(), before, leader.failed.Load())
+		}
 	})
 }

@@ -115,7 +115,8 @@ func (n *Node) newTransport(logger hclog.Logger) transport {
 	n.streams = streams{socket.NewListener(ownAddress(raftAddress(n.Member(), ""))), n.Member(), n.Dialer(), life, newOutgoings()}
 	return transport{raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: n.streams, MaxPool: connectionsPerMember, Timeout: transportTimeout, Logger: logger,
-		// Only one entry is ever in flight, and Raft's pipeline can deadlock when a follower rejects one.
+		// Raft's pipeline must stay off. It would bypass our AppendEntries, on which safety rests, and
+		// it can deadlock when a follower rejects an entry.
 		MaxRPCsInFlight: 1,
 	}), n, hangUp}
 }
