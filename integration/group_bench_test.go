@@ -50,3 +50,21 @@ func TestBenchMeasuresFailovers(t *testing.T) {
 		}
 	}
 }
+
+func TestBenchMeasuresPrefixes(t *testing.T) {
+	var report struct {
+		Rows []struct {
+			Kept     float64 `json:"prefix_kept"`
+			HitRatio float64 `json:"hit_ratio"`
+		}
+	}
+	benchOnAGroup(t, "prefix --ranks=1 --blocks=256 --conversations=40 --turns=512", &report)
+	if len(report.Rows) != 4 {
+		t.Fatalf("the report is %+v", report)
+	}
+	for _, row := range report.Rows { // Calls that are spread over the hosts keep less than a third.
+		if row.Kept < 0.6 || row.HitRatio == 0 {
+			t.Errorf("the report has %+v", row)
+		}
+	}
+}

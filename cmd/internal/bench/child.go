@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -38,6 +39,7 @@ type childSpec struct {
 
 	DataDir, Address, HTTPAddress string
 	Peers                         []string
+	Lease                         time.Duration
 	Keys                          int // that are in DataDir already
 
 	Masters     []string
@@ -180,7 +182,7 @@ func serve(ctx context.Context, spec childSpec, hold func(addr string)) error {
 func serveMaster(spec childSpec, logger *slog.Logger, hold func(addr string)) error {
 	cfg := master.DefaultConfig()
 	cfg.Address, cfg.HTTPAddress, cfg.Peers = spec.Address, spec.HTTPAddress, spec.Peers
-	cfg.DataDir, cfg.Logger = spec.DataDir, logger
+	cfg.DataDir, cfg.Logger, cfg.LeaseTTL = spec.DataDir, logger, cmp.Or(spec.Lease, cfg.LeaseTTL)
 	cfg.OffloadWait = childPatience // A slow disk must slow the puts, and not lose what is to be read back.
 	if err := cfg.Security.ReadEnv(os.LookupEnv); err != nil {
 		return err

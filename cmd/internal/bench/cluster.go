@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,7 @@ type cluster struct {
 	// a writer remembers can help a get. On the own path they must be the same.
 	writer, reader store
 	members        []*member
+	lease          time.Duration // of the masters that it starts; 0 for their default
 	undo           []func() error
 	// How long it took to start the holder, and to register the buffers.
 	mounting, registering time.Duration
@@ -119,6 +121,6 @@ func openClient(ctx context.Context, settings client.Config) (*client.Client, er
 	if forced != "" {
 		settings.Engine.Force = forced
 	}
-	settings.Engine.Host = anyLocalPort
+	settings.Engine.Host = cmp.Or(settings.Engine.Host, anyLocalPort)
 	return client.Open(ctx, settings)
 }

@@ -20,6 +20,8 @@ import (
 	"github.com/mooncake/mooncake/internal/wire"
 )
 
+const ranksPerHost = 8
+
 var errLeft = errors.New("the crowd has left")
 
 // crowd ends as soon as a member's heartbeat fails, as it does if the master has expired that member.
@@ -64,7 +66,7 @@ func (c *crowd) joinAtOnce(holders, clients int, size uint64) ([]*extra, error) 
 	var joining errgroup.Group
 	for i := range members {
 		joining.Go(func() (err error) {
-			members[i], err = c.join(fmt.Sprint("member-", i), size*wire.Flag(i < holders))
+			members[i], err = c.join(fmt.Sprintf("host-%d:%d", i/ranksPerHost, i), size*wire.Flag(i < holders))
 			return err
 		})
 	}

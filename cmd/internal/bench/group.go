@@ -33,7 +33,7 @@ func (c *cluster) startMasters(ctx context.Context, n int) (addresses []string, 
 		if err := errors.Join(err, pagesErr); err != nil {
 			return nil, fmt.Errorf("reserve a port: %w", err)
 		}
-		c.members = append(c.members, &member{spec: childSpec{DataDir: dir, Address: address, HTTPAddress: pages}})
+		c.members = append(c.members, &member{spec: childSpec{DataDir: dir, Address: address, HTTPAddress: pages, Lease: c.lease}})
 		addresses = append(addresses, address)
 	}
 	for _, m := range c.members {

@@ -35,7 +35,7 @@ func newApp() *cli.App {
 	return &cli.App{
 		Name:  "mooncake_bench",
 		Usage: "measure put and get, and check every byte",
-		UsageText: "mooncake_bench [--size=64KiB,1MiB] [--batch=32] [--path=tcp] [--json] ...\nmooncake_bench failover|meta|crowd|disk [--json] ...\n" +
+		UsageText: "mooncake_bench [--size=64KiB,1MiB] [--batch=32] [--path=tcp] [--json] ...\nmooncake_bench failover|meta|crowd|prefix|disk [--json] ...\n" +
 			"mooncake_bench trace FILE [--pool=2000,8GiB] [--live] [--svg=FILE] ...\n" +
 			"mooncake_bench engine [--size=64KiB] [--batch=128] [--threads=4] ...",
 		Description: "With no arguments it starts its own master and holder, and measures five kinds of call\n" +
@@ -57,7 +57,7 @@ func newApp() *cli.App {
 			jsonFlag(),
 		},
 		Action:   measuring(o.run),
-		Commands: []*cli.Command{failoverCommand(), metaCommand(), crowdCommand(), diskCommand(), engineCommand(), traceCommand()},
+		Commands: []*cli.Command{failoverCommand(), metaCommand(), crowdCommand(), prefixCommand(), diskCommand(), engineCommand(), traceCommand()},
 	}
 }
 

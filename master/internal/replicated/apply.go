@@ -63,7 +63,7 @@ func New(newestFormat uint64) *State {
 		objects:      index.New[Slot](),
 		valueGroups:  valueGroups{byName: index.New[valueGroup]()},
 		census:       newCensus(),
-		pool:         pool{named: byName[*Segment]{}},
+		pool:         newPool(),
 		liveNamed:    byName[*Session]{},
 		diskByRegion: map[uint64]*Disk{},
 	}}

@@ -49,17 +49,25 @@ func (v *View) Audit() error {
 }
 
 func (v *View) auditIndexes() error {
-	want, held, live := pool{named: byName[*Segment]{}}, map[*Session][]*Segment{}, byName[*Session]{}
+	want, held, live := newPool(), map[*Session][]*Segment{}, byName[*Session]{}
 	for i, seg := range inOrder(v.segments) {
 		if seg.place != i || v.pool.room[i] < seg.Largest() {
 			return fmt.Errorf("segment %d has place %d and room for %d, want %d and %d", seg.Id, seg.place, v.pool.room[i], i, seg.Largest())
 		}
+		host := seg.host
 		want.add(seg)
+		seg.host = host
 		held[seg.holder] = append(held[seg.holder], seg)
 	}
 	if got := &v.pool; got.size != want.size || got.free != want.free || got.draining != want.draining ||
 		!slices.Equal(got.ring, want.ring) || !maps.EqualFunc(got.named, want.named, slices.Equal) {
 		return fmt.Errorf("the pool is %+v, want %+v", *got, want)
+	}
+	sameHost := func(a, b *Host) bool {
+		return a.size == b.size && a.free == b.free && slices.Equal(a.segments, b.segments) && a.segments[0].host == a && slices.Contains(v.pool.hosts, a)
+	}
+	if len(v.pool.hosts) != len(want.hosts) || !maps.EqualFunc(v.pool.hostNamed, want.hostNamed, sameHost) {
+		return fmt.Errorf("the hosts are %v, want %v", v.pool.hostNamed, want.hostNamed)
 	}
 	for _, c := range inOrder(v.sessions) {
 		if !slices.Equal(c.segments, held[c]) {

@@ -67,6 +67,7 @@ type Segment struct {
 	space         *allocator.Allocator
 	drainingSince uint64
 	place         int // in pool.ring
+	host          *Host
 }
 
 // Holder is the session that mounted the segment.

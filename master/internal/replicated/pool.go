@@ -17,12 +17,17 @@ type pool struct {
 	ring  []*Segment // by id
 	room  []uint64   // see View.Room
 	named byName[*Segment]
+
+	hosts     []*Host
+	hostNamed map[string]*Host
 	// size and free cover the segments that are not draining.
 	size, free uint64
 	draining   int
 	// gaps is set while the ring still lists segments that the entry being applied has dropped.
 	gaps bool
 }
+
+func newPool() pool { return pool{named: byName[*Segment]{}, hostNamed: map[string]*Host{}} }
 
 // byName lists items by a name that several may share, in the order in which they were added.
 type byName[T comparable] map[string][]T
@@ -60,6 +65,7 @@ func (v *View) Room() []uint64 { return v.pool.room }
 func (p *pool) add(seg *Segment) {
 	seg.place, p.ring, p.room = len(p.ring), append(p.ring, seg), append(p.room, math.MaxUint64)
 	p.named.add(seg.Address, seg)
+	p.joinHost(seg)
 	p.count(seg, 1)
 }
 
@@ -68,7 +74,8 @@ func (p *pool) count(seg *Segment, sign int) {
 	if seg.Draining() {
 		p.draining += sign
 	} else {
-		p.size, p.free = p.size+uint64(sign)*seg.Size, p.free+uint64(sign)*seg.Available()
+		size, free := uint64(sign)*seg.Size, uint64(sign)*seg.Available()
+		p.size, p.free, seg.host.size, seg.host.free = p.size+size, p.free+free, seg.host.size+size, seg.host.free+free
 	}
 }
 
@@ -76,6 +83,7 @@ func (p *pool) count(seg *Segment, sign int) {
 func (p *pool) remove(seg *Segment) {
 	p.named.remove(seg.Address, seg)
 	p.count(seg, -1)
+	p.leaveHost(seg)
 	seg.place, p.gaps = -1, true
 }
 
@@ -92,7 +100,7 @@ func (p *pool) closeGaps() {
 
 func (p *pool) took(seg *Segment, bytes uint64) {
 	if !seg.Draining() {
-		p.free -= bytes
+		p.free, seg.host.free = p.free-bytes, seg.host.free-bytes
 	}
 }
 

@@ -120,6 +120,7 @@ func (p *Plan) commit(c *session, commit *wire.Commit) []byte {
 	p.newKeys.expect(commit.Keys.Len())
 	statuses, named, groups := make([]byte, commit.Keys.Len()), p.named, commit.Groups.GetData()
 	keys := p.findEach(c.Identity().Tenant, commit.Keys)
+	p.noteCommit(c, keys)
 	for i := range statuses {
 		if o.HasChecksum {
 			o.Checksum = commit.Checksums[i]

@@ -50,11 +50,16 @@ func (pl *placer) nextVictim() (index.ID, *wire.Object, wire.Status) {
 		if len(pl.unspilled) == maxUnspilled {
 			return index.None, nil, wire.Status_STATUS_SPILLING
 		}
-		id, inLine := pl.ranking.policy().Take()
-		if !inLine && len(pl.unspilled) > 0 {
+		id, inLine := pl.nextCandidate()
+		switch {
+		case inLine && id == index.None:
+			continue
+		case inLine:
+		case len(pl.unspilled) > 0:
 			return index.None, nil, wire.Status_STATUS_SPILLING
-		}
-		if !inLine {
+		case pl.confined():
+			return index.None, nil, wire.Status_STATUS_NO_SPACE // Other hosts come before soft pins and waiting.
+		default:
 			// Soft-pinned objects go last, and never for a stash.
 			id = pl.ranking.pinned.first().id
 			if id == index.None || !pl.config.EvictSoftPinned || pl.stash {
@@ -91,13 +96,36 @@ func (pl *placer) nextVictim() (index.ID, *wire.Object, wire.Status) {
 				return id, o, wire.Status_STATUS_OK
 			}
 			pl.unspilled = append(pl.unspilled, id)
-		case pl.uses(o, func(seg *segment) bool { return pl.open(seg, pl.request.Avoid) }):
-			pl.passedOver = append(pl.passedOver, id)
 		default:
-			pl.ranking.leased.park(id, pl.now.Add(soon))
+			pl.passOver(id, o, inLine)
 		}
 	}
 	return index.None, nil, wire.Status_STATUS_NO_SPACE
+}
+
+// nextCandidate takes an object from a cold list, or else from the policy. It reports false if there is none to be
+// had. An id of None is to be skipped.
+func (pl *placer) nextCandidate() (_ index.ID, ok bool) {
+	if h := pl.coldHost(); h != nil {
+		return pl.ranking.takeCold(h), true
+	}
+	if pl.confined() && pl.poolRoomShare() >= pl.depth.finish {
+		return index.None, false
+	}
+	return pl.ranking.policy().Take()
+}
+
+// passOver keeps a candidate whose space is of no use to the replica being placed.
+func (pl *placer) passOver(id index.ID, o *wire.Object, inLine bool) {
+	var on *segment
+	switch open := pl.uses(o, func(seg *segment) bool { on = seg; return pl.open(seg, pl.request.Avoid) }); {
+	case !open:
+		pl.ranking.leased.park(id, pl.now.Add(soon))
+	case inLine && pl.confined() && on.AtHost() != pl.host:
+		pl.ranking.addCold(on.AtHost(), coldItem{id, o.Size() * uint64(len(o.Replicas)), pl.now.Time})
+	default:
+		pl.passedOver = append(pl.passedOver, id)
+	}
 }
 
 // outlook is the status for a put that has run out of victims. It is WAIT if space may soon come free by

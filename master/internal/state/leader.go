@@ -31,6 +31,12 @@ type Leader struct {
 	copies  map[wire.SegmentID]*copyWork
 	disks   map[wire.SegmentID]*diskWork // has every disk
 
+	writers map[string]*writer // by the name of their host
+	hints   hints
+	// The search for the roomiest host begins at nextHost, and that for space on a host at nextOnHost.
+	nextHost, nextOnHost int
+	homesGiven           int
+
 	nextInRing int      // the segment that was last given a value
 	evictedAt  sys.Time // when a put or a copy last had to evict
 	relieving  bool     // see relieve
@@ -50,6 +56,7 @@ type clientNotes struct {
 	heardAt sys.Time
 	waiting int // how many of its calls wait for this master; see Attend
 	version string
+	round   uint64 // the last of its writer's in which it put; see writer
 	// The holder has cut off every session that had ended by this version of the roster, except those in stillWriting.
 	fencedRoster uint64
 	stillWriting []uint64
@@ -64,12 +71,13 @@ type clientNotes struct {
 func (s *State) TakeOver(term uint64, now sys.Time) *Leader {
 	s.leader = &Leader{member: s.member, term: term, tookOverAt: now, lastTick: now, firstID: s.Counters().NextID, sweepAgain: true,
 		clients: map[uint64]*clientNotes{}, copies: map[wire.SegmentID]*copyWork{}, disks: map[wire.SegmentID]*diskWork{},
-		lookers: make(chan *looker, runtime.GOMAXPROCS(0))}
+		writers: map[string]*writer{}, lookers: make(chan *looker, runtime.GOMAXPROCS(0))}
 	for d := range s.Disks() {
 		// A holder compares its disk with the master's records when the term or gaps changes. A member may
 		// take over twice in one term, so gaps starts from a number that it has not had before.
 		s.leader.disks[d.Id] = &diskWork{gaps: uint64(now)}
 	}
+	s.leader.fitHints()
 	return s.leader
 }
 

@@ -29,7 +29,7 @@ func (r *rig) together(n int, request func(p *Plan, i int) error) (entries int, 
 func (r *rig) openCrowd(n int) (crowd []*actor, entries int, err error) {
 	entries, err = r.together(n, func(p *Plan, _ int) error {
 		r.nonce++
-		session, err := p.OpenSession(&wire.OpenSessionRequest{Nonce: r.nonce, Name: fmt.Sprint("member-", r.nonce), Displace: true})
+		session, err := p.OpenSession(&wire.OpenSessionRequest{Nonce: r.nonce, Name: fmt.Sprint("host-", r.nonce/8, ":", r.nonce), Displace: true})
 		if err == nil {
 			crowd = append(crowd, &actor{Session: session})
 		}

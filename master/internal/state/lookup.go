@@ -15,8 +15,8 @@ import (
 // looker is a leader with scratch space of its own, for one lookup.
 //
 // Lookups may run side by side, though never beside any other call. All that they write is the time of each
-// read (noteRead), the uses that wait for the eviction policy (ranking.noteLookup) and promotions from disk
-// (noteDiskRead). Only the first bears on safety.
+// read (noteRead), the uses that wait for the eviction policy (ranking.noteLookup), promotions from disk
+// (noteDiskRead) and hints for placement (noteLink). Only the first bears on safety.
 type looker struct {
 	*Leader
 	reader
@@ -45,7 +45,8 @@ func (l *looker) lookUpAll(tenant string, lookup *wire.Lookup, found *wire.Found
 	found.WindowNs = int64(l.window())
 	found.Statuses = slices.Grow(found.Statuses, lookup.Keys.Len()-len(found.Statuses))
 	l.looked = l.looked[:0]
-	keys := l.findEach(tenant, lookup.Keys)
+	keys, links := l.findEach(tenant, lookup.Keys), chain{}
+	linking := len(l.hints) > 0 && lookup.Purpose == wire.Lookup_PURPOSE_EXISTS
 	for i := range lookup.Keys.Len() {
 		id, key, hash := keys.next()
 		switch {
@@ -56,6 +57,9 @@ func (l *looker) lookUpAll(tenant string, lookup *wire.Lookup, found *wire.Found
 			return false
 		default:
 			found.Statuses = append(found.Statuses, byte(l.orClaimed(l.lookUp(id, lookup, found, now), key, now)))
+		}
+		if linking {
+			l.noteLink(&links, id, hash)
 		}
 		if id == index.None || l.objects.Extra(id).Ranked && wire.Status(found.Statuses[i]) == wire.Status_STATUS_OK {
 			l.looked = append(l.looked, eviction.Key{ID: id, Hash: hash})

@@ -44,8 +44,9 @@ func TestRandomHistoriesKeepTheInvariants(t *testing.T) {
 		m := &model{rig: newRig(t), held: map[*actor][][]wire.Replica{}, copies: map[*actor][]*wire.Copy{},
 			written: map[*actor]*wire.Records{}}
 		m.leader.config.EvictionHighWatermark = rapid.SampledFrom([]float64{0, 0, 0.5}).Draw(t, "watermark")
-		m.join(t)
-		m.join(t)
+		for range rapid.IntRange(2, 3).Draw(t, "founders") {
+			m.join(t)
+		}
 		t.Repeat(map[string]func(*rapid.T){
 			"join": m.join, "leave": m.leave, "read": m.read, "wait": m.wait, "snapshot": m.stepSnapshot,
 			"entry": m.entry, "entry again": m.entry, "entry once more": m.entry, "entry still": m.entry,
@@ -57,10 +58,13 @@ func TestRandomHistoriesKeepTheInvariants(t *testing.T) {
 
 func (m *model) someone(t *rapid.T) *actor { return rapid.SampledFrom(m.members).Draw(t, "member") }
 
+// nameOf puts members 1 and 2 on one host, so that a history may have one host or several.
+func nameOf(member int) string { return fmt.Sprintf("host%d:%d", (member+1)/2%3, member) }
+
 func (m *model) join(t *rapid.T) {
-	m.members = append(m.members, m.open(""))
+	m.members = append(m.members, m.openAs(&wire.OpenSessionRequest{Name: nameOf(len(m.members) + 1)}))
 	if len(m.leader.Segments()) < 3 {
-		m.mount(m.members[len(m.members)-1], fmt.Sprint(len(m.members)), rapid.SampledFrom([]string{"x", "y"}).Draw(t, "host"), 1024)
+		m.mount(m.members[len(m.members)-1], nameOf(len(m.members)), rapid.SampledFrom([]string{"x", "y"}).Draw(t, "host"), 1024)
 	}
 }
 
@@ -73,15 +77,15 @@ func (m *model) leave(t *rapid.T) {
 }
 
 func (m *model) drain(t *rapid.T) {
-	name := fmt.Sprint(rapid.IntRange(1, 12).Draw(t, "segment"))
+	name := nameOf(rapid.IntRange(1, 12).Draw(t, "segment"))
 	m.must(m.propose(func(p *Plan) error { return p.Drain(name) }))
 }
 
 func (m *model) startTask(t *rapid.T) {
 	m.nonce++
 	request := &wire.StartTaskRequest{Id: fmt.Append(nil, m.nonce), Key: []byte(someKey.Draw(t, "key")),
-		Targets: []string{fmt.Sprint(rapid.IntRange(1, 4).Draw(t, "target"))},
-		Source:  rapid.SampledFrom([]string{"", "1", "2"}).Draw(t, "source")}
+		Targets: []string{nameOf(rapid.IntRange(1, 4).Draw(t, "target"))},
+		Source:  rapid.SampledFrom([]string{"", nameOf(1), nameOf(2)}).Draw(t, "source")}
 	_, _ = m.lead().StartTask("", request, Now{Time: m.now})
 }
 
@@ -111,7 +115,7 @@ func (m *model) sumSpace(t *rapid.T) {
 
 // planMembership adds a request about sessions, segments or disks to a plan that has others.
 func (m *model) planMembership(t *rapid.T, p *Plan) (joined *actor) {
-	who, name := m.someone(t), fmt.Sprint(rapid.IntRange(1, 4).Draw(t, "name"))
+	who, name := m.someone(t), nameOf(rapid.IntRange(1, 4).Draw(t, "name"))
 	described := &wire.Segment{Region: rapid.Uint64Range(1, 3).Draw(t, "region"), Size: 1024, Address: name}
 	var err error
 	switch rapid.IntRange(0, 5).Draw(t, "request") {

@@ -57,15 +57,17 @@ func (pl *placer) sortNewcomers() {
 // overShare reports whether a newcomer has had its part of the writes. That is twice its share
 // of the pool, but never all of them.
 func (pl *placer) overShare(seg *segment) bool {
-	if !pl.sharing {
-		return false
-	}
 	n := pl.newcomers[seg.Id]
 	if n == nil || slices.Contains(pl.preferred, seg) {
 		return false
 	}
 	share := float64(seg.Size) / float64(pl.capacity)
 	return float64(n.placedHere) > min(2*share, (1+share)/2)*float64(pl.placed-n.placedBefore)
+}
+
+// crowdsNewcomer reports whether a host has a newcomer that has had its part of the writes.
+func (pl *placer) crowdsNewcomer(h *host) bool {
+	return pl.newcomerSize > 0 && slices.ContainsFunc(h.Segments(), pl.overShare)
 }
 
 // newcomerSpace returns the free space of the open newcomers.

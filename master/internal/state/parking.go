@@ -33,6 +33,8 @@ func (p *parking) park(id index.ID, until sys.Time) { heap.Push(p, parked{id, un
 // unpark takes an object out of its parking, if it is in one.
 func (r *ranking) unpark(id index.ID) {
 	switch at := int(r.objects.Extra(id).ParkedAt); {
+	case at == inColdList:
+		r.objects.Extra(id).ParkedAt = 0
 	case at > 0:
 		heap.Remove(&r.leased, at-1)
 	case at < 0:

@@ -18,6 +18,8 @@ const (
 	// manyExtents is how many pieces the replicas of such a value may have together, plus one for each segment
 	// crossed. It keeps the answer to the largest lookup within one frame.
 	manyExtents = 512
+	// noSize is larger than any value.
+	noSize = math.MaxUint64
 )
 
 // placer finds the extents for one request's values.
@@ -29,6 +31,11 @@ type placer struct {
 	stash    bool
 	mayEvict bool
 	only     *segment // if set, no other is eligible
+
+	confinement
+	// A replica that is not confined takes cold values from lastCold. noCold is set once no host has any for it.
+	lastCold *host
+	noCold   bool
 
 	preferred                      []*segment
 	openNewcomers, closedNewcomers []*newcomer
@@ -48,7 +55,7 @@ type placer struct {
 	replicas   []wire.Replica
 	extents    []wire.Extent
 	taken      []*segment // the segments that its replicas so far are on
-	otherHost  bool       // whether the next replica must avoid their hosts too
+	distance   int        // how far apart from those the next replica must be
 	sharing    bool       // whether newcomers are held to their share
 	passedOver []index.ID
 	victim     wire.Object
@@ -56,7 +63,7 @@ type placer struct {
 
 func (p *Plan) newPlacer(c *session, request *wire.Reserve) *placer {
 	pl := &placer{Plan: p, session: c, request: request, wanted: max(1, int(request.Replicas)),
-		stash: request.Keys == nil, mayEvict: true, noRoomFor: math.MaxUint64}
+		stash: request.Keys == nil, mayEvict: true, noRoomFor: noSize}
 	pl.mounted, pl.capacity, pl.free = p.openSpace(request.Avoid)
 	pl.sortNewcomers()
 	for _, name := range request.Preferred {
@@ -67,22 +74,37 @@ func (p *Plan) newPlacer(c *session, request *wire.Reserve) *placer {
 
 // eligible reports whether the replica being placed may use seg.
 func (pl *placer) eligible(seg *segment) bool {
-	if !pl.open(seg, pl.request.Avoid) || pl.only != nil && seg != pl.only || pl.overShare(seg) {
+	if !pl.open(seg, pl.request.Avoid) || pl.only != nil && seg != pl.only || pl.sharing && pl.overShare(seg) ||
+		pl.confined() && seg.AtHost() != pl.host && !slices.Contains(pl.preferred, seg) {
 		return false
 	}
-	return !slices.ContainsFunc(pl.taken, func(other *segment) bool {
-		return other == seg || pl.otherHost && other.Host == seg.Host
-	})
+	return !slices.ContainsFunc(pl.taken, func(other *segment) bool { return other == seg || apart(other, seg) < pl.distance })
 }
 
-// chooseEligible decides whether the next replica must avoid the hosts of the value's other replicas, which it
-// must if the remaining segments are large enough. It reports whether the eligible segments could hold the
-// replica at all, even if they were empty.
+func (pl *placer) anyEligible(h *host) bool { return slices.ContainsFunc(h.Segments(), pl.eligible) }
+
+// scope returns the segments that the replica being placed is confined to, or all.
+func (pl *placer) scope() []*segment {
+	if pl.confined() {
+		return pl.host.Segments()
+	}
+	return pl.Segments()
+}
+
+func (pl *placer) freeInScope() uint64 {
+	if pl.confined() {
+		return pl.host.Free()
+	}
+	return pl.free
+}
+
+// chooseEligible decides how far the next replica must be from the value's others: as far as leaves segments that
+// are large enough. It reports whether the eligible segments could hold the replica at all, even if they were empty.
 func (pl *placer) chooseEligible(size uint64) bool {
 	if len(pl.taken) == 0 {
-		return size <= pl.capacity
+		return size <= pl.capacity && (pl.host == nil || size <= pl.host.Size())
 	}
-	for _, pl.otherHost = range []bool{true, false} {
+	for pl.distance = farApart; pl.distance >= 0; pl.distance-- {
 		var total uint64
 		for _, seg := range pl.Segments() {
 			if pl.eligible(seg) {
@@ -97,7 +119,7 @@ func (pl *placer) chooseEligible(size uint64) bool {
 }
 
 // fitFree places a replica within one segment without evicting. It goes round
-// the segments, so that a batch is spread over the holders.
+// the segments in scope, so that a batch is spread over their holders.
 func (pl *placer) fitFree(size uint64) bool {
 	for _, seg := range pl.preferred {
 		if pl.fit(seg, size) {
@@ -107,12 +129,25 @@ func (pl *placer) fitFree(size uint64) bool {
 	if size >= pl.noRoomFor {
 		return pl.fitLoosened(size)
 	}
+	if pl.confined() {
+		return pl.fitOnHost(size)
+	}
 	start := min(pl.nextInRing+1, len(pl.Segments()))
 	if pl.fitAmong(start, len(pl.Segments()), size) || pl.fitAmong(0, start, size) {
 		return true
 	}
 	if len(pl.taken) == 0 && !pl.sharing {
 		pl.noRoomFor = size
+	}
+	return false
+}
+
+func (pl *placer) fitOnHost(size uint64) bool {
+	segments := pl.host.Segments()
+	for i := 0; i < len(segments) && pl.host.Free() >= size; i++ {
+		if pl.nextOnHost++; pl.fit(segments[pl.nextOnHost%len(segments)], size) {
+			return true
+		}
 	}
 	return false
 }
@@ -156,16 +191,20 @@ func (pl *placer) fit(seg *segment, size uint64) bool {
 }
 
 func (pl *placer) shouldSpan(size uint64) bool {
-	return pl.free-pl.newcomerSpace() >= size+pl.capacity/slackShare ||
-		!slices.ContainsFunc(pl.Segments(), func(seg *segment) bool { return seg.Size >= size && pl.open(seg, pl.request.Avoid) })
+	free, capacity := pl.free-pl.newcomerSpace(), pl.capacity
+	if pl.confined() {
+		free, capacity = pl.host.Free(), pl.host.Size()
+	}
+	return free >= size+capacity/slackShare ||
+		!slices.ContainsFunc(pl.scope(), func(seg *segment) bool { return seg.Size >= size && pl.open(seg, pl.request.Avoid) })
 }
 
 // span places a replica in many pieces, across segments if need be.
 func (pl *placer) span(size uint64) bool {
-	if pl.free < size {
+	if pl.freeInScope() < size {
 		return false
 	}
-	from := slices.DeleteFunc(slices.Clone(pl.Segments()), func(seg *segment) bool { return !pl.eligible(seg) })
+	from := slices.DeleteFunc(slices.Clone(pl.scope()), func(seg *segment) bool { return !pl.eligible(seg) })
 	return pl.gather(size, manyExtents/pl.wanted, from)
 }
 

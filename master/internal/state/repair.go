@@ -165,10 +165,10 @@ func (l *Leader) assign(id index.ID) bool {
 // targetFor chooses the segment for a new copy. It prefers a host that has no replica yet, and then a segment
 // with free space. Each call starts one segment further on, to spread the copies.
 func (l *Leader) targetFor(size uint64, taken []*segment, mayEvict bool) (best *segment) {
-	const otherHost, hasRoom = 2, 1
+	const hasRoom, perDistance = 1, 2
 	bestScore := -1
 	l.repair.nextInRing++
-	for i := 0; i < len(l.Segments()) && bestScore < otherHost+hasRoom; i++ {
+	for i := 0; i < len(l.Segments()) && bestScore < farApart*perDistance+hasRoom; i++ {
 		seg, score := l.Segments()[(l.repair.nextInRing+i)%len(l.Segments())], 0
 		if seg.Available() >= l.copiesTo(seg).jobBytes+size {
 			score = hasRoom
@@ -176,10 +176,11 @@ func (l *Leader) targetFor(size uint64, taken []*segment, mayEvict bool) (best *
 		if !l.open(seg, nil) || seg.Size < size || slices.Contains(taken, seg) || score == 0 && !mayEvict {
 			continue
 		}
-		if !slices.ContainsFunc(taken, func(other *segment) bool { return other.Host == seg.Host }) {
-			score += otherHost
+		distance := farApart
+		for _, other := range taken {
+			distance = min(distance, apart(other, seg))
 		}
-		if score > bestScore {
+		if score += distance * perDistance; score > bestScore {
 			best, bestScore = seg, score
 		}
 	}

@@ -35,7 +35,13 @@ func (p *Plan) reserve(c *session, request *wire.Reserve) (statuses, grants []by
 	defer pl.putBack(&pl.unspilled)
 	// Once a size has failed, larger ones would too, at the same cost each.
 	failedSize, failure := uint64(wire.MaxSize+1), wire.Status_STATUS_NO_SPACE
-	if c.ReservationCount() >= maxReservations {
+	pl.smallest = noSize
+	for i, size := range request.Sizes {
+		if statuses[i] == byte(wire.Status_STATUS_OK) {
+			pl.need, pl.smallest = pl.need+size, min(pl.smallest, size)
+		}
+	}
+	if c.ReservationCount() >= maxReservations || pl.need > 0 && !pl.chooseHost(keys) {
 		failedSize = 0
 	}
 	for i, size := range request.Sizes {
@@ -69,13 +75,7 @@ func (pl *placer) place(size uint64) ([]wire.Replica, wire.Status) {
 	pl.replicas, pl.extents, pl.taken = pl.replicas[:0], pl.extents[:0], pl.taken[:0]
 	for len(pl.replicas) < pl.wanted {
 		first := len(pl.extents)
-		pl.sharing = pl.newcomerSize > 0 && pl.only == nil && size <= (pl.capacity-pl.newcomerSize)/heldShare
-		status := pl.placeReplica(size)
-		if pl.sharing && status != wire.Status_STATUS_OK {
-			pl.sharing = false
-			status = pl.placeReplica(size)
-		}
-		if status != wire.Status_STATUS_OK {
+		if status := pl.placeSomewhere(size); status != wire.Status_STATUS_OK {
 			if len(pl.replicas) == 0 {
 				return nil, status
 			}
@@ -94,14 +94,34 @@ func (pl *placer) place(size uint64) ([]wire.Replica, wire.Status) {
 		pl.notePlaced(replica)
 		pl.entry.Reserve(pl.session, pl.stash, replica)
 	}
+	pl.need -= min(pl.need, size)
 	return pl.replicas, wire.Status_STATUS_OK
+}
+
+// placeSomewhere is placeReplica, with ever fewer restrictions until it succeeds.
+func (pl *placer) placeSomewhere(size uint64) wire.Status {
+	pl.sharing = false
+	for pl.confined() {
+		if status := pl.placeReplica(size); status != wire.Status_STATUS_NO_SPACE {
+			pl.fruitless = 0
+			return status
+		}
+		pl.moveOn()
+	}
+	pl.sharing = pl.newcomerSize > 0 && pl.only == nil && size <= (pl.capacity-pl.newcomerSize)/heldShare
+	status := pl.placeReplica(size)
+	if pl.sharing && status != wire.Status_STATUS_OK {
+		pl.sharing = false
+		status = pl.placeReplica(size)
+	}
+	return status
 }
 
 // placeReplica appends the extents of one replica to pl.extents, and evicts what
 // it must. If no eviction would be enough, it evicts nothing.
 func (pl *placer) placeReplica(size uint64) wire.Status {
 	if !pl.chooseEligible(size) {
-		if size <= pl.mounted {
+		if size <= pl.mounted && !pl.confined() {
 			return wire.Status_STATUS_WAIT // a silent holder may be back soon
 		}
 		return wire.Status_STATUS_NO_SPACE
@@ -109,17 +129,21 @@ func (pl *placer) placeReplica(size uint64) wire.Status {
 	if pl.fitFree(size) {
 		return wire.Status_STATUS_OK
 	}
+	if pl.confined() && !pl.full() {
+		return wire.Status_STATUS_NO_SPACE
+	}
 	entry, journal, changing, free := len(pl.entry), pl.Trial().Mark(), len(pl.changing), pl.free
 	evicted := pl.counts.Evicted
 	pl.counts.EvictionTries++
+	pl.noCold = false
 	defer pl.putBack(&pl.passedOver)
 	for retryAt := uint64(0); ; {
-		if pl.free >= max(size, retryAt) && pl.shouldSpan(size) {
+		if pl.freeInScope() >= max(size, retryAt) && pl.shouldSpan(size) {
 			if pl.span(size) {
 				return wire.Status_STATUS_OK
 			}
 			// A failed span costs more than an eviction, so a number of evictions come before the next try.
-			retryAt = pl.free + size/fewExtents
+			retryAt = pl.freeInScope() + size/fewExtents
 		}
 		id, victim, status := pl.nextVictim()
 		if id == index.None {

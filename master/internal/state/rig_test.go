@@ -8,6 +8,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/master/internal/index"
 	"github.com/mooncake/mooncake/master/internal/replicated"
 )
 
@@ -212,7 +213,19 @@ func (r *rig) check() {
 }
 
 func audit(s *State) error {
+	cold, coldBytes := map[index.ID]bool{}, uint64(0)
+	for _, list := range s.ranking.cold.byHost {
+		for _, item := range list.items {
+			cold[item.id], coldBytes = true, coldBytes+item.size
+		}
+	}
+	if coldBytes != s.ranking.cold.bytes {
+		return fmt.Errorf("%d bytes count as cold, want %d", s.ranking.cold.bytes, coldBytes)
+	}
 	for id := range s.objects.All() {
+		if s.objects.Extra(id).ParkedAt == inColdList && !cold[id] {
+			return fmt.Errorf("%q is cold and on no list", s.objects.Key(id))
+		}
 		if o := s.object(id); s.objects.Extra(id).Ranked != s.ranking.rankable(&o) {
 			return fmt.Errorf("%q is ranked: %v", s.objects.Key(id), s.objects.Extra(id).Ranked)
 		}

@@ -153,6 +153,8 @@ func (s *script) run(words []string) string {
 			_, status, _ := s.lookUp(s.caller(), key, wire.Lookup_PURPOSE_VERIFY)
 			return status != wire.Status_STATUS_OK
 		}), " "), "none")
+	case "check":
+		s.lead().Lookup("", &wire.Lookup{Keys: keys(args...), Purpose: wire.Lookup_PURPOSE_EXISTS}, &wire.Found{}, s.now)
 	case "get":
 		// With late, the lookup read the clock that long before the state saw it.
 		late, err := time.ParseDuration(cmp.Or(s.options["late"], "0s"))

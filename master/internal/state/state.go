@@ -50,6 +50,7 @@ type (
 	session = replicated.Session
 	segment = replicated.Segment
 	disk    = replicated.Disk
+	host    = replicated.Host
 )
 
 // Config is the leader's policy. Members may differ in it.

@@ -23,6 +23,8 @@ func (l *Leader) Tick(now sys.Time) (due bool) {
 	l.lastTick, l.quiet = now, nil
 	maps.DeleteFunc(l.copies, func(id wire.SegmentID, _ *copyWork) bool { return l.Segment(id) == nil })
 	l.expireTasks(now)
+	l.forgetWriters(now)
+	l.returnCold()
 	for c := range l.Sessions() {
 		if c.EndedIn() != 0 {
 			due = due || l.reclaimable(c)
