@@ -45,6 +45,7 @@ type Client struct {
 	tier    *tier // nil without a disk
 	mounts  mounts
 	meter   meter
+	checker checker
 	// preparer connects ahead of calls.
 	preparer preparer
 	// maxFanOut bounds the holders that one call talks to at a time.
@@ -63,11 +64,13 @@ type Client struct {
 // Open joins a store, and mounts a segment if config asks for one. The context
 // bounds only the call.
 func Open(ctx context.Context, config Config) (*Client, error) {
+	impatient := config.Timeout == 0
 	if err := config.complete(); err != nil {
 		return nil, err
 	}
 	c := &Client{config: config, masters: masterlink.New(config.Masters, config.Timeout, socket.Dialer{Security: config.Engine.Security})}
 	c.life, c.end = context.WithCancel(context.Background())
+	c.checker.impatient = impatient
 	c.preparer.news, c.maxFanOut = make(chan struct{}, 1), fanOutLimit()
 	c.mounts.wanted = map[MountID]MountOptions{}
 	if config.SegmentSize > 0 {

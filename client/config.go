@@ -51,7 +51,8 @@ type Config struct {
 	Checksum bool
 	// Tenant names a key space. Empty is the same as "default".
 	Tenant string
-	// Timeout is how long a call waits for a master to answer. The default is 10s.
+	// Timeout is how long a call waits for a master to answer. The default is 10s,
+	// and 2s for existence checks.
 	Timeout time.Duration
 	// ConnectTimeout, if above 0, ends Open's first search for a master sooner, with
 	// context.DeadlineExceeded. Unlike a deadline for all of Open, it leaves a large

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"slices"
 	"time"
@@ -76,69 +75,6 @@ func (c *Client) inBatches(ctx context.Context, n int, check func(i int) error, 
 
 func keysOf(keys []string, batch []int) *wire.Keys {
 	return wire.NewKeys(len(batch), func(j int) string { return keys[batch[j]] })
-}
-
-// Exists reports for each key whether a get would find it, and leases those
-// that it finds. A key that cannot be stored is absent.
-func (c *Client) Exists(ctx context.Context, keys ...string) ([]bool, error) {
-	return c.exists(ctx, keys, wire.Lookup_PURPOSE_EXISTS)
-}
-
-// Peek is Exists, but grants no value lease, and eviction does not count it as a use.
-func (c *Client) Peek(ctx context.Context, keys ...string) ([]bool, error) {
-	return c.exists(ctx, keys, wire.Lookup_PURPOSE_PEEK)
-}
-
-func (c *Client) exists(ctx context.Context, keys []string, purpose wire.Lookup_Purpose) ([]bool, error) {
-	present := make([]bool, len(keys))
-	var failure error
-	fail := func(_ int, err error) {
-		if !errors.Is(err, ErrNotFound) {
-			failure = err
-		}
-	}
-	c.inBatches(ctx, len(keys), func(i int) error { return checkReadKey(keys[i]) }, fail,
-		func(s *session, batch []int) ([]int, error) {
-			packed := keysOf(keys, batch)
-			defer packed.Recycle()
-			found, err := s.ask(ctx, &wire.Lookup{Keys: packed, Purpose: purpose}, nil)
-			if err != nil {
-				return batch, err
-			}
-			for j, i := range batch {
-				present[i] = wire.Status(found.Statuses[j]) == wire.Status_STATUS_OK
-			}
-			return nil, nil
-		})
-	if failure != nil {
-		return nil, failure
-	}
-	return present, nil
-}
-
-// CountLeading returns how many keys are present before the first that is not,
-// and leases only those.
-func (c *Client) CountLeading(ctx context.Context, keys ...string) (n int, err error) {
-	if bad := slices.IndexFunc(keys, func(key string) bool { return checkKey(key) != nil }); bad >= 0 {
-		keys = keys[:bad]
-	}
-	err = c.inSession(ctx, func(s *session) error {
-		for batch := range slices.Chunk(keys[n:], wire.MaxKeys) {
-			packed := wire.NewKeys(len(batch), func(i int) string { return batch[i] })
-			found, err := s.ask(ctx, &wire.Lookup{Keys: packed, Purpose: wire.Lookup_PURPOSE_EXISTS, Leading: true}, nil)
-			if err != nil {
-				return err
-			}
-			for _, status := range found.Statuses {
-				if wire.Status(status) != wire.Status_STATUS_OK {
-					return nil
-				}
-				n++
-			}
-		}
-		return nil
-	})
-	return n, err
 }
 
 // Keys yields the tenant's keys that start with prefix, in no order and without

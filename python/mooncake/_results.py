@@ -9,6 +9,18 @@ from . import _convert
 from ._native import lib
 
 
+class FailedCheck(int):
+    """The code of an existence check that failed.
+
+    LMCache reads the result as a condition. If a code were true, it would count on values that it cannot load.
+    """
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return False
+
+
 class BufferHandle(bytearray):
     """A value as writable bytes. It takes up local buffer until it is collected.
 

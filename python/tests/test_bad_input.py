@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 
-from mooncake.store import ReplicateConfig, SoftPinAction
+from mooncake.store import MooncakeDistributedStore, ReplicateConfig, SoftPinAction
 from support import address, complaints
 
 BUFFER = np.zeros(8192, np.uint8)
@@ -160,6 +160,17 @@ def test_calls_before_setup_and_after_close(run_python, store):
     for log in logs:
         [line] = complaints(log)
         assert "call setup first" in line
+
+
+def test_a_check_without_a_master_gives_a_code_that_is_no_hit(own_master, monkeypatch):
+    monkeypatch.delenv("MC_RPC_TIMEOUT_MS", raising=False)
+    store = MooncakeDistributedStore()
+    assert store.setup("127.0.0.1", "P2PHANDSHAKE", 1 << 20, 1 << 20, "tcp", "", own_master.start().address) == 0
+    assert (store.put("k", b"x"), bool(store.is_exist("k"))) == (0, True)
+    own_master.kill()
+    found = store.is_exist("k")
+    assert (found, bool(found), store.batch_is_exist(["k"])) == (-900, False, [-900])
+    store.close()
 
 
 def test_calls_fail_while_the_master_is_away(own_master, start_python):

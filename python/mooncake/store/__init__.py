@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import index
 from typing import TYPE_CHECKING, Any, overload
 
-from .. import _abi, _not_offered, _setup
+from .. import _abi, _not_offered, _results, _setup
 from .._config import ObjectDataType, ReplicateConfig, SoftPinAction
 from .._convert import Key, RejectedError, encode, word
 from .._native import lib
@@ -111,10 +111,10 @@ class MooncakeDistributedStore(Tensors, Management):
     # Lookup and removal.
 
     def is_exist(self, key: Key, /) -> int:
-        """Gives 1, 0, or a negative code."""
+        """Gives 1, 0, or a negative code. Only 1 is true as a condition."""
         key = encode(key)
         found: int = lib.py_exists_one(self._handle, key, len(key))
-        return found
+        return found if found >= 0 else _results.FailedCheck(found)
 
     def batch_is_exist(self, keys: Sequence[Key]) -> list[int]:
         return self._batch(lib.exists, keys)
