@@ -136,10 +136,13 @@ type invalidError struct{ error }
 func (e invalidError) Unwrap() []error { return []error{e.error, ErrInvalid} }
 
 // Close ends the calls in flight, waits for them, and unmounts the segment, whose
-// values are lost unless they have other replicas or Drain has moved them. It
-// may be called again.
+// values are lost unless they have other replicas or have been moved; see Drain
+// and Config.HandOver. It may be called again.
 func (c *Client) Close() error {
 	c.closeOnce.Do(func() {
+		if s := c.session.Load(); s != nil && c.config.HandOver > 0 {
+			s.handOver()
+		}
 		c.end()
 		c.background.Wait()
 		s := c.session.Load()

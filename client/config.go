@@ -46,6 +46,9 @@ type Config struct {
 	// DiskLimit bounds the bytes kept there. The default is 32 times SegmentSize,
 	// and at most half of the free space.
 	DiskLimit int64
+	// HandOver is how long Close may take to move the most valuable values of this
+	// client's segments to other holders. Those begin within half a second.
+	HandOver time.Duration
 	// Checksum stores a CRC-32C with each value that this client puts. Every
 	// client checks it when it reads such a value whole.
 	Checksum bool
@@ -63,8 +66,8 @@ type Config struct {
 }
 
 // ReadEnv applies the engine's variables, MC_STORE_USE_HUGEPAGE,
-// MC_STORE_HUGEPAGE_SIZE, MC_STORE_CHECKSUM, MC_RPC_TIMEOUT_MS and
-// MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES.
+// MC_STORE_HUGEPAGE_SIZE, MC_STORE_CHECKSUM, MC_STORE_HANDOVER_MS,
+// MC_RPC_TIMEOUT_MS and MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES.
 // The lookup function is like os.LookupEnv.
 func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 	useHuge, hugeSize := c.HugePageSize != 0, cmp.Or(c.HugePageSize, defaultHugePage)
@@ -76,6 +79,7 @@ func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 		setting.FromEnv(lookup, "MC_STORE_HUGEPAGE_SIZE", setting.ParseSize, &hugeSize),
 		setting.FromEnv(lookup, "MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES", setting.ParseSize, &c.DiskLimit),
 		setting.FromEnv(lookup, "MC_STORE_CHECKSUM", setting.ParseBool, &c.Checksum),
+		setting.FromEnv(lookup, "MC_STORE_HANDOVER_MS", setting.ParseMilliseconds, &c.HandOver),
 		setting.FromEnv(lookup, "MC_RPC_TIMEOUT_MS", setting.ParseMilliseconds, &c.Timeout))
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
@@ -105,6 +109,8 @@ func (c *Config) complete() error {
 			ErrInvalid, c.SegmentSize, setting.FormatSize(segment.MinSize))
 	case c.Timeout < 0:
 		return fmt.Errorf("%w: the timeout is %v; it cannot be negative", ErrInvalid, c.Timeout)
+	case c.HandOver < 0:
+		return fmt.Errorf("%w: the time to hand over is %v; it cannot be negative", ErrInvalid, c.HandOver)
 	case len(c.Tenant) > wire.MaxNameLength:
 		return fmt.Errorf("%w: the tenant's name has %d bytes; the limit is %d", ErrInvalid, len(c.Tenant), wire.MaxNameLength)
 	}

@@ -200,7 +200,7 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 // discardFromDisk tells the master that a disk cannot give a value. If that was the only copy, the key becomes
 // a miss, and can be stored again.
 func (s *session) discardFromDisk(ctx context.Context, key string, from source) error {
-	_, err := s.change(ctx, &wire.Change{Discard: &wire.Discard{Key: []byte(key), Version: from.Version}})
+	_, err := s.change(ctx, &wire.Change{Discard: &wire.Discard{Key: []byte(key), Version: from.Version, Disk: from.OnDisk.Disk}})
 	return err
 }
 

@@ -133,6 +133,17 @@ func (h *holding) retire(ctx context.Context, id MountID, grace time.Duration) e
 	return h.session.beat(ctx)
 }
 
+// regions lists the segments that are mounted in this session.
+func (h *holding) regions(ctx context.Context) (regions []uint64, err error) {
+	err = h.session.alone(ctx, func() error {
+		for _, memory := range h.segments {
+			regions = append(regions, uint64(memory.ID()))
+		}
+		return nil
+	})
+	return regions, err
+}
+
 // memoryOf gives nil for a segment that is not mounted in this session.
 func (h *holding) memoryOf(ctx context.Context, id MountID) (memory *segment.Segment, err error) {
 	err = h.session.alone(ctx, func() error {

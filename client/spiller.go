@@ -2,6 +2,7 @@ package client
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -56,7 +57,7 @@ func (sp *spiller) run() {
 }
 
 func (sp *spiller) step() (busy bool, err error) {
-	poll := &wire.DiskPoll{Failing: time.Since(sp.failedAt) < failurePause}
+	poll := &wire.DiskPoll{Failing: time.Since(sp.failedAt) < failurePause, TakesMoves: true}
 	if sp.checked != nil && !poll.Failing {
 		page, err := sp.disk.Records(*sp.checked, recordsPage)
 		if err != nil {
@@ -114,12 +115,12 @@ func (sp *spiller) spill(work *wire.DiskWork) error {
 		return err
 	}
 	var values []disk.Value
-	var sources []wire.Replica
+	var sources []source
 	var total int64
 	for i, key := range work.Keys.All() {
-		if source, ok := t.nearest(objects[i].Replicas, 0, nil); ok {
-			values, sources = append(values, disk.Value{Key: key, Version: objects[i].Version, Size: int64(source.Size())}), append(sources, source)
-			total += int64(source.Size())
+		if from, ok := t.choose(&objects[i], 0, nil); ok {
+			values, sources = append(values, disk.Value{Key: key, Version: from.Version, Size: int64(from.Size())}), append(sources, from)
+			total += int64(from.Size())
 		}
 	}
 	if values == nil {
@@ -128,22 +129,33 @@ func (sp *spiller) spill(work *wire.DiskWork) error {
 	if err := sp.makeRoom(total); err != nil {
 		return err
 	}
+	lacking := map[uint64]bool{} // the versions that another disk could not give
 	file, err := sp.disk.Append(values, func(parts []disk.Part) error {
 		reads := transfer{topology: t, expected: len(parts)}
 		for _, p := range parts {
-			reads.add(sources[p.Index], uint64(p.Offset), p.Into)
+			reads.read(sources[p.Index], uint64(p.Offset), p.Into)
 		}
 		if reads.run(sp.life, sp.session, transport.Read) != nil || reads.failed != nil {
 			return errNoSource
+		}
+		for _, m := range reads.moves {
+			maps.Copy(lacking, m.missing)
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	records, sourceOf := make([]disk.Record, len(values)), map[uint64]uint64{}
+	// Invariant: a record whose bytes did not all come is never reported. It has a right checksum of
+	// wrong bytes. See TestARetiringDiskPassesOnNoDamagedValue.
+	var records, unread []disk.Record
+	sourceOf := map[uint64]uint64{}
 	for i, v := range values {
-		records[i], sourceOf[v.Version] = disk.Record{File: file, Version: v.Version, Key: v.Key}, sources[i].ID
+		if record := (disk.Record{File: file, Version: v.Version, Key: v.Key}); lacking[v.Version] {
+			unread = append(unread, record)
+		} else {
+			records, sourceOf[v.Version] = append(records, record), sources[i].replica.ID
+		}
 	}
 	refused, err := sp.report(records, func(spilled *wire.Records) *wire.Change {
 		for _, version := range spilled.Versions {
@@ -151,7 +163,7 @@ func (sp *spiller) spill(work *wire.DiskWork) error {
 		}
 		return &wire.Change{Spilled: spilled}
 	})
-	return errors.Join(err, sp.disk.Drop(refused))
+	return errors.Join(err, sp.disk.Drop(append(refused, unread...)))
 }
 
 // makeRoom evicts the oldest files. It tells the master first, so that the master never offers a copy that has

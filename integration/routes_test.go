@@ -77,6 +77,7 @@ func TestSegmentAndDrainRoutes(t *testing.T) {
 	}
 	must(t, json.Unmarshal([]byte(body), &job))
 	m.Await("ends the drain", func() error { return replyHas(jobs+"/query?job_id="+job.ID, "SUCCEEDED") })
+	checkReply(t, get, jobs+"/query?job_id="+job.ID, "", 200, fmt.Sprintf(`"succeeded_units":%d`, len(keys)))
 	checkReply(t, get, jobs+"/query?job_id=9"+job.ID, "", 404, "JOB_NOT_FOUND")
 	checkReply(t, get, status+leaving.Name, "", 404, "SEGMENT_NOT_FOUND")
 	checkSegments(t, m, staying.Name)

@@ -226,7 +226,7 @@ func (p *process) runClient(segmentSize int64) {
 		defer p.cluster.observer.drains(p)()
 		ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 		defer cancel()
-		_ = c.Drain(ctx, c.Name()) // What it has not moved by then is lost.
+		_, _ = c.DrainWith(ctx, c.Name(), client.DrainOptions{Disk: config.DiskPath != ""}) // What it has not moved by then is lost.
 	}
 }
 

@@ -75,7 +75,7 @@ func (x Task_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Task_Phase.Descriptor instead.
 func (Task_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{15, 0}
+	return file_control_proto_rawDescGZIP(), []int{17, 0}
 }
 
 type Done struct {
@@ -843,8 +843,10 @@ func (x *Roster) GetEnded() []uint64 {
 }
 
 type DrainRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Segment       string                 `protobuf:"bytes,1,opt,name=segment,proto3" json:"segment,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Segment string                 `protobuf:"bytes,1,opt,name=segment,proto3" json:"segment,omitempty"`
+	// Also start to copy what is on that holder's disk. This ends with the leader's term. Needs FEATURE_DRAIN_REPORT.
+	Disk          bool `protobuf:"varint,2,opt,name=disk,proto3" json:"disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -886,6 +888,146 @@ func (x *DrainRequest) GetSegment() string {
 	return ""
 }
 
+func (x *DrainRequest) GetDisk() bool {
+	if x != nil {
+		return x.Disk
+	}
+	return false
+}
+
+type GetDrainRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of segments and disks.
+	Ids           []uint32 `protobuf:"varint,1,rep,packed,name=ids,proto3" json:"ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDrainRequest) Reset() {
+	*x = GetDrainRequest{}
+	mi := &file_control_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDrainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDrainRequest) ProtoMessage() {}
+
+func (x *GetDrainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDrainRequest.ProtoReflect.Descriptor instead.
+func (*GetDrainRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *GetDrainRequest) GetIds() []uint32 {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+// It counts the values that had no other copy, since this leader took over.
+type DrainReport struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Moved      uint64                 `protobuf:"varint,1,opt,name=moved,proto3" json:"moved,omitempty"`
+	MovedBytes uint64                 `protobuf:"varint,2,opt,name=moved_bytes,json=movedBytes,proto3" json:"moved_bytes,omitempty"`
+	// While a drain goes on, these include what has yet to be moved.
+	Lost      uint64 `protobuf:"varint,3,opt,name=lost,proto3" json:"lost,omitempty"`
+	LostBytes uint64 `protobuf:"varint,4,opt,name=lost_bytes,json=lostBytes,proto3" json:"lost_bytes,omitempty"`
+	// One of the disks is still being copied.
+	Retiring bool `protobuf:"varint,5,opt,name=retiring,proto3" json:"retiring,omitempty"`
+	// The ids that this leader has counts for. A disk is missing until it has been asked to copy that.
+	Known         []uint32 `protobuf:"varint,6,rep,packed,name=known,proto3" json:"known,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainReport) Reset() {
+	*x = DrainReport{}
+	mi := &file_control_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainReport) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainReport) ProtoMessage() {}
+
+func (x *DrainReport) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainReport.ProtoReflect.Descriptor instead.
+func (*DrainReport) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *DrainReport) GetMoved() uint64 {
+	if x != nil {
+		return x.Moved
+	}
+	return 0
+}
+
+func (x *DrainReport) GetMovedBytes() uint64 {
+	if x != nil {
+		return x.MovedBytes
+	}
+	return 0
+}
+
+func (x *DrainReport) GetLost() uint64 {
+	if x != nil {
+		return x.Lost
+	}
+	return 0
+}
+
+func (x *DrainReport) GetLostBytes() uint64 {
+	if x != nil {
+		return x.LostBytes
+	}
+	return 0
+}
+
+func (x *DrainReport) GetRetiring() bool {
+	if x != nil {
+		return x.Retiring
+	}
+	return false
+}
+
+func (x *DrainReport) GetKnown() []uint32 {
+	if x != nil {
+		return x.Known
+	}
+	return nil
+}
+
 type StartTaskRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Session *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -902,7 +1044,7 @@ type StartTaskRequest struct {
 
 func (x *StartTaskRequest) Reset() {
 	*x = StartTaskRequest{}
-	mi := &file_control_proto_msgTypes[12]
+	mi := &file_control_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -914,7 +1056,7 @@ func (x *StartTaskRequest) String() string {
 func (*StartTaskRequest) ProtoMessage() {}
 
 func (x *StartTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[12]
+	mi := &file_control_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -927,7 +1069,7 @@ func (x *StartTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartTaskRequest.ProtoReflect.Descriptor instead.
 func (*StartTaskRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{12}
+	return file_control_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *StartTaskRequest) GetSession() *Session {
@@ -975,7 +1117,7 @@ type GetTaskRequest struct {
 
 func (x *GetTaskRequest) Reset() {
 	*x = GetTaskRequest{}
-	mi := &file_control_proto_msgTypes[13]
+	mi := &file_control_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -987,7 +1129,7 @@ func (x *GetTaskRequest) String() string {
 func (*GetTaskRequest) ProtoMessage() {}
 
 func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[13]
+	mi := &file_control_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1000,7 +1142,7 @@ func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskRequest.ProtoReflect.Descriptor instead.
 func (*GetTaskRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{13}
+	return file_control_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetTaskRequest) GetSession() *Session {
@@ -1028,7 +1170,7 @@ type TaskReply struct {
 
 func (x *TaskReply) Reset() {
 	*x = TaskReply{}
-	mi := &file_control_proto_msgTypes[14]
+	mi := &file_control_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1182,7 @@ func (x *TaskReply) String() string {
 func (*TaskReply) ProtoMessage() {}
 
 func (x *TaskReply) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[14]
+	mi := &file_control_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1195,7 @@ func (x *TaskReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskReply.ProtoReflect.Descriptor instead.
 func (*TaskReply) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{14}
+	return file_control_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TaskReply) GetStatus() uint32 {
@@ -1086,7 +1228,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_control_proto_msgTypes[15]
+	mi := &file_control_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1098,7 +1240,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[15]
+	mi := &file_control_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1253,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{15}
+	return file_control_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Task) GetMove() bool {
@@ -1167,7 +1309,7 @@ type JoinRequest struct {
 
 func (x *JoinRequest) Reset() {
 	*x = JoinRequest{}
-	mi := &file_control_proto_msgTypes[16]
+	mi := &file_control_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1179,7 +1321,7 @@ func (x *JoinRequest) String() string {
 func (*JoinRequest) ProtoMessage() {}
 
 func (x *JoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[16]
+	mi := &file_control_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1192,7 +1334,7 @@ func (x *JoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
 func (*JoinRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{16}
+	return file_control_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *JoinRequest) GetMember() string {
@@ -1218,7 +1360,7 @@ type RemoveMemberRequest struct {
 
 func (x *RemoveMemberRequest) Reset() {
 	*x = RemoveMemberRequest{}
-	mi := &file_control_proto_msgTypes[17]
+	mi := &file_control_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1230,7 +1372,7 @@ func (x *RemoveMemberRequest) String() string {
 func (*RemoveMemberRequest) ProtoMessage() {}
 
 func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[17]
+	mi := &file_control_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1243,7 +1385,7 @@ func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMemberRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{17}
+	return file_control_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RemoveMemberRequest) GetAddress() string {
@@ -1261,7 +1403,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_control_proto_msgTypes[18]
+	mi := &file_control_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1273,7 +1415,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[18]
+	mi := &file_control_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1286,7 +1428,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{18}
+	return file_control_proto_rawDescGZIP(), []int{20}
 }
 
 type PoolStatus struct {
@@ -1312,7 +1454,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_control_proto_msgTypes[19]
+	mi := &file_control_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1324,7 +1466,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[19]
+	mi := &file_control_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1337,7 +1479,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{19}
+	return file_control_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *PoolStatus) GetKeys() uint64 {
@@ -1441,7 +1583,7 @@ type SegmentStatus struct {
 
 func (x *SegmentStatus) Reset() {
 	*x = SegmentStatus{}
-	mi := &file_control_proto_msgTypes[20]
+	mi := &file_control_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1453,7 +1595,7 @@ func (x *SegmentStatus) String() string {
 func (*SegmentStatus) ProtoMessage() {}
 
 func (x *SegmentStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[20]
+	mi := &file_control_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1466,7 +1608,7 @@ func (x *SegmentStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SegmentStatus.ProtoReflect.Descriptor instead.
 func (*SegmentStatus) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{20}
+	return file_control_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SegmentStatus) GetName() string {
@@ -1578,9 +1720,21 @@ const file_control_proto_rawDesc = "" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\x04R\x04next\x12\x12\n" +
 	"\x04live\x18\x03 \x03(\x04R\x04live\x12\x14\n" +
-	"\x05ended\x18\x04 \x03(\x04R\x05ended\"(\n" +
+	"\x05ended\x18\x04 \x03(\x04R\x05ended\"<\n" +
 	"\fDrainRequest\x12\x18\n" +
-	"\asegment\x18\x01 \x01(\tR\asegment\"\x93\x01\n" +
+	"\asegment\x18\x01 \x01(\tR\asegment\x12\x12\n" +
+	"\x04disk\x18\x02 \x01(\bR\x04disk\"#\n" +
+	"\x0fGetDrainRequest\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\rR\x03ids\"\xa9\x01\n" +
+	"\vDrainReport\x12\x14\n" +
+	"\x05moved\x18\x01 \x01(\x04R\x05moved\x12\x1f\n" +
+	"\vmoved_bytes\x18\x02 \x01(\x04R\n" +
+	"movedBytes\x12\x12\n" +
+	"\x04lost\x18\x03 \x01(\x04R\x04lost\x12\x1d\n" +
+	"\n" +
+	"lost_bytes\x18\x04 \x01(\x04R\tlostBytes\x12\x1a\n" +
+	"\bretiring\x18\x05 \x01(\bR\bretiring\x12\x14\n" +
+	"\x05known\x18\x06 \x03(\rR\x05known\"\x93\x01\n" +
 	"\x10StartTaskRequest\x12+\n" +
 	"\asession\x18\x01 \x01(\v2\x11.mooncake.SessionR\asession\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\fR\x02id\x12\x10\n" +
@@ -1638,7 +1792,7 @@ const file_control_proto_rawDesc = "" +
 	"\x04used\x18\x04 \x01(\x04R\x04used\x12\x1a\n" +
 	"\bdraining\x18\x05 \x01(\bR\bdraining\x12\x16\n" +
 	"\x06silent\x18\x06 \x01(\bR\x06silent\x12\x18\n" +
-	"\aversion\x18\a \x01(\tR\aversion2\xab\x05\n" +
+	"\aversion\x18\a \x01(\tR\aversion2\xe9\x05\n" +
 	"\aControl\x12>\n" +
 	"\vOpenSession\x12\x1c.mooncake.OpenSessionRequest\x1a\x11.mooncake.Session\x121\n" +
 	"\fCloseSession\x12\x11.mooncake.Session\x1a\x0e.mooncake.Done\x12A\n" +
@@ -1648,6 +1802,7 @@ const file_control_proto_rawDesc = "" +
 	"AttachDisk\x12\x16.mooncake.MountRequest\x1a\x0e.mooncake.Done\x123\n" +
 	"\aUnmount\x12\x18.mooncake.UnmountRequest\x1a\x0e.mooncake.Done\x12/\n" +
 	"\x05Drain\x12\x16.mooncake.DrainRequest\x1a\x0e.mooncake.Done\x12<\n" +
+	"\bGetDrain\x12\x19.mooncake.GetDrainRequest\x1a\x15.mooncake.DrainReport\x12<\n" +
 	"\tStartTask\x12\x1a.mooncake.StartTaskRequest\x1a\x13.mooncake.TaskReply\x128\n" +
 	"\aGetTask\x12\x18.mooncake.GetTaskRequest\x1a\x13.mooncake.TaskReply\x12-\n" +
 	"\x04Join\x12\x15.mooncake.JoinRequest\x1a\x0e.mooncake.Done\x12=\n" +
@@ -1667,7 +1822,7 @@ func file_control_proto_rawDescGZIP() []byte {
 }
 
 var file_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_control_proto_goTypes = []any{
 	(Task_Phase)(0),             // 0: mooncake.Task.Phase
 	(*Done)(nil),                // 1: mooncake.Done
@@ -1682,24 +1837,26 @@ var file_control_proto_goTypes = []any{
 	(*Topology)(nil),            // 10: mooncake.Topology
 	(*Roster)(nil),              // 11: mooncake.Roster
 	(*DrainRequest)(nil),        // 12: mooncake.DrainRequest
-	(*StartTaskRequest)(nil),    // 13: mooncake.StartTaskRequest
-	(*GetTaskRequest)(nil),      // 14: mooncake.GetTaskRequest
-	(*TaskReply)(nil),           // 15: mooncake.TaskReply
-	(*Task)(nil),                // 16: mooncake.Task
-	(*JoinRequest)(nil),         // 17: mooncake.JoinRequest
-	(*RemoveMemberRequest)(nil), // 18: mooncake.RemoveMemberRequest
-	(*StatusRequest)(nil),       // 19: mooncake.StatusRequest
-	(*PoolStatus)(nil),          // 20: mooncake.PoolStatus
-	(*SegmentStatus)(nil),       // 21: mooncake.SegmentStatus
-	nil,                         // 22: mooncake.PoolStatus.VersionsEntry
-	(*Report)(nil),              // 23: mooncake.Report
+	(*GetDrainRequest)(nil),     // 13: mooncake.GetDrainRequest
+	(*DrainReport)(nil),         // 14: mooncake.DrainReport
+	(*StartTaskRequest)(nil),    // 15: mooncake.StartTaskRequest
+	(*GetTaskRequest)(nil),      // 16: mooncake.GetTaskRequest
+	(*TaskReply)(nil),           // 17: mooncake.TaskReply
+	(*Task)(nil),                // 18: mooncake.Task
+	(*JoinRequest)(nil),         // 19: mooncake.JoinRequest
+	(*RemoveMemberRequest)(nil), // 20: mooncake.RemoveMemberRequest
+	(*StatusRequest)(nil),       // 21: mooncake.StatusRequest
+	(*PoolStatus)(nil),          // 22: mooncake.PoolStatus
+	(*SegmentStatus)(nil),       // 23: mooncake.SegmentStatus
+	nil,                         // 24: mooncake.PoolStatus.VersionsEntry
+	(*Report)(nil),              // 25: mooncake.Report
 }
 var file_control_proto_depIdxs = []int32{
 	2,  // 0: mooncake.MountRequest.session:type_name -> mooncake.Session
 	4,  // 1: mooncake.MountRequest.segment:type_name -> mooncake.Segment
 	2,  // 2: mooncake.UnmountRequest.session:type_name -> mooncake.Session
 	2,  // 3: mooncake.HeartbeatRequest.session:type_name -> mooncake.Session
-	23, // 4: mooncake.HeartbeatRequest.report:type_name -> mooncake.Report
+	25, // 4: mooncake.HeartbeatRequest.report:type_name -> mooncake.Report
 	10, // 5: mooncake.HeartbeatReply.topology:type_name -> mooncake.Topology
 	11, // 6: mooncake.HeartbeatReply.roster:type_name -> mooncake.Roster
 	9,  // 7: mooncake.HeartbeatReply.topology_news:type_name -> mooncake.News
@@ -1708,11 +1865,11 @@ var file_control_proto_depIdxs = []int32{
 	4,  // 10: mooncake.Topology.disks:type_name -> mooncake.Segment
 	2,  // 11: mooncake.StartTaskRequest.session:type_name -> mooncake.Session
 	2,  // 12: mooncake.GetTaskRequest.session:type_name -> mooncake.Session
-	16, // 13: mooncake.TaskReply.task:type_name -> mooncake.Task
+	18, // 13: mooncake.TaskReply.task:type_name -> mooncake.Task
 	0,  // 14: mooncake.Task.phase:type_name -> mooncake.Task.Phase
-	21, // 15: mooncake.PoolStatus.segments:type_name -> mooncake.SegmentStatus
-	21, // 16: mooncake.PoolStatus.disks:type_name -> mooncake.SegmentStatus
-	22, // 17: mooncake.PoolStatus.versions:type_name -> mooncake.PoolStatus.VersionsEntry
+	23, // 15: mooncake.PoolStatus.segments:type_name -> mooncake.SegmentStatus
+	23, // 16: mooncake.PoolStatus.disks:type_name -> mooncake.SegmentStatus
+	24, // 17: mooncake.PoolStatus.versions:type_name -> mooncake.PoolStatus.VersionsEntry
 	3,  // 18: mooncake.Control.OpenSession:input_type -> mooncake.OpenSessionRequest
 	2,  // 19: mooncake.Control.CloseSession:input_type -> mooncake.Session
 	7,  // 20: mooncake.Control.Heartbeat:input_type -> mooncake.HeartbeatRequest
@@ -1720,25 +1877,27 @@ var file_control_proto_depIdxs = []int32{
 	5,  // 22: mooncake.Control.AttachDisk:input_type -> mooncake.MountRequest
 	6,  // 23: mooncake.Control.Unmount:input_type -> mooncake.UnmountRequest
 	12, // 24: mooncake.Control.Drain:input_type -> mooncake.DrainRequest
-	13, // 25: mooncake.Control.StartTask:input_type -> mooncake.StartTaskRequest
-	14, // 26: mooncake.Control.GetTask:input_type -> mooncake.GetTaskRequest
-	17, // 27: mooncake.Control.Join:input_type -> mooncake.JoinRequest
-	18, // 28: mooncake.Control.RemoveMember:input_type -> mooncake.RemoveMemberRequest
-	19, // 29: mooncake.Control.Status:input_type -> mooncake.StatusRequest
-	2,  // 30: mooncake.Control.OpenSession:output_type -> mooncake.Session
-	1,  // 31: mooncake.Control.CloseSession:output_type -> mooncake.Done
-	8,  // 32: mooncake.Control.Heartbeat:output_type -> mooncake.HeartbeatReply
-	1,  // 33: mooncake.Control.Mount:output_type -> mooncake.Done
-	1,  // 34: mooncake.Control.AttachDisk:output_type -> mooncake.Done
-	1,  // 35: mooncake.Control.Unmount:output_type -> mooncake.Done
-	1,  // 36: mooncake.Control.Drain:output_type -> mooncake.Done
-	15, // 37: mooncake.Control.StartTask:output_type -> mooncake.TaskReply
-	15, // 38: mooncake.Control.GetTask:output_type -> mooncake.TaskReply
-	1,  // 39: mooncake.Control.Join:output_type -> mooncake.Done
-	1,  // 40: mooncake.Control.RemoveMember:output_type -> mooncake.Done
-	20, // 41: mooncake.Control.Status:output_type -> mooncake.PoolStatus
-	30, // [30:42] is the sub-list for method output_type
-	18, // [18:30] is the sub-list for method input_type
+	13, // 25: mooncake.Control.GetDrain:input_type -> mooncake.GetDrainRequest
+	15, // 26: mooncake.Control.StartTask:input_type -> mooncake.StartTaskRequest
+	16, // 27: mooncake.Control.GetTask:input_type -> mooncake.GetTaskRequest
+	19, // 28: mooncake.Control.Join:input_type -> mooncake.JoinRequest
+	20, // 29: mooncake.Control.RemoveMember:input_type -> mooncake.RemoveMemberRequest
+	21, // 30: mooncake.Control.Status:input_type -> mooncake.StatusRequest
+	2,  // 31: mooncake.Control.OpenSession:output_type -> mooncake.Session
+	1,  // 32: mooncake.Control.CloseSession:output_type -> mooncake.Done
+	8,  // 33: mooncake.Control.Heartbeat:output_type -> mooncake.HeartbeatReply
+	1,  // 34: mooncake.Control.Mount:output_type -> mooncake.Done
+	1,  // 35: mooncake.Control.AttachDisk:output_type -> mooncake.Done
+	1,  // 36: mooncake.Control.Unmount:output_type -> mooncake.Done
+	1,  // 37: mooncake.Control.Drain:output_type -> mooncake.Done
+	14, // 38: mooncake.Control.GetDrain:output_type -> mooncake.DrainReport
+	17, // 39: mooncake.Control.StartTask:output_type -> mooncake.TaskReply
+	17, // 40: mooncake.Control.GetTask:output_type -> mooncake.TaskReply
+	1,  // 41: mooncake.Control.Join:output_type -> mooncake.Done
+	1,  // 42: mooncake.Control.RemoveMember:output_type -> mooncake.Done
+	22, // 43: mooncake.Control.Status:output_type -> mooncake.PoolStatus
+	31, // [31:44] is the sub-list for method output_type
+	18, // [18:31] is the sub-list for method input_type
 	18, // [18:18] is the sub-list for extension type_name
 	18, // [18:18] is the sub-list for extension extendee
 	0,  // [0:18] is the sub-list for field type_name
@@ -1756,7 +1915,7 @@ func file_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_control_proto_rawDesc), len(file_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -31,6 +31,7 @@ const (
 	Control_AttachDisk_FullMethodName   = "/mooncake.Control/AttachDisk"
 	Control_Unmount_FullMethodName      = "/mooncake.Control/Unmount"
 	Control_Drain_FullMethodName        = "/mooncake.Control/Drain"
+	Control_GetDrain_FullMethodName     = "/mooncake.Control/GetDrain"
 	Control_StartTask_FullMethodName    = "/mooncake.Control/StartTask"
 	Control_GetTask_FullMethodName      = "/mooncake.Control/GetTask"
 	Control_Join_FullMethodName         = "/mooncake.Control/Join"
@@ -52,6 +53,8 @@ type ControlClient interface {
 	Unmount(ctx context.Context, in *UnmountRequest, opts ...grpc.CallOption) (*Done, error)
 	// Starts to empty the segments of that name; the master then unmounts them.
 	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*Done, error)
+	// Needs FEATURE_DRAIN_REPORT.
+	GetDrain(ctx context.Context, in *GetDrainRequest, opts ...grpc.CallOption) (*DrainReport, error)
 	// Tasks are the leader's own, and end with its term.
 	StartTask(ctx context.Context, in *StartTaskRequest, opts ...grpc.CallOption) (*TaskReply, error)
 	GetTask(ctx context.Context, in *GetTaskRequest, opts ...grpc.CallOption) (*TaskReply, error)
@@ -139,6 +142,16 @@ func (c *controlClient) Drain(ctx context.Context, in *DrainRequest, opts ...grp
 	return out, nil
 }
 
+func (c *controlClient) GetDrain(ctx context.Context, in *GetDrainRequest, opts ...grpc.CallOption) (*DrainReport, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DrainReport)
+	err := c.cc.Invoke(ctx, Control_GetDrain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *controlClient) StartTask(ctx context.Context, in *StartTaskRequest, opts ...grpc.CallOption) (*TaskReply, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(TaskReply)
@@ -203,6 +216,8 @@ type ControlServer interface {
 	Unmount(context.Context, *UnmountRequest) (*Done, error)
 	// Starts to empty the segments of that name; the master then unmounts them.
 	Drain(context.Context, *DrainRequest) (*Done, error)
+	// Needs FEATURE_DRAIN_REPORT.
+	GetDrain(context.Context, *GetDrainRequest) (*DrainReport, error)
 	// Tasks are the leader's own, and end with its term.
 	StartTask(context.Context, *StartTaskRequest) (*TaskReply, error)
 	GetTask(context.Context, *GetTaskRequest) (*TaskReply, error)
@@ -240,6 +255,9 @@ func (UnimplementedControlServer) Unmount(context.Context, *UnmountRequest) (*Do
 }
 func (UnimplementedControlServer) Drain(context.Context, *DrainRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Drain not implemented")
+}
+func (UnimplementedControlServer) GetDrain(context.Context, *GetDrainRequest) (*DrainReport, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetDrain not implemented")
 }
 func (UnimplementedControlServer) StartTask(context.Context, *StartTaskRequest) (*TaskReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method StartTask not implemented")
@@ -403,6 +421,24 @@ func _Control_Drain_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Control_GetDrain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetDrainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).GetDrain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_GetDrain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).GetDrain(ctx, req.(*GetDrainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Control_StartTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(StartTaskRequest)
 	if err := dec(in); err != nil {
@@ -527,6 +563,10 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Drain",
 			Handler:    _Control_Drain_Handler,
+		},
+		{
+			MethodName: "GetDrain",
+			Handler:    _Control_GetDrain_Handler,
 		},
 		{
 			MethodName: "StartTask",

@@ -6,7 +6,8 @@ import (
 )
 
 // Features is Role.Features for a master of this build.
-const Features = 1<<Feature_FEATURE_PUT_OVER_UNREACHABLE | 1<<Feature_FEATURE_RELAY | 1<<Feature_FEATURE_HEARTBEAT_PROTOCOL
+const Features = 1<<Feature_FEATURE_PUT_OVER_UNREACHABLE | 1<<Feature_FEATURE_RELAY | 1<<Feature_FEATURE_HEARTBEAT_PROTOCOL |
+	1<<Feature_FEATURE_DRAIN_REPORT
 
 // RoleHold is the longest that a master holds a question for its role; see Request.Hold.
 const RoleHold = 250 * time.Millisecond

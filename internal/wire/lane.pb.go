@@ -147,6 +147,8 @@ const (
 	Feature_FEATURE_RELAY Feature = 1
 	// It takes heartbeats under socket.ProtoHeartbeat, which costs it far less than gRPC.
 	Feature_FEATURE_HEARTBEAT_PROTOCOL Feature = 2
+	// It answers GetDrain, and heeds DrainRequest.disk.
+	Feature_FEATURE_DRAIN_REPORT Feature = 3
 )
 
 // Enum value maps for Feature.
@@ -155,11 +157,13 @@ var (
 		0: "FEATURE_PUT_OVER_UNREACHABLE",
 		1: "FEATURE_RELAY",
 		2: "FEATURE_HEARTBEAT_PROTOCOL",
+		3: "FEATURE_DRAIN_REPORT",
 	}
 	Feature_value = map[string]int32{
 		"FEATURE_PUT_OVER_UNREACHABLE": 0,
 		"FEATURE_RELAY":                1,
 		"FEATURE_HEARTBEAT_PROTOCOL":   2,
+		"FEATURE_DRAIN_REPORT":         3,
 	}
 )
 
@@ -1620,8 +1624,10 @@ type Discard struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// 0 for the copy of this version on disk.
-	Replica       uint64 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
-	Version       uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	Replica uint64 `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
+	Version uint64 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	// If set, the copy on disk goes only if it is still on this one. It may have been moved since it was read.
+	Disk          uint32 `protobuf:"varint,4,opt,name=disk,proto3" json:"disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1673,6 +1679,13 @@ func (x *Discard) GetReplica() uint64 {
 func (x *Discard) GetVersion() uint64 {
 	if x != nil {
 		return x.Version
+	}
+	return 0
+}
+
+func (x *Discard) GetDisk() uint32 {
+	if x != nil {
+		return x.Disk
 	}
 	return 0
 }
@@ -1753,7 +1766,9 @@ type DiskPoll struct {
 	// Records to compare with the master's.
 	Check *Records `protobuf:"bytes,1,opt,name=check,proto3" json:"check,omitempty"`
 	// The disk cannot be written, so nothing should wait for it.
-	Failing       bool `protobuf:"varint,2,opt,name=failing,proto3" json:"failing,omitempty"`
+	Failing bool `protobuf:"varint,2,opt,name=failing,proto3" json:"failing,omitempty"`
+	// The holder can write a value that is only on another disk. It then gives 0 as the source.
+	TakesMoves    bool `protobuf:"varint,3,opt,name=takes_moves,json=takesMoves,proto3" json:"takes_moves,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1798,6 +1813,13 @@ func (x *DiskPoll) GetCheck() *Records {
 func (x *DiskPoll) GetFailing() bool {
 	if x != nil {
 		return x.Failing
+	}
+	return false
+}
+
+func (x *DiskPoll) GetTakesMoves() bool {
+	if x != nil {
+		return x.TakesMoves
 	}
 	return false
 }
@@ -2224,19 +2246,22 @@ const file_lane_proto_rawDesc = "" +
 	"\apattern\x18\x03 \x01(\tR\apattern\"0\n" +
 	"\x06Cursor\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x12\n" +
-	"\x04next\x18\x02 \x01(\rR\x04next\"O\n" +
+	"\x04next\x18\x02 \x01(\rR\x04next\"c\n" +
 	"\aDiscard\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\areplica\x18\x02 \x01(\x04R\areplica\x12\x18\n" +
-	"\aversion\x18\x03 \x01(\x04R\aversion\"y\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x12\n" +
+	"\x04disk\x18\x04 \x01(\rR\x04disk\"y\n" +
 	"\aRecords\x12\"\n" +
 	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12\x1a\n" +
 	"\bversions\x18\x02 \x03(\x04R\bversions\x12\x14\n" +
 	"\x05files\x18\x03 \x03(\x04R\x05files\x12\x18\n" +
-	"\asources\x18\x04 \x03(\x04R\asources\"M\n" +
+	"\asources\x18\x04 \x03(\x04R\asources\"n\n" +
 	"\bDiskPoll\x12'\n" +
 	"\x05check\x18\x01 \x01(\v2\x11.mooncake.RecordsR\x05check\x12\x18\n" +
-	"\afailing\x18\x02 \x01(\bR\afailing\"\x97\x01\n" +
+	"\afailing\x18\x02 \x01(\bR\afailing\x12\x1f\n" +
+	"\vtakes_moves\x18\x03 \x01(\bR\n" +
+	"takesMoves\"\x97\x01\n" +
 	"\bDiskWork\x12\"\n" +
 	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12\x18\n" +
 	"\aobjects\x18\x02 \x01(\fR\aobjects\x12%\n" +
@@ -2269,11 +2294,12 @@ const file_lane_proto_rawDesc = "" +
 	"DiskHealth\x12\x14\n" +
 	"\x10DISK_HEALTH_WELL\x10\x00\x12\x17\n" +
 	"\x13DISK_HEALTH_LAGGING\x10\x01\x12\x17\n" +
-	"\x13DISK_HEALTH_STALLED\x10\x02*^\n" +
+	"\x13DISK_HEALTH_STALLED\x10\x02*x\n" +
 	"\aFeature\x12 \n" +
 	"\x1cFEATURE_PUT_OVER_UNREACHABLE\x10\x00\x12\x11\n" +
 	"\rFEATURE_RELAY\x10\x01\x12\x1e\n" +
-	"\x1aFEATURE_HEARTBEAT_PROTOCOL\x10\x02*\xb9\x02\n" +
+	"\x1aFEATURE_HEARTBEAT_PROTOCOL\x10\x02\x12\x18\n" +
+	"\x14FEATURE_DRAIN_REPORT\x10\x03*\xb9\x02\n" +
 	"\x06Status\x12\r\n" +
 	"\tSTATUS_OK\x10\x00\x12\x14\n" +
 	"\x10STATUS_NOT_FOUND\x10\x01\x12\x16\n" +

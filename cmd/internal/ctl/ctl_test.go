@@ -200,7 +200,8 @@ func TestStatusMembersAndDrain(t *testing.T) {
 		t.Errorf("the status is:\n%s", table)
 	}
 	s.run(exitFailed, "drain", "nobody:1")
-	if got := decode[map[string]string](s, exitOK, "drain", s.holder.Name()); !maps.Equal(got, map[string]string{"drained": s.holder.Name()}) {
+	report := map[string]any{"drained": s.holder.Name(), "moved": 0.0, "moved_bytes": 0.0, "lost": 1.0, "lost_bytes": 5.0}
+	if got := decode[map[string]any](s, exitOK, "drain", "--disk", s.holder.Name()); !maps.Equal(got, report) {
 		t.Errorf("the drain gives %v", got)
 	}
 	if got := decode[diagnosis](s, exitFailed, "doctor", "--size=1MiB", "--protocol=tcp", "--gpus=none"); got.Failures != 1 {

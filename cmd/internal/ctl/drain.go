@@ -10,15 +10,17 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mooncake/mooncake/client"
+	"github.com/mooncake/mooncake/cmd/internal/cliflag"
 	"github.com/mooncake/mooncake/internal/wire"
 )
 
 func (c *call) drain() *cli.Command {
+	var options client.DrainOptions
 	return &cli.Command{
 		Name:      "drain",
-		Usage:     "move a segment's values to other holders, as far as they have room, and unmount it",
+		Usage:     "move a segment's values to other holders, the most valuable first, and unmount it",
 		ArgsUsage: "SEGMENT",
-		Flags:     c.flags(),
+		Flags:     c.flags(cliflag.Switch("disk", "also move what is on the holder's disk, for a host that will not come back", &options.Disk)),
 		Action: c.action(1, 1, func(ctx context.Context, words []string) error {
 			link, segment := c.link(), words[0]
 			defer link.Close()
@@ -26,17 +28,29 @@ func (c *call) drain() *cli.Command {
 			if err != nil {
 				return err
 			}
-			if !slices.ContainsFunc(pool.Segments, func(s *wire.SegmentStatus) bool { return s.Name == segment }) {
+			named := func(s *wire.SegmentStatus) bool { return s.Name == segment }
+			hasDisk := slices.ContainsFunc(pool.Disks, named)
+			if !slices.ContainsFunc(pool.Segments, named) && (!hasDisk || !options.Disk) {
 				return fmt.Errorf("%s is not mounted; `%s status` lists the segments", word(segment), name)
 			}
 			return c.withStore(ctx, func(store *client.Client) error {
-				if err := store.Drain(ctx, segment); errors.Is(err, context.Canceled) {
+				report, err := store.DrainWith(ctx, segment, options)
+				if errors.Is(err, context.Canceled) && options.Disk {
+					return errors.New("interrupted; the drain goes on, but run this again to be sure of the disk")
+				} else if errors.Is(err, context.Canceled) {
 					return errors.New("interrupted; the drain goes on")
 				} else if err != nil {
 					return err
 				}
-				return c.print(map[string]string{"drained": segment}, func(w io.Writer) {
-					fmt.Fprintln(w, word(segment), "is drained and unmounted")
+				fields := map[string]any{"drained": segment}
+				if report != nil {
+					fields["moved"], fields["moved_bytes"], fields["lost"], fields["lost_bytes"] = report.Moved, report.MovedBytes, report.Lost, report.LostBytes
+				}
+				return c.print(fields, func(w io.Writer) {
+					fmt.Fprintf(w, "%s is drained and unmounted; %v\n", word(segment), report)
+					if hasDisk && !options.Disk {
+						fmt.Fprintln(w, "Its disk keeps its values. If the host will not come back, run this again with --disk.")
+					}
 				})
 			})
 		}),

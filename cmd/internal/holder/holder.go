@@ -103,7 +103,10 @@ func (o *options) drain(holder *client.Client) {
 	o.Logger.Info("draining; a second signal stops at once", "timeout", o.Grace)
 	ctx, cancel := context.WithTimeout(context.Background(), o.Grace)
 	defer cancel()
-	if err := holder.Drain(ctx, holder.Name()); err != nil {
-		o.Logger.Warn("the drain did not finish, so values that have not moved are lost; --drain_timeout gives it longer", "error", err)
+	if report, err := holder.DrainWith(ctx, holder.Name(), client.DrainOptions{}); err != nil {
+		o.Logger.Warn("the drain did not finish, so values that have not moved are lost; --drain_timeout gives it longer",
+			"outcome", report.String(), "error", err)
+	} else {
+		o.Logger.Info("drained", "outcome", report.String())
 	}
 }

@@ -92,3 +92,12 @@ func (s *Service) RemoveAll(tenant string, force bool) (removed uint64, err erro
 func (s *Service) Drain(segment string) error {
 	return s.propose(func(p *state.Plan) error { return p.Drain(segment) })
 }
+
+// DrainReport says what the drains of some segments and disks have moved and lost.
+func (s *Service) DrainReport(ids []wire.SegmentID) (report *wire.DrainReport, err error) {
+	err = s.read(func(l *state.Leader, _ sys.Time) (bool, error) {
+		report = l.DrainReport(ids)
+		return true, nil
+	})
+	return report, err
+}

@@ -62,7 +62,19 @@ func (c control) Heartbeat(_ context.Context, request *wire.HeartbeatRequest) (*
 }
 
 func (c control) Drain(_ context.Context, request *wire.DrainRequest) (*wire.Done, error) {
-	return &wire.Done{}, toStatus(c.s.Drain(request.Segment))
+	err := c.s.Drain(request.Segment)
+	if err == nil && request.Disk {
+		err = c.s.read(func(l *state.Leader, _ sys.Time) (bool, error) {
+			l.RetireDisks(request.Segment)
+			return true, nil
+		})
+	}
+	return &wire.Done{}, toStatus(err)
+}
+
+func (c control) GetDrain(_ context.Context, request *wire.GetDrainRequest) (*wire.DrainReport, error) {
+	report, err := c.s.DrainReport(request.Ids)
+	return report, toStatus(err)
 }
 
 func (c control) Unmount(ctx context.Context, request *wire.UnmountRequest) (*wire.Done, error) {

@@ -25,7 +25,7 @@ func (p *Plan) current(id index.ID, version uint64) (o wire.Object, ok bool) {
 func (p *Plan) fetch(c *session) (orders []*wire.Order, grants []byte) {
 	p.thaw()
 	notes := p.notesOn(c)
-	notes.copying = false
+	notes.copying, notes.promoting = false, false
 	for _, seg := range c.Segments() {
 		pl, work := p.newPlacer(c, &wire.Reserve{}), p.copiesTo(seg)
 		pl.stash, pl.only = false, seg
@@ -54,6 +54,10 @@ func (p *Plan) fetch(c *session) (orders []*wire.Order, grants []byte) {
 				work.spillingSince = cmp.Or(work.spillingSince, p.now.Time)
 				break
 			}
+			// So does one that has run out of effort, or meets a leader that may evict nothing yet.
+			if status == wire.Status_STATUS_AGAIN && p.effort < 0 || status == wire.Status_STATUS_WAIT && p.now.Sub(p.tookOverAt) < MaxWindow {
+				break
+			}
 			work.jobs, work.jobBytes, work.spillingSince = work.jobs[1:], work.jobBytes-next.size, 0
 			if order != nil {
 				add(order, grant)
@@ -62,9 +66,11 @@ func (p *Plan) fetch(c *session) (orders []*wire.Order, grants []byte) {
 		}
 		for ; len(work.promotions) > 0 && room(); work.promotions = work.promotions[1:] {
 			next := work.promotions[0]
+			work.jobBytes -= next.size
 			if o, ok := p.current(next.id, next.version); ok && len(o.Replicas) == 0 {
 				if order, grant, _ := pl.order(next); order != nil {
 					add(order, grant)
+					notes.promoting = true
 				}
 			}
 		}
@@ -79,7 +85,9 @@ func (pl *placer) order(j job) (*wire.Order, []wire.Replica, wire.Status) {
 		return nil, nil, wire.Status_STATUS_AGAIN
 	}
 	order := &wire.Order{Entry: j.id, Object: o.Append(nil)}
-	pl.mayEvict = pl.mayEvictFor(&o)
+	if pl.mayEvict, pl.smallest = !j.freeOnly, j.size; len(pl.Hosts()) > 1 {
+		pl.host, pl.depth = pl.only.AtHost(), forKnownChain
+	}
 	pl.mark(j.id) // The source must not be evicted to make room for its own copy.
 	grant, status := pl.place(j.size)
 	if status != wire.Status_STATUS_OK {
@@ -115,6 +123,9 @@ func (p *Plan) adopt(c *session, copied *wire.Copy) {
 	p.useUp(res)
 	if len(o.Replicas) == 0 {
 		p.counts.Promoted.add(o.Size())
+		p.noteMovedFromDisk(&o)
+	} else if t := p.tallyOf(&o); t != nil {
+		t.settle(&t.moved, o.Size())
 	}
 	o.Replicas = append(o.Replicas, res.Replica)
 	switch {
@@ -139,7 +150,7 @@ func (p *Plan) discard(c *session, corrupt *wire.Discard) {
 		o.Replicas = slices.DeleteFunc(o.Replicas, func(r wire.Replica) bool { return r.ID == corrupt.Replica })
 		p.repair.again = p.repair.again || len(o.Replicas) > 0
 		p.rewrite(id, &o)
-	case corrupt.Replica == 0 && corrupt.Version == o.Version && o.Spilled():
+	case corrupt.Replica == 0 && corrupt.Version == o.Version && o.Spilled() && cmp.Or(corrupt.Disk, o.OnDisk.Disk) == o.OnDisk.Disk:
 		o.OnDisk = wire.OnDisk{}
 		p.rewrite(id, &o)
 	}

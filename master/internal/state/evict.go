@@ -96,6 +96,8 @@ func (pl *placer) nextVictim() (index.ID, *wire.Object, wire.Status) {
 				return id, o, wire.Status_STATUS_OK
 			}
 			pl.unspilled = append(pl.unspilled, id)
+		case inLine && pl.AnyDraining() && pl.allLeaving(o):
+			pl.drop(id, o)
 		default:
 			pl.passOver(id, o, inLine)
 		}

@@ -82,9 +82,9 @@ func (pl *placer) chooseHost(keys *finder) bool {
 }
 
 // moveOn is for a call whose host has no room for the next value. It tries the roomiest other. If that has none
-// either, the rest of the call may go anywhere.
+// either, the rest of the call may go anywhere. A copy has its segment, and only loses its limit of depth.
 func (pl *placer) moveOn() {
-	if pl.fruitless++; pl.fruitless == 2 {
+	if pl.fruitless++; pl.fruitless == 2 || pl.only != nil {
 		pl.host = nil
 		return
 	}

@@ -155,32 +155,40 @@ type outcome struct {
 }
 
 func (v *serving) run(prompts []prompt) outcome {
-	latest := map[int]prompt{}
 	for i, p := range prompts {
 		if i == len(prompts)/2 {
 			v.asked, v.hits, v.localHits, v.written = 0, 0, 0, map[string]int{}
 		}
 		v.serve(p)
-		latest[p.conversation] = p
 	}
 	v.check()
-	var usable, kept, most, all int
+	var most, all int
+	for _, n := range v.written {
+		most, all = max(most, n), all+n
+	}
+	_, kept := v.usable(prompts)
+	return outcome{float64(v.hits) / float64(v.asked), float64(v.localHits) / float64(v.hits), kept, float64(8*most) / float64(all)}
+}
+
+// usable returns the number of usable blocks of the prompts' conversations, and outcome.kept for them.
+func (v *serving) usable(prompts []prompt) (blocks int, kept float64) {
+	latest, left := map[int]prompt{}, 0
+	for _, p := range prompts {
+		latest[p.conversation] = p
+	}
 	for _, p := range latest {
 		names := v.keysOf(p)
-		whole := leading(v.ask(names, wire.Lookup_PURPOSE_PEEK).Statuses) / v.ranks
+		blocks += leading(v.ask(names, wire.Lookup_PURPOSE_PEEK).Statuses) / v.ranks
 		for _, h := range v.leader.Hosts() {
 			lookup, found := &wire.Lookup{Keys: keys(names...), Purpose: wire.Lookup_PURPOSE_PEEK}, &wire.Found{}
 			for _, seg := range h.Segments() {
 				lookup.Avoid = append(lookup.Avoid, seg.Id)
 			}
 			v.lead().Lookup("", lookup, found, v.now)
-			usable, kept = usable+whole, kept+leading(found.Statuses)/v.ranks
+			left += leading(found.Statuses) / v.ranks
 		}
 	}
-	for _, n := range v.written {
-		most, all = max(most, n), all+n
-	}
-	return outcome{float64(v.hits) / float64(v.asked), float64(v.localHits) / float64(v.hits), float64(kept) / float64(usable), float64(8*most) / float64(all)}
+	return blocks, float64(left) / float64(blocks*len(v.leader.Hosts()))
 }
 
 // conversations returns turns of so many conversations at a time. Each has five turns on average, of 2 to 14 new blocks.

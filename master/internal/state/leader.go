@@ -43,6 +43,9 @@ type Leader struct {
 	sweepNext  index.ID // None when no sweep is under way
 	sweepAgain bool
 	repair     repair
+	timeline   timeline
+	retiring   map[wire.SegmentID]*retirement // by disk
+	tallies    map[wire.SegmentID]*tally      // by segment or disk
 	claims     claims
 	tasks      tasks
 
@@ -64,6 +67,7 @@ type clientNotes struct {
 	// repair it may be given, and grows at Config.RepairRate.
 	copying      bool
 	repairCredit int64
+	promoting    bool // set while it carries out orders that bring values back from a disk
 }
 
 // TakeOver makes this member the leader in a term. The caller has applied every
@@ -71,6 +75,7 @@ type clientNotes struct {
 func (s *State) TakeOver(term uint64, now sys.Time) *Leader {
 	s.leader = &Leader{member: s.member, term: term, tookOverAt: now, lastTick: now, firstID: s.Counters().NextID, sweepAgain: true,
 		clients: map[uint64]*clientNotes{}, copies: map[wire.SegmentID]*copyWork{}, disks: map[wire.SegmentID]*diskWork{},
+		retiring: map[wire.SegmentID]*retirement{}, tallies: map[wire.SegmentID]*tally{},
 		writers: map[string]*writer{}, lookers: make(chan *looker, runtime.GOMAXPROCS(0))}
 	for d := range s.Disks() {
 		// A holder compares its disk with the master's records when the term or gaps changes. A member may

@@ -78,7 +78,11 @@ func (m *model) leave(t *rapid.T) {
 
 func (m *model) drain(t *rapid.T) {
 	name := nameOf(rapid.IntRange(1, 12).Draw(t, "segment"))
-	m.must(m.propose(func(p *Plan) error { return p.Drain(name) }))
+	if rapid.Bool().Draw(t, "disk") {
+		m.lead().RetireDisks(name)
+	} else {
+		m.must(m.propose(func(p *Plan) error { return p.Drain(name) }))
+	}
 }
 
 func (m *model) startTask(t *rapid.T) {

@@ -58,6 +58,7 @@ type placer struct {
 	distance   int        // how far apart from those the next replica must be
 	sharing    bool       // whether newcomers are held to their share
 	passedOver []index.ID
+	dropped    []droppedValue
 	victim     wire.Object
 }
 

@@ -64,6 +64,7 @@ const (
 // NewPlan starts the next entry.
 func (l *Leader) NewPlan(now Now) *Plan {
 	counters, totals := l.Counters(), l.Totals()
+	l.timeline.note(moment{now.Time, counters.NextID})
 	entry := replicated.NewEntry(l.draft, counters.Format, l.term, counters.Applied)
 	return &Plan{Leader: l, now: now, entry: entry, headerSize: len(entry), effort: planEffort,
 		nextID: counters.NextID, stashed: totals.Stashed, coolingBytes: totals.Cooling, changing: l.marked[:0]}

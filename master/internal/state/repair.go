@@ -22,7 +22,7 @@ const (
 // repair is the leader's search for objects that have too few replicas, or soon will because a holder drains.
 // It makes passes over the index. Each pass hands jobs to the holders that are to receive copies, and once
 // those are done, judgePass decides whether another pass is needed. While a holder drains, a pass only looks
-// for that holder's values.
+// for that holder's values; see drain.go.
 type repair struct {
 	next     index.ID // None between passes
 	topology uint64   // the version of the topology when the pass began
@@ -41,12 +41,18 @@ type repair struct {
 	// settled is the latest version of the topology under which a pass found nothing more that it could do.
 	settled    uint64
 	nextInRing int
+
+	// These are for a drain. The last band that was handed out came from bandSource and went to bandHost.
+	retries                         uint64 // the passes before this one, whose leftovers are to try other hosts
+	movers                          movers
+	band                            uint64
+	bandSource, bandHost, spareHost *host
 }
 
 // copyWork is the copies that wait to be made into one segment.
 type copyWork struct {
-	jobs       []job // of repair and drain
-	jobBytes   uint64
+	jobs       []job   // of repair and drain
+	jobBytes   uint64  // of the jobs and the promotions
 	steps      []*step // of tasks
 	promotions []job   // from disk
 	// spillingSince is when the next job began to wait for victims to reach a disk, or 0.
@@ -57,13 +63,19 @@ func (l *Leader) copiesTo(seg *segment) *copyWork { return obtain(l.copies, seg.
 
 // job is an object to copy. It is void if the index entry no longer has that version.
 type job struct {
-	id      index.ID
-	version uint64
-	size    uint64
+	id       index.ID
+	version  uint64
+	size     uint64
+	freeOnly bool // the copy may evict nothing
 }
 
 // Scan does one bounded step of the search, and reports whether the next is due at once.
 func (l *Leader) Scan(now sys.Time) (more bool) {
+	more = l.stepRetirements(now)
+	return l.stepRepair(now) || more
+}
+
+func (l *Leader) stepRepair(now sys.Time) (more bool) {
 	r := &l.repair
 	// A pass goes on through changes of the topology, or steady churn would keep it from ever ending.
 	// Only a drain cannot wait for one that looks for something else.
@@ -72,6 +84,9 @@ func (l *Leader) Scan(now sys.Time) (more bool) {
 	}
 	mounted, size, _ := l.openSpace(nil)
 	r.unsure = r.unsure || size < mounted
+	if r.next == index.None && len(r.movers) > 0 {
+		return l.assignMovers()
+	}
 	if r.next == index.None {
 		for id, work := range l.copies {
 			if seg := l.Segment(id); seg != nil && l.repairing(seg, work) {
@@ -87,7 +102,11 @@ func (l *Leader) Scan(now sys.Time) (more bool) {
 		l.startPass()
 	}
 	for stop := min(l.objects.End(), r.next+planEffort); r.next < stop; r.next++ {
-		if l.objects.InUse(r.next) && !l.assign(r.next) {
+		switch {
+		case !l.objects.InUse(r.next):
+		case r.draining:
+			l.listMover(r.next, now)
+		case !l.assign(r.next):
 			return false
 		}
 	}
@@ -104,10 +123,19 @@ func (l *Leader) repairing(seg *segment, work *copyWork) bool {
 
 func (l *Leader) startPass() {
 	r := &l.repair
-	*r = repair{next: 1, topology: l.Counters().Topology, pause: r.pause, settled: r.settled, nextInRing: r.nextInRing}
+	retries := (r.retries + 1) * wire.Flag(r.draining && r.assigned)
+	*r = repair{retries: retries, next: 1, topology: l.Counters().Topology, pause: r.pause, settled: r.settled, nextInRing: r.nextInRing}
 	r.draining = l.AnyDraining()
 	for _, work := range l.copies {
-		work.jobs, work.jobBytes, work.spillingSince = nil, 0, 0
+		for _, j := range work.jobs {
+			work.jobBytes -= j.size
+		}
+		work.jobs, work.spillingSince = nil, 0
+	}
+	for id, t := range l.tallies {
+		if l.Segment(id) != nil {
+			t.left = Amount{}
+		}
 	}
 }
 
@@ -131,34 +159,38 @@ func (l *Leader) judgePass(now sys.Time) {
 	r.againAt = now.Add(r.pause)
 }
 
-// mayEvictFor reports whether a copy of o may evict to make room. A drain moves values only into free space,
-// since it would otherwise push out values that are worth as much. Pinned values are worth more, and may
-// evict.
-func (l *Leader) mayEvictFor(o *wire.Object) bool {
-	return o.HardPin || o.SoftPinEnd != 0 || !slices.ContainsFunc(o.Replicas, l.leaving)
-}
-
 // assign gives a holder the job of copying an object, if the object needs a copy and some holder can take it.
 // It reports false if that holder's queue is full, so that the pass must wait.
 func (l *Leader) assign(id index.ID) bool {
-	r := &l.repair
 	o, _ := l.standing(id)
-	if len(o.Replicas) == 0 || !r.draining && len(o.Replicas) >= int(o.Wanted) {
+	if len(o.Replicas) == 0 || len(o.Replicas) >= int(o.Wanted) {
 		return true
 	}
-	taken, staying := l.staying(&o)
-	if staying >= int(o.Wanted) || r.draining && staying == len(o.Replicas) {
-		return true
-	}
-	target := l.targetFor(o.Size(), taken, l.mayEvictFor(&o))
-	if target == nil {
-		return true
-	}
+	taken, _ := l.staying(&o)
+	target := l.targetFor(o.Size(), taken, true)
+	return target == nil || l.enqueue(target, job{id: id, version: o.Version, size: o.Size()})
+}
+
+// enqueue reports false if the segment's queue is full.
+func (l *Leader) enqueue(target *segment, j job) bool {
 	work := l.copiesTo(target)
 	if len(work.jobs) == maxJobs {
 		return false
 	}
-	work.jobs, work.jobBytes, r.assigned = append(work.jobs, job{id, o.Version, o.Size()}), work.jobBytes+o.Size(), true
+	work.jobs, work.jobBytes, l.repair.assigned = append(work.jobs, j), work.jobBytes+j.size, true
+	return true
+}
+
+// enqueuePromotion is enqueue for a value that is only on disk. Without a target it does nothing.
+func (l *Leader) enqueuePromotion(target *segment, j job) bool {
+	if target == nil {
+		return true
+	}
+	work := l.copiesTo(target)
+	if len(work.promotions) == maxJobs {
+		return false
+	}
+	work.promotions, work.jobBytes = append(work.promotions, j), work.jobBytes+j.size
 	return true
 }
 
@@ -185,9 +217,4 @@ func (l *Leader) targetFor(size uint64, taken []*segment, mayEvict bool) (best *
 		}
 	}
 	return best
-}
-
-// drained reports whether all that can be moved off a draining segment has been.
-func (l *Leader) drained(seg *segment) bool {
-	return seg.Draining() && l.repair.settled >= seg.DrainingSince()
 }

@@ -129,7 +129,7 @@ func (pl *placer) placeReplica(size uint64) wire.Status {
 	if pl.fitFree(size) {
 		return wire.Status_STATUS_OK
 	}
-	if pl.confined() && !pl.full() {
+	if pl.confined() && pl.only == nil && !pl.full() {
 		return wire.Status_STATUS_NO_SPACE
 	}
 	entry, journal, changing, free := len(pl.entry), pl.Trial().Mark(), len(pl.changing), pl.free
@@ -137,6 +137,7 @@ func (pl *placer) placeReplica(size uint64) wire.Status {
 	pl.counts.EvictionTries++
 	pl.noCold = false
 	defer pl.putBack(&pl.passedOver)
+	defer pl.countDropped()
 	for retryAt := uint64(0); ; {
 		if pl.freeInScope() >= max(size, retryAt) && pl.shouldSpan(size) {
 			if pl.span(size) {
@@ -156,7 +157,7 @@ func (pl *placer) placeReplica(size uint64) wire.Status {
 				pl.entry, pl.free = pl.entry[:entry], free
 				pl.Trial().Rewind(journal)
 				pl.unmark(changing)
-				pl.counts.Evicted = evicted
+				pl.counts.Evicted, pl.dropped = evicted, pl.dropped[:0]
 				pl.counts.EvictionFailures++
 			}
 			return status

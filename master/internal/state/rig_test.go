@@ -152,12 +152,12 @@ func (r *rig) attach(m *actor, id uint64) error {
 
 // poll returns a disk's work, and the report of a holder that has written all of it to file 1.
 func (r *rig) poll(m *actor, check *wire.Records) (*wire.DiskWork, *wire.Records) {
-	work, _ := r.lead().DiskWork(m.Session, &wire.DiskPoll{Check: check}, r.now)
+	work, _ := r.lead().DiskWork(m.Session, &wire.DiskPoll{Check: check, TakesMoves: true}, r.now)
 	written := &wire.Records{Keys: work.Keys}
 	for encoded := wire.NewReader(work.Objects); encoded.More(); {
 		o := new(wire.ObjectDecoder).Object(&encoded)
 		written.Versions, written.Files = append(written.Versions, o.Version), append(written.Files, 1)
-		written.Sources = append(written.Sources, o.Replicas[0].ID)
+		written.Sources = append(written.Sources, append(o.Replicas, wire.Replica{})[0].ID)
 	}
 	return work, written
 }

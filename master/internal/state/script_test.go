@@ -117,6 +117,11 @@ func (s *script) run(words []string) string {
 		s.pass(d, slices.Collect(maps.Values(s.members)))
 	case "drain":
 		s.must(s.propose(func(p *Plan) error { return p.Drain(args[0]) }))
+	case "retire":
+		s.lead().RetireDisks(args[0])
+	case "report":
+		report := s.lead().DrainReport(slices.Collect(maps.Keys(s.lead().tallies)))
+		return fmt.Sprintf("moved=%d lost=%d", report.Moved, report.Lost)
 	case "segments":
 		for _, seg := range s.leader.Stats().Segments {
 			args = append(args, seg.Name)
@@ -132,7 +137,7 @@ func (s *script) run(words []string) string {
 		}
 		return "unknown"
 	case "attach":
-		s.must(s.attach(s.member(args[0]), 1))
+		s.must(s.attach(s.member(args[0]), max(1, s.number(s.options["id"]))))
 	case "poll":
 		var check *wire.Records
 		if s.options["check"] != "" {
@@ -228,7 +233,13 @@ func (s *script) runChange(command string, args []string) string {
 		return strings.Join(statuses, " ")
 	case "discard":
 		o, _, _ := s.lookUp(s.caller(), args[0], wire.Lookup_PURPOSE_VERIFY)
-		_, err := s.change(s.caller(), &wire.Change{Discard: &wire.Discard{Key: []byte(args[0]), Replica: o.Replicas[0].ID}})
+		discard := &wire.Discard{Key: []byte(args[0]), Version: o.Version}
+		if name := s.options["disk"]; name != "" {
+			discard.Disk = s.leader.Session(s.member(name).Id).Disk().Id
+		} else {
+			discard.Replica = o.Replicas[0].ID
+		}
+		_, err := s.change(s.caller(), &wire.Change{Discard: discard})
 		s.must(err)
 		return ""
 	case "repeat": // The caller's last change arrives again: the next command gets its number.

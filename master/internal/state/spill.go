@@ -34,10 +34,13 @@ type diskWork struct {
 	bypassEnd sys.Time
 	stalled   bool
 
-	// The values to write: those that a put waits to evict, and those that were put of late.
-	urgent, ahead []job
-	drops         []drop
-	gaps          uint64 // raised for each drop that was not queued; the holder then checks all its records
+	// takesMoves is as in the holder's last poll, and moving is set if that gave it some.
+	takesMoves, moving bool
+
+	// The values to write: those that a put waits to evict, those of a disk that retires, and those that were put of late.
+	urgent, moves, ahead []job
+	drops                []drop
+	gaps                 uint64 // raised for each drop that was not queued; the holder then checks all its records
 }
 
 type drop struct{ file, version uint64 }
@@ -66,7 +69,7 @@ func (l *Leader) spillAhead(id index.ID, o *wire.Object, now sys.Time) {
 	}
 	if d := l.diskFor(o); d != nil {
 		if work := l.disks[d.Id]; work.listening(now) && len(work.ahead) < maxQueued {
-			work.ahead = append(work.ahead, job{id, o.Version, o.Size()})
+			work.ahead = append(work.ahead, job{id: id, version: o.Version, size: o.Size()})
 		}
 	}
 }
@@ -103,7 +106,7 @@ func (pl *placer) awaitsDisk(id index.ID, o *wire.Object) bool {
 	if !slices.Contains(pl.urged, d) {
 		d.urgent, pl.urged = d.urgent[:0], append(pl.urged, d)
 	}
-	d.urgent = append(d.urgent, job{id, o.Version, o.Size()})
+	d.urgent = append(d.urgent, job{id: id, version: o.Version, size: o.Size()})
 	return true
 }
 
@@ -116,7 +119,7 @@ func (l *Leader) DiskWork(ref *wire.Session, poll *wire.DiskPoll, now sys.Time) 
 		return &wire.DiskWork{}, err
 	}
 	d := l.disks[c.Disk().Id]
-	d.polledAt, d.stalled = now, poll.Failing
+	d.polledAt, d.stalled, d.takesMoves, d.moving = now, poll.Failing, poll.TakesMoves, false
 	work := &wire.DiskWork{Keys: &wire.Keys{}, Drop: &wire.Records{}, Term: l.term, Gaps: d.gaps}
 	addDrop := func(file, version uint64) {
 		work.Drop.Files, work.Drop.Versions = append(work.Drop.Files, file), append(work.Drop.Versions, version)
@@ -145,14 +148,17 @@ func (l *Leader) listed(id index.ID, d *disk, records *wire.Records, i int) (o w
 
 func (l *Leader) orderSpills(d *disk, work *wire.DiskWork) {
 	ordered, budget, effort := map[uint64]bool{}, int64(min(spillBytes, d.Size/16)), planEffort
-	for _, queue := range []*[]job{&l.disks[d.Id].urgent, &l.disks[d.Id].ahead} {
+	queues := l.disks[d.Id]
+	for _, queue := range []*[]job{&queues.urgent, &queues.moves, &queues.ahead} {
 		for ; len(*queue) > 0 && budget > 0 && effort > 0 && work.Keys.Len() < wire.MaxKeys; effort-- {
 			next := (*queue)[0]
 			*queue = (*queue)[1:]
 			if !l.objects.InUse(next.id) || ordered[next.version] {
 				continue
 			}
-			if o, _ := l.standing(next.id); o.Version == next.version && l.diskFor(&o) == d {
+			o, _ := l.standing(next.id)
+			if move := queue == &queues.moves && l.retiring[o.OnDisk.Disk] != nil; o.Version == next.version && (move || l.diskFor(&o) == d) {
+				queues.moving = queues.moving || move
 				work.Keys.Append(l.objects.Key(next.id))
 				work.Objects, ordered[next.version], budget = o.Append(work.Objects), true, budget-int64(next.size)
 			}
@@ -161,16 +167,19 @@ func (l *Leader) orderSpills(d *disk, work *wire.DiskWork) {
 }
 
 // record notes that a holder has written values to its disk. As in adopt, each counts only if the object still
-// has the replica that it was read from.
+// has the replica that it was read from. A source of 0 is another disk, which has checked that it gave that version.
+// The record takes the place of another only if that is on a disk that retires.
 func (p *Plan) record(c *session, spilled *wire.Records) (statuses []byte) {
 	for i, key := range spilled.Keys.All() {
 		id, status := p.find(key), wire.Status_STATUS_OK
 		switch o, _ := p.standing(id); {
-		case c.Disk() == nil || o.Version != spilled.Versions[i] || !o.Has(spilled.Sources[i]) || o.Spilled():
+		case c.Disk() == nil || o.Version != spilled.Versions[i] || !o.Has(spilled.Sources[i]) && (spilled.Sources[i] != 0 || !o.Spilled()),
+			o.Spilled() && (p.retiring[o.OnDisk.Disk] == nil || o.OnDisk.Disk == c.Disk().Id):
 			status = wire.Status_STATUS_NOT_FOUND
 		case p.objects.Extra(id).Changing:
 			status = wire.Status_STATUS_AGAIN
 		default:
+			p.noteMovedFromDisk(&o)
 			o.OnDisk = wire.OnDisk{Disk: c.Disk().Id, File: spilled.Files[i], Size: o.Size()}
 			p.counts.Spilled.add(o.Size())
 			p.rewrite(id, &o)
@@ -218,10 +227,5 @@ func (l *Leader) noteDiskRead(id index.ID, o *wire.Object) {
 	if target == nil {
 		target = l.targetFor(o.Size(), nil, true)
 	}
-	if target == nil {
-		return
-	}
-	if work := l.copiesTo(target); len(work.promotions) < maxJobs {
-		work.promotions = append(work.promotions, job{id, o.Version, o.Size()})
-	}
+	l.enqueuePromotion(target, job{id: id, version: o.Version, size: o.Size()})
 }

@@ -64,7 +64,8 @@ func (l *Leader) StartTask(tenant string, request *wire.StartTaskRequest, now No
 		return 0, fmt.Errorf("%w: a move needs a source that has a replica, and another segment as its target", ErrInvalid)
 	}
 	t := &task{Task: &wire.Task{Move: request.Source != "", Created: now.UnixMilli, Updated: now.UnixMilli, Holder: request.Targets[0]},
-		job: job{id, o.Version, o.Size()}, id: string(request.Id), tenant: tenant, source: request.Source, started: now.Time}
+		job: job{id: id, version: o.Version, size: o.Size()}, id: string(request.Id), tenant: tenant,
+		source: request.Source, started: now.Time}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(request.Targets))) {
 		target := l.roomiest(name)
 		if target == nil {

@@ -25,6 +25,7 @@ func (l *Leader) Tick(now sys.Time) (due bool) {
 	l.expireTasks(now)
 	l.forgetWriters(now)
 	l.returnCold()
+	l.ageTallies(now)
 	for c := range l.Sessions() {
 		if c.EndedIn() != 0 {
 			due = due || l.reclaimable(c)

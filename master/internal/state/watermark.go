@@ -26,6 +26,7 @@ func (p *Plan) relieve() {
 	pl := p.newPlacer(nil, &wire.Reserve{})
 	defer pl.putBack(&pl.unspilled)
 	defer pl.putBack(&pl.passedOver)
+	defer pl.countDropped()
 	target := (cmp.Or(p.config.EvictionHighWatermark, 1) - p.config.EvictionRatio) * float64(pl.capacity)
 	p.relieving = false
 	for float64(pl.capacity-pl.free) > target {

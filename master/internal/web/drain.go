@@ -6,7 +6,10 @@ import (
 	"hash/crc32"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 const maxBody = 1 << 20
@@ -65,13 +68,20 @@ func (h routes) queryDrain(_ http.ResponseWriter, r *http.Request) (fields, erro
 	if jobID(ids) != job {
 		return nil, failure{http.StatusNotFound, -1402, "JOB_NOT_FOUND", "no such job; give the job_id that /api/v1/drain_jobs returned"}
 	}
-	if err := h.checkLeads(); err != nil {
+	var segments []wire.SegmentID
+	for _, id := range ids {
+		number, _ := strconv.ParseUint(id, 10, 32) // What is no number names no segment.
+		segments = append(segments, wire.SegmentID(number))
+	}
+	report, err := h.DrainReport(segments)
+	if err != nil {
 		return nil, err
 	}
-	reply := fields{"job_id": job, "type_name": "DRAIN", "status": 3, "status_name": "SUCCEEDED"}
+	reply := fields{"job_id": job, "type_name": "DRAIN", "status": 3, "status_name": "SUCCEEDED",
+		"succeeded_units": report.Moved, "migrated_bytes": report.MovedBytes, "failed_units": report.Lost}
 	for _, seg := range h.Stats().Segments {
-		if slices.Contains(ids, fmt.Sprint(seg.ID)) {
-			reply["status"], reply["status_name"] = 2, "RUNNING"
+		if slices.Contains(segments, seg.ID) {
+			reply["status"], reply["status_name"], reply["failed_units"] = 2, "RUNNING", 0
 		}
 	}
 	return reply, nil
