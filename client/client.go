@@ -46,6 +46,7 @@ type Client struct {
 	mounts  mounts
 	meter   meter
 	checker checker
+	keeps   atomic.Bool
 	// preparer connects ahead of calls.
 	preparer preparer
 	// maxFanOut bounds the holders that one call talks to at a time.

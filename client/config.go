@@ -40,6 +40,10 @@ type Config struct {
 	// HugePageSize puts the segment on reserved huge pages of 2 MiB or 1 GiB, or of
 	// 512 MiB where pages have 64 KiB.
 	HugePageSize int64
+	// SegmentDir, if set, is a folder on tmpfs or hugetlbfs in which the segments' memory
+	// outlives this process. The next holder there with the same size takes it up, with
+	// its values. Holders may share one.
+	SegmentDir string
 	// DiskPath, if set, is a folder in which this holder keeps values once they are
 	// evicted from its memory, and through restarts. Holders may share one.
 	DiskPath string
@@ -67,7 +71,7 @@ type Config struct {
 
 // ReadEnv applies the engine's variables, MC_STORE_USE_HUGEPAGE,
 // MC_STORE_HUGEPAGE_SIZE, MC_STORE_CHECKSUM, MC_STORE_HANDOVER_MS,
-// MC_RPC_TIMEOUT_MS and MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES.
+// MC_STORE_SEGMENT_DIR, MC_RPC_TIMEOUT_MS and MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES.
 // The lookup function is like os.LookupEnv.
 func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 	useHuge, hugeSize := c.HugePageSize != 0, cmp.Or(c.HugePageSize, defaultHugePage)
@@ -80,6 +84,7 @@ func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 		setting.FromEnv(lookup, "MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES", setting.ParseSize, &c.DiskLimit),
 		setting.FromEnv(lookup, "MC_STORE_CHECKSUM", setting.ParseBool, &c.Checksum),
 		setting.FromEnv(lookup, "MC_STORE_HANDOVER_MS", setting.ParseMilliseconds, &c.HandOver),
+		setting.FromEnv(lookup, "MC_STORE_SEGMENT_DIR", func(dir string) (string, error) { return strings.TrimSpace(dir), nil }, &c.SegmentDir),
 		setting.FromEnv(lookup, "MC_RPC_TIMEOUT_MS", setting.ParseMilliseconds, &c.Timeout))
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)

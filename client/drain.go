@@ -159,6 +159,10 @@ func (c *Client) drainReport(ctx context.Context, ids []wire.SegmentID) *DrainRe
 // other clients of a shared engine have the same name.
 func (s *session) handOver() {
 	c := s.client
+	if c.Keeps() {
+		c.config.Logger.Warn("MC_STORE_HANDOVER_MS has no effect, since MC_STORE_SEGMENT_DIR keeps the values for this holder's successor")
+		return
+	}
 	ctx, cancel := context.WithTimeout(s.life, c.config.HandOver)
 	defer cancel()
 	regions, err := s.holding.regions(ctx)

@@ -38,7 +38,7 @@ type holding struct {
 func (h *holding) mount(ctx context.Context, id MountID, memory *segment.Segment, mounted func()) error {
 	described := &wire.Segment{Region: uint64(memory.ID()), Size: uint64(memory.Size()), Address: h.client.Name(), Host: thisHost()}
 	err := h.client.masters.Control(ctx, func(ctx context.Context, master wire.ControlClient) error {
-		_, err := master.Mount(ctx, &wire.MountRequest{Session: h.session.ref, Segment: described})
+		_, err := master.Mount(ctx, &wire.MountRequest{Session: h.session.ref, Segment: described, Kept: memory.Kept(), Resumes: uint64(memory.Resumes())})
 		return err
 	})
 	if err == nil {
@@ -98,6 +98,7 @@ func (h *holding) dropUnmounted() {
 		if h.client.mounts.remove(id) {
 			h.client.config.Logger.Info("this client's segment has been drained and unmounted", "client", h.client.Name())
 		}
+		memory.Discard()
 		go h.client.free(memory) // Unmapping a large segment must not delay a heartbeat.
 	}
 }

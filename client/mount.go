@@ -54,7 +54,7 @@ func (m *mounts) remove(id MountID) (known bool) {
 func (c *Client) Mount(ctx context.Context, options MountOptions) (MountID, error) {
 	id := MountID(transport.NewID())
 	err := c.inSession(ctx, func(s *session) error {
-		memory, err := c.prepare(options)
+		memory, err := c.prepare(ctx, options)
 		if err != nil {
 			return err
 		}
@@ -74,11 +74,18 @@ func (c *Client) Mount(ctx context.Context, options MountOptions) (MountID, erro
 }
 
 // prepare makes the memory of a mount.
-func (c *Client) prepare(options MountOptions) (*segment.Segment, error) {
-	kind := segment.Options{File: options.File, Offset: options.Offset}
-	if options.File == "" {
-		kind.HugePageSize = c.config.HugePageSize
+func (c *Client) prepare(ctx context.Context, options MountOptions) (_ *segment.Segment, err error) {
+	if options.File != "" {
+		return c.expose(options.Size, segment.Options{File: options.File, Offset: options.Offset})
 	}
+	var kind segment.Options
+	if c.config.SegmentDir != "" {
+		if kind, err = c.keepingOptions(ctx); err != nil {
+			return nil, err
+		}
+		c.keeps.Store(kind.Dir != "")
+	}
+	kind.HugePageSize = c.config.HugePageSize
 	return c.expose(options.Size, kind)
 }
 
@@ -86,7 +93,9 @@ func (c *Client) prepare(options MountOptions) (*segment.Segment, error) {
 func (c *Client) expose(size int64, kind segment.Options) (*segment.Segment, error) {
 	kind.Logger = c.config.Logger
 	memory, err := segment.New(size, kind)
-	if err != nil {
+	if errors.Is(err, ErrUnavailable) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return nil, err // It had to ask the master.
+	} else if err != nil {
 		return nil, invalid(err)
 	}
 	if err := c.engine.Expose(memory); err != nil {
@@ -97,7 +106,10 @@ func (c *Client) expose(size int64, kind segment.Options) (*segment.Segment, err
 
 func (c *Client) free(own *segment.Segment) {
 	c.engine.Withdraw(own.ID())
-	_ = own.Close()
+	// A copy may hold on to it for a moment. The next session would then find the file taken, and make another.
+	if _ = own.Close(); own.Kept() {
+		<-own.Released()
+	}
 }
 
 // Unmount ends a segment that Mount added, and frees its memory. For up to grace

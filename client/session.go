@@ -22,7 +22,7 @@ const rejoinPause = 500 * time.Millisecond
 //
 // Invariant: nothing of a session is used in the next. Its reservations may have been given
 // to others, and its segment may still be written by those who were told of it, so the next
-// has new peers and new memory. See TestAnExpiredClientRejoinsWithNewMemory.
+// has new peers and new memory, or takes a kept segment up as a successor would. See TestAnExpiredClientRejoinsWithNewMemory.
 type session struct {
 	client   *Client
 	ref      *wire.Session
@@ -65,7 +65,7 @@ func (s *session) open(ctx context.Context) (err error) {
 		}
 	}()
 	for id, options := range c.mounts.all() {
-		memory, err := c.prepare(options)
+		memory, err := c.prepare(ctx, options)
 		if err != nil {
 			return err
 		}
@@ -150,7 +150,7 @@ func (c *Client) keepAlive() {
 			return
 		}
 		c.config.Logger.Warn("the master no longer knows this client: it was silent for too long, another client "+
-			"gave the same address, or the master lost its state; it rejoins, with its segment empty", "client", c.Name())
+			"gave the same address, or the master lost its state; it rejoins, with its segment empty unless that is kept", "client", c.Name())
 		s.close()
 		next := c.rejoin()
 		if next == nil {

@@ -23,7 +23,7 @@ func (s *session) setTopology(update *wire.Topology) {
 	var added []*holder
 	for _, seg := range update.Segments {
 		h := old.byID[seg.Id]
-		if h == nil {
+		if h == nil || h.Region != seg.Region { // A kept segment has a new region with each holder.
 			h = s.newHolder(seg, here)
 			added = append(added, h)
 		}

@@ -233,8 +233,8 @@ func (f *failures) note(t *transfer) {
 		if errors.Is(m.err, errSlow) {
 			continue // It may yet be the last resort.
 		}
-		// A disk keeps its id when its holder restarts, and the new holder has not failed.
-		if f.cause = m.err; !m.holder.disk || m.holder.mounted().Err() == nil {
+		// A disk or a kept segment has the same id when its holder restarts, and the new holder has not failed.
+		if f.cause = m.err; m.holder.mounted().Err() == nil || !m.holder.disk && m.holder.owner.topology.Load().byID[m.holder.Id] == nil {
 			f.segments = append(f.segments, m.holder.Id)
 		}
 	}

@@ -76,7 +76,7 @@ type Config struct {
 	OffloadOnEvict bool
 	// OffloadWait is how long a put waits for a slow disk, which is then bypassed for five times as long.
 	OffloadWait time.Duration
-	// OffloadTTL is how long the master remembers what the disk of an absent holder has.
+	// OffloadTTL is how long the master remembers what the disk or the kept segment of an absent holder has.
 	OffloadTTL time.Duration
 	// PromoteAfter is how many reads from disk bring a value back to memory: 1 to 255, or 0 for never.
 	PromoteAfter int

@@ -66,7 +66,7 @@ type Fabric struct {
 	watching   sync.WaitGroup
 	// connecting has an item for each queue pair that is being connected.
 	connecting chan struct{}
-	// accepting counts the connects that peers have asked for, which may outlast their links.
+	// accepting counts the connects that peers have asked for, which may outlast their links, and registrations in the background.
 	accepting sync.WaitGroup
 
 	// probe is a page that peers read to test a path, and sink takes what we read.
@@ -85,6 +85,8 @@ type Fabric struct {
 	closed  bool
 	buffers map[uint64]*registration // by base address
 	exposed map[transport.RegionID]*registration
+	// exposing has a channel for each segment that has been taken up, which is closed when its registration has ended.
+	exposing sync.Map
 }
 
 // Open opens the named devices or, without names, all that have an active port.

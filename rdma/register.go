@@ -178,7 +178,39 @@ func (f *Fabric) release(forget func() *registration) {
 
 // Expose registers a segment for peers. Unlike the other paths, it has to wait
 // for every page to exist. The caller keeps the segment alive meanwhile.
+//
+// A segment that has been taken up has values to serve. If it is large, peers use TCP until the NICs have it.
 func (f *Fabric) Expose(s *segment.Segment) error {
+	if s.Resumes() == 0 || !s.Retain() {
+		return f.expose(s)
+	}
+	outcome, ended := make(chan error), make(chan struct{})
+	late, giveUp := context.WithTimeout(context.Background(), resumeWait)
+	defer giveUp()
+	f.exposing.Store(s.ID(), ended)
+	f.accepting.Go(func() {
+		defer close(ended)
+		err := errors.Join(f.expose(s), s.Release())
+		select {
+		case outcome <- err:
+		case <-late.Done():
+			if err != nil {
+				f.log.Warn("cannot register a segment for RDMA, so peers reach it over TCP", "error", err)
+			}
+		}
+	})
+	select {
+	case err := <-outcome:
+		return err
+	case <-late.Done():
+		return nil
+	}
+}
+
+// resumeWait is how long Expose waits for a segment that has been taken up.
+const resumeWait = 500 * time.Millisecond
+
+func (f *Fabric) expose(s *segment.Segment) error {
 	began := time.Now()
 	// Pinning would populate too, but in small pages and on one thread per region.
 	if err := s.PopulateAll(context.Background()); err != nil {
@@ -198,6 +230,9 @@ func (f *Fabric) Expose(s *segment.Segment) error {
 
 // Withdraw undoes Expose or Publish, if it succeeded. The links that had pinned the region must have left.
 func (f *Fabric) Withdraw(id transport.RegionID) {
+	if ended, ok := f.exposing.LoadAndDelete(id); ok {
+		<-ended.(chan struct{})
+	}
 	f.release(func() *registration {
 		r := f.exposed[id]
 		if r != nil {

@@ -51,13 +51,17 @@ func (s *Segment) mapFile(offset int64) (err error) {
 		return fmt.Errorf("lock the range: %w; use a file system that has locks", err)
 	}
 	// A write into a hole that the file system cannot fill would kill the process.
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Fallocate(s.fd, 0, offset, s.size)
-	}
-	if err != nil && !errors.Is(err, unix.EOPNOTSUPP) {
+	if err := allocate(s.fd, offset, s.size); err != nil && !errors.Is(err, unix.EOPNOTSUPP) {
 		return fmt.Errorf("reserve the range: %w; make room in its file system", err)
 	}
 	s.mapping, err = mapRange(s.fd, offset, (s.size+page-1)/page*page, s.size, page, true)
+	return err
+}
+
+func allocate(fd int, offset, length int64) (err error) {
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Fallocate(fd, 0, offset, length)
+	}
 	return err
 }
 

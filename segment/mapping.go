@@ -17,7 +17,7 @@ type Mapping struct {
 	size     int64
 }
 
-// Map maps the first size bytes of a segment's memfd. It does not keep fd, and
+// Map maps the first size bytes of a segment's file. It does not keep fd, and
 // a forked child does not inherit the mapping.
 func Map(fd int, size int64, writable bool) (*Mapping, error) {
 	var stat unix.Stat_t
@@ -26,8 +26,10 @@ func Map(fd int, size int64, writable bool) (*Mapping, error) {
 	}
 	// Touching a page past the end of a file kills the process.
 	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
-	if err != nil || seals&unix.F_SEAL_SHRINK == 0 || size <= 0 || size > stat.Size || stat.Size > maxSize {
-		return nil, fmt.Errorf("the file is not a memfd of %d bytes that is sealed against shrinking", size)
+	if size <= 0 || size > stat.Size || stat.Size > maxSize {
+		return nil, fmt.Errorf("the file does not have %d bytes", size)
+	} else if err != nil || seals&unix.F_SEAL_SHRINK == 0 {
+		return mapKept(fd, size, writable)
 	}
 	return mapRange(fd, 0, stat.Size, size, int64(stat.Blksize), writable) //nolint:unconvert // It is an int32 on arm64.
 }

@@ -3,7 +3,8 @@
 // A segment is a sealed memfd outside Go's heap, so that processes on the same
 // host can map it. The holder populates the pages itself, ahead of their use,
 // because a page is charged to the cgroup of whoever touches it first. A
-// segment can also be a range of a user's file, which peers do not map.
+// segment can also be a range of a user's file, which peers do not map, or be
+// kept in a file of its own that outlives the process; see kept.go.
 //
 // It is a building block. Apart from New, Options, and a Segment's ID, Bytes and
 // Close, which engine.Expose needs, it may change between releases.
@@ -49,6 +50,11 @@ type Options struct {
 	// is a multiple of the file's page size. The file must not shrink meanwhile.
 	File   string
 	Offset int64
+	// Dir keeps the segment in a file of that folder, on tmpfs or hugetlbfs. If one from
+	// an earlier holder is there, Known is asked which of its ids the master has the
+	// records of, and returns 0 for none.
+	Dir   string
+	Known func(...transport.RegionID) (transport.RegionID, error)
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }
@@ -60,6 +66,7 @@ type Segment struct {
 	fd      int
 	hugeTLB bool
 	inFile  bool
+	kept    *kept // nil without Options.Dir
 	mapping *Mapping
 
 	populated  atomic.Int64 // every page below this offset exists
@@ -69,6 +76,7 @@ type Segment struct {
 	pinner     *gpu.Pinner
 
 	owners    atomic.Int32
+	released  chan struct{}
 	closeOnce sys.Once
 }
 
@@ -84,8 +92,9 @@ func New(size int64, opts Options) (*Segment, error) {
 	if page := opts.HugePageSize; page != 0 && page != 2<<20 && page != 512<<20 && page != 1<<30 {
 		return nil, fmt.Errorf("there are no huge pages of %s; use 2MB or 1GB, or 512MB where pages have 64KB", setting.FormatSize(page))
 	}
-	s := &Segment{id: transport.RegionID(transport.NewID()), size: size, inFile: opts.File != ""}
-	if err := s.acquire(opts); err != nil {
+	s := &Segment{id: transport.RegionID(transport.NewID()), size: size, inFile: opts.File != "", released: make(chan struct{})}
+	log := cmp.Or(opts.Logger, slog.Default())
+	if err := s.acquire(opts, log); err != nil {
 		budget.release(s)
 		return nil, err
 	}
@@ -93,7 +102,6 @@ func New(size int64, opts Options) (*Segment, error) {
 	s.chunks = make([]chunk, (size+Chunk-1)/Chunk)
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
-	log := cmp.Or(opts.Logger, slog.Default())
 	s.populating.Go(func() { s.populateInBackground(ctx, log) })
 	s.pinner = gpu.NewPinner(s.Bytes(), s.Populated, log)
 	if p := sys.Simulated(); p != nil {
@@ -102,9 +110,12 @@ func New(size int64, opts Options) (*Segment, error) {
 	return s, nil
 }
 
-func (s *Segment) acquire(opts Options) error {
+func (s *Segment) acquire(opts Options, log *slog.Logger) error {
 	if s.inFile {
 		return s.openFile(opts.File, opts.Offset)
+	}
+	if opts.Dir != "" {
+		return s.keepIn(opts, log)
 	}
 	// The kernel itself reserves hugetlb pages, or refuses.
 	if s.hugeTLB = opts.HugePageSize != 0; !s.hugeTLB {
@@ -158,11 +169,20 @@ func (s *Segment) Bytes() []byte { return s.mapping.Bytes() }
 // File returns the memfd, which stays the segment's.
 func (s *Segment) File() int { return s.fd }
 
+// FileOffset is where the segment's bytes begin in File, if sendfile can read that.
+func (s *Segment) FileOffset() int64 {
+	if s.kept == nil {
+		return 0
+	}
+	return s.kept.start
+}
+
 // CanSendFile reports whether sendfile can read File.
 func (s *Segment) CanSendFile() bool { return !s.hugeTLB && !s.inFile }
 
 // CanShare reports whether peers may map File. A writer with a mapping cannot be
-// cut off, which is safe only for memory that is never mounted again.
+// cut off, which is safe only for memory that is never mounted again, or whose next
+// holder can tell who has it mapped.
 func (s *Segment) CanShare() bool { return !s.inFile }
 
 // Retain adds an owner, who calls Release. It reports false if the memory is gone.
@@ -184,12 +204,16 @@ func (s *Segment) Release() error {
 	s.populating.Wait()
 	s.pinner.Close()
 	budget.release(s)
-	if s.inFile {
+	defer close(s.released)
+	if s.inFile || s.kept != nil {
 		unlockFile(s.fd)
 	}
 	// The contents are left alone: a peer may be in the middle of a read.
 	return errors.Join(s.mapping.Close(), unix.Close(s.fd))
 }
+
+// Released is closed once the last owner has let go, and another segment can have the file.
+func (s *Segment) Released() <-chan struct{} { return s.released }
 
 // Close gives up the creator's ownership. An engine that exposes the segment
 // keeps the memory until it has withdrawn it.

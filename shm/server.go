@@ -110,7 +110,7 @@ func (s *Server) handle(conn *net.UnixConn) {
 		_, _ = conn.Write(link.Words(s.self.Engine, uint64(transport.StatusOf(err)), 0, 0, 0))
 		return
 	}
-	s.share(conn, l, region.Segment)
+	s.share(conn, l, region.Segment, hello[1]*wire.Flag(l.MayWrite))
 
 	// Whatever ended the service, the peer may still be copying. The link stays,
 	// and with it the session in Fence's answer, until the peer hangs up or dies.
@@ -120,8 +120,8 @@ func (s *Server) handle(conn *net.UnixConn) {
 	_, _ = io.Copy(io.Discard, conn)
 }
 
-// share passes the memfd, and then populates on request until the link is stopped.
-func (s *Server) share(conn *net.UnixConn, l *link.Link, seg *segment.Segment) {
+// share passes the file, and then populates on request until the link is stopped.
+func (s *Server) share(conn *net.UnixConn, l *link.Link, seg *segment.Segment, writingSession uint64) {
 	interrupted := make(chan struct{})
 	disarm := context.AfterFunc(l.Context(), func() {
 		_ = conn.SetDeadline(time.Unix(1, 0))
@@ -134,7 +134,13 @@ func (s *Server) share(conn *net.UnixConn, l *link.Link, seg *segment.Segment) {
 	}()
 
 	welcome := link.Words(s.self.Engine, 0, uint64(seg.Size()), wire.Flag(l.MayWrite), uint64(seg.Populated()))
-	_, _, err := conn.WriteMsgUnix(welcome, unix.UnixRights(seg.File()), nil)
+	fd, err := seg.Share(writingSession)
+	if err != nil {
+		s.log.Warn("cannot share a segment with a same-host peer; if descriptors ran out, raise ulimit -n", "error", err)
+		return
+	}
+	_, _, err = conn.WriteMsgUnix(welcome, unix.UnixRights(fd), nil)
+	_ = unix.Close(fd)
 	for err == nil {
 		err = s.populate(conn, seg)
 	}

@@ -223,7 +223,7 @@ func (h *handler) send() error {
 		case p.region.Device != nil:
 			rest, err = h.stage(transport.Write, rest)
 		default:
-			rest, err = rest[1:], h.conn.SendFile(h.ctx, p.region.Segment.File(), p.offset, len(p.bytes))
+			rest, err = rest[1:], h.conn.SendFile(h.ctx, p.region.Segment.File(), p.region.Segment.FileOffset()+p.offset, len(p.bytes))
 		}
 		if err != nil {
 			return err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/masterlink"
 	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/testutil"
 	"github.com/mooncake/mooncake/internal/testutil/proctest"
 	"github.com/mooncake/mooncake/internal/testutil/storetest"
 	"github.com/mooncake/mooncake/internal/testutil/workload"
@@ -68,7 +69,11 @@ func startCluster(t *testing.T, p profile, seed uint64, total tally) *cluster {
 		})
 		close(known)
 		// The last holder makes calls too, as an engine with a segment does.
-		c.holders = append(c.holders, c.startMember(proxy, setup{Masters: peers, Name: proxy.Addr(), Calls: i == holderCount-1}))
+		s := setup{Masters: peers, Name: proxy.Addr(), Calls: i == holderCount-1}
+		if c.keeps() && i > 0 {
+			s.SegmentDir = testutil.TmpfsDir(t)
+		}
+		c.holders = append(c.holders, c.startMember(proxy, s))
 	}
 	for i := range p.Clients {
 		// Checksums would hide wrong bytes behind a second replica, so most puts have none.
@@ -76,6 +81,9 @@ func startCluster(t *testing.T, p profile, seed uint64, total tally) *cluster {
 	}
 	return c
 }
+
+// keeps reports whether the memory of the holders that are killed outlives them. That is so in two rounds of three.
+func (c *cluster) keeps() bool { return c.seed%3 != 0 }
 
 func (c *cluster) startMasters() (peers []string) {
 	var ports []int

@@ -78,7 +78,11 @@ func round(t *testing.T, p profile, seed uint64, faults int, total tally) {
 	history := c.finish()
 
 	pins := checkPins(history)
-	problems := slices.Concat(workload.CheckOutcomes(history), pins.lost, workload.CheckLinearizable(history))
+	ordered := history
+	if c.keeps() {
+		ordered = workload.WithoutMisses(history)
+	}
+	problems := slices.Concat(workload.CheckOutcomes(history), pins.lost, workload.CheckLinearizable(ordered))
 	for _, problem := range problems[:min(len(problems), 5)] {
 		t.Error(problem)
 	}

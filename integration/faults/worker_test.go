@@ -35,11 +35,11 @@ type setup struct {
 	Profile profile
 	Masters []string
 	// Name is the address to advertise. A member that has one is a holder.
-	Name            string
-	Calls, Checksum bool
-	PinTo           string
-	Journal         string
-	Seed            uint64
+	Name                string
+	Calls, Checksum     bool
+	PinTo               string
+	Journal, SegmentDir string
+	Seed                uint64
 	// Life is unique in the round.
 	Life int
 }
@@ -126,7 +126,7 @@ func (w *worker) run(life context.Context) {
 	}
 	close(w.joined)
 	<-life.Done()
-	if w.Name != "" {
+	if w.Name != "" && !w.client.Keeps() {
 		ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 		defer cancel()
 		fmt.Println("drained:", w.client.Drain(ctx, w.Name))
@@ -155,7 +155,7 @@ func (w *worker) startLoad(load context.Context) {
 }
 
 func (w *worker) join(life context.Context) {
-	config := client.Config{Masters: w.Masters, Checksum: w.Checksum, Timeout: 3 * time.Second,
+	config := client.Config{Masters: w.Masters, SegmentDir: w.SegmentDir, Checksum: w.Checksum, Timeout: 3 * time.Second,
 		Engine: engine.Config{Host: "127.0.0.1:0"},
 		Logger: slog.New(rejoinCounter{slog.NewTextHandler(os.Stderr, nil), &w.rejoins})}
 	if w.Name != "" {

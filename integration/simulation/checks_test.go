@@ -111,9 +111,10 @@ func (r *run) checkPins(c *cluster, history []workload.Record) (problems []strin
 // checkOrder checks that the calls on each key fit some order. A value whose only copy is on the disk of an absent
 // holder reads as a plain miss, and comes back with that holder. So with a disk, only a removal shows that a key is empty.
 func (r *run) checkOrder(history []workload.Record) []string {
-	return workload.CheckLinearizable(slices.DeleteFunc(slices.Clone(history), func(call workload.Record) bool {
-		return r.withTier && call.Outcome == workload.Absent && call.Op != workload.Remove
-	}))
+	if r.withTier || r.withKept {
+		history = workload.WithoutMisses(history)
+	}
+	return workload.CheckLinearizable(history)
 }
 
 // checkWindows finds the gets that had right bytes only because they were quick. A reader trusts whatever it copies

@@ -39,7 +39,7 @@ type node struct {
 	current   *process
 	nextDisk  disk
 	boots     int
-	hasTier   atomic.Bool
+	hasFolder atomic.Bool
 	clock     *atomic.Pointer[clock] // a new one for each boot
 	diskFault atomic.Pointer[diskFault]
 }
@@ -61,8 +61,8 @@ func (n *node) start() {
 	p := n.newProcess()
 	n.cluster.running.Go(func() {
 		defer close(p.ended)
-		if n.hasTier.Load() {
-			<-earlier.ended // It has the tier's folder locked.
+		if n.hasFolder.Load() {
+			<-earlier.ended // It has the tier's folder or the segment's file locked.
 		}
 		p.enter()
 		n.main(p)
@@ -204,7 +204,7 @@ func (p *process) runClient(segmentSize int64) {
 	if p.cluster.tuneClient != nil {
 		p.cluster.tuneClient(p.node, &config)
 	}
-	p.hasTier.Store(config.DiskPath != "")
+	p.hasFolder.Store(config.DiskPath != "" || config.SegmentDir != "")
 	c, err := client.Open(p.life, config)
 	for errors.Is(err, client.ErrUnavailable) && p.life.Err() == nil {
 		c, err = client.Open(p.life, config)
@@ -224,6 +224,9 @@ func (p *process) runClient(segmentSize int64) {
 	<-p.life.Done()
 	if segmentSize > 0 && !p.dead.Load() && p.cluster.over.Err() == nil {
 		defer p.cluster.observer.drains(p)()
+		if c.Keeps() {
+			return
+		}
 		ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 		defer cancel()
 		_, _ = c.DrainWith(ctx, c.Name(), client.DrainOptions{Disk: config.DiskPath != ""}) // What it has not moved by then is lost.

@@ -62,7 +62,7 @@ type run struct {
 
 	clientTTL, leaseTTL time.Duration
 	keys, largest       int
-	withTier            bool
+	withTier, withKept  bool
 	// think is the longest time between a thread's calls.
 	think time.Duration
 
@@ -111,14 +111,19 @@ func newRun(seed uint64) *run {
 		segmentSize: segment.MinSize, work: r.work,
 		tuneMaster: func(c *master.Config) {
 			c.ClientTTL, c.LeaseTTL, c.SnapshotAfter, c.SyncAlways = r.clientTTL, r.leaseTTL, 256<<10, syncAlways
+			c.OffloadTTL = aftermath // Space that is set aside in a segment stays so while that is away.
 		},
 		tuneClient: func(n *node, c *client.Config) {
 			// Checksums would hide wrong bytes behind a second replica, so most puts have none.
-			if c.Checksum = n.name == "holder0"; r.withTier && n.name == "holder1" {
-				c.DiskPath = filepath.Join(n.cluster.dir, "tier")
+			if c.Checksum = n.name == "holder0"; r.withTier && (n.name == "holder1" || n.name == "holder2") {
+				c.DiskPath = filepath.Join(n.cluster.dir, "tier-"+n.name)
+			}
+			if r.withKept && n.name != "holder2" {
+				c.SegmentDir = filepath.Join(n.cluster.dir, "segments-"+n.name)
 			}
 		}}
 	r.limits = map[string]int{"peers": pick(rng, 0, 0, 1, 2), "links": pick(rng, 0, 0, 0, 2)}
+	r.withKept = rng.IntN(4) == 0
 	r.journal.begun = map[uint64]workload.Record{}
 	return r
 }

@@ -75,7 +75,7 @@ func (x Task_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Task_Phase.Descriptor instead.
 func (Task_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{17, 0}
+	return file_control_proto_rawDescGZIP(), []int{19, 0}
 }
 
 type Done struct {
@@ -331,9 +331,13 @@ func (x *Segment) GetSession() uint64 {
 }
 
 type MountRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Session       *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
-	Segment       *Segment               `protobuf:"bytes,2,opt,name=segment,proto3" json:"segment,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Session *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Segment *Segment               `protobuf:"bytes,2,opt,name=segment,proto3" json:"segment,omitempty"`
+	// The memory outlives its process, so the master keeps its records when the session ends. Needs FindKeptReply.can_keep.
+	Kept bool `protobuf:"varint,3,opt,name=kept,proto3" json:"kept,omitempty"`
+	// The region that this memory had before. If the master no longer knows that, it ends the session.
+	Resumes       uint64 `protobuf:"fixed64,4,opt,name=resumes,proto3" json:"resumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -382,6 +386,118 @@ func (x *MountRequest) GetSegment() *Segment {
 	return nil
 }
 
+func (x *MountRequest) GetKept() bool {
+	if x != nil {
+		return x.Kept
+	}
+	return false
+}
+
+func (x *MountRequest) GetResumes() uint64 {
+	if x != nil {
+		return x.Resumes
+	}
+	return 0
+}
+
+type FindKeptRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Regions       []uint64               `protobuf:"fixed64,1,rep,packed,name=regions,proto3" json:"regions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindKeptRequest) Reset() {
+	*x = FindKeptRequest{}
+	mi := &file_control_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindKeptRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindKeptRequest) ProtoMessage() {}
+
+func (x *FindKeptRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindKeptRequest.ProtoReflect.Descriptor instead.
+func (*FindKeptRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *FindKeptRequest) GetRegions() []uint64 {
+	if x != nil {
+		return x.Regions
+	}
+	return nil
+}
+
+type FindKeptReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first of the regions that is a kept segment's, or 0.
+	Region uint64 `protobuf:"fixed64,1,opt,name=region,proto3" json:"region,omitempty"`
+	// False while a master of the group is too old for kept segments.
+	CanKeep       bool `protobuf:"varint,2,opt,name=can_keep,json=canKeep,proto3" json:"can_keep,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindKeptReply) Reset() {
+	*x = FindKeptReply{}
+	mi := &file_control_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindKeptReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindKeptReply) ProtoMessage() {}
+
+func (x *FindKeptReply) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindKeptReply.ProtoReflect.Descriptor instead.
+func (*FindKeptReply) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *FindKeptReply) GetRegion() uint64 {
+	if x != nil {
+		return x.Region
+	}
+	return 0
+}
+
+func (x *FindKeptReply) GetCanKeep() bool {
+	if x != nil {
+		return x.CanKeep
+	}
+	return false
+}
+
 type UnmountRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Session *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -394,7 +510,7 @@ type UnmountRequest struct {
 
 func (x *UnmountRequest) Reset() {
 	*x = UnmountRequest{}
-	mi := &file_control_proto_msgTypes[5]
+	mi := &file_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -406,7 +522,7 @@ func (x *UnmountRequest) String() string {
 func (*UnmountRequest) ProtoMessage() {}
 
 func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[5]
+	mi := &file_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -419,7 +535,7 @@ func (x *UnmountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnmountRequest.ProtoReflect.Descriptor instead.
 func (*UnmountRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{5}
+	return file_control_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *UnmountRequest) GetSession() *Session {
@@ -464,7 +580,7 @@ type HeartbeatRequest struct {
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +592,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +605,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{6}
+	return file_control_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *HeartbeatRequest) GetSession() *Session {
@@ -560,7 +676,7 @@ type HeartbeatReply struct {
 
 func (x *HeartbeatReply) Reset() {
 	*x = HeartbeatReply{}
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -572,7 +688,7 @@ func (x *HeartbeatReply) String() string {
 func (*HeartbeatReply) ProtoMessage() {}
 
 func (x *HeartbeatReply) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -585,7 +701,7 @@ func (x *HeartbeatReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatReply.ProtoReflect.Descriptor instead.
 func (*HeartbeatReply) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{7}
+	return file_control_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *HeartbeatReply) GetIntervalNs() int64 {
@@ -653,7 +769,7 @@ type News struct {
 
 func (x *News) Reset() {
 	*x = News{}
-	mi := &file_control_proto_msgTypes[8]
+	mi := &file_control_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -665,7 +781,7 @@ func (x *News) String() string {
 func (*News) ProtoMessage() {}
 
 func (x *News) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[8]
+	mi := &file_control_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -678,7 +794,7 @@ func (x *News) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use News.ProtoReflect.Descriptor instead.
 func (*News) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{8}
+	return file_control_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *News) GetVersion() uint64 {
@@ -703,9 +819,10 @@ func (x *News) GetParts() [][]byte {
 }
 
 type Topology struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Version  uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	Segments []*Segment             `protobuf:"bytes,2,rep,name=segments,proto3" json:"segments,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// In News the last mention of a segment counts, and one without a size is away.
+	Segments []*Segment `protobuf:"bytes,2,rep,name=segments,proto3" json:"segments,omitempty"`
 	// In News the last mention of a disk counts, and one without a session has left.
 	Disks []*Segment `protobuf:"bytes,3,rep,name=disks,proto3" json:"disks,omitempty"`
 	// Only in News: the segments that have been unmounted.
@@ -716,7 +833,7 @@ type Topology struct {
 
 func (x *Topology) Reset() {
 	*x = Topology{}
-	mi := &file_control_proto_msgTypes[9]
+	mi := &file_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +845,7 @@ func (x *Topology) String() string {
 func (*Topology) ProtoMessage() {}
 
 func (x *Topology) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[9]
+	mi := &file_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +858,7 @@ func (x *Topology) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Topology.ProtoReflect.Descriptor instead.
 func (*Topology) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{9}
+	return file_control_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Topology) GetVersion() uint64 {
@@ -786,7 +903,7 @@ type Roster struct {
 
 func (x *Roster) Reset() {
 	*x = Roster{}
-	mi := &file_control_proto_msgTypes[10]
+	mi := &file_control_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -798,7 +915,7 @@ func (x *Roster) String() string {
 func (*Roster) ProtoMessage() {}
 
 func (x *Roster) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[10]
+	mi := &file_control_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -811,7 +928,7 @@ func (x *Roster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Roster.ProtoReflect.Descriptor instead.
 func (*Roster) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{10}
+	return file_control_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Roster) GetVersion() uint64 {
@@ -853,7 +970,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_control_proto_msgTypes[11]
+	mi := &file_control_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +982,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[11]
+	mi := &file_control_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +995,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{11}
+	return file_control_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DrainRequest) GetSegment() string {
@@ -905,7 +1022,7 @@ type GetDrainRequest struct {
 
 func (x *GetDrainRequest) Reset() {
 	*x = GetDrainRequest{}
-	mi := &file_control_proto_msgTypes[12]
+	mi := &file_control_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1034,7 @@ func (x *GetDrainRequest) String() string {
 func (*GetDrainRequest) ProtoMessage() {}
 
 func (x *GetDrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[12]
+	mi := &file_control_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1047,7 @@ func (x *GetDrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDrainRequest.ProtoReflect.Descriptor instead.
 func (*GetDrainRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{12}
+	return file_control_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetDrainRequest) GetIds() []uint32 {
@@ -958,7 +1075,7 @@ type DrainReport struct {
 
 func (x *DrainReport) Reset() {
 	*x = DrainReport{}
-	mi := &file_control_proto_msgTypes[13]
+	mi := &file_control_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -970,7 +1087,7 @@ func (x *DrainReport) String() string {
 func (*DrainReport) ProtoMessage() {}
 
 func (x *DrainReport) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[13]
+	mi := &file_control_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -983,7 +1100,7 @@ func (x *DrainReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainReport.ProtoReflect.Descriptor instead.
 func (*DrainReport) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{13}
+	return file_control_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DrainReport) GetMoved() uint64 {
@@ -1044,7 +1161,7 @@ type StartTaskRequest struct {
 
 func (x *StartTaskRequest) Reset() {
 	*x = StartTaskRequest{}
-	mi := &file_control_proto_msgTypes[14]
+	mi := &file_control_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1173,7 @@ func (x *StartTaskRequest) String() string {
 func (*StartTaskRequest) ProtoMessage() {}
 
 func (x *StartTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[14]
+	mi := &file_control_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1069,7 +1186,7 @@ func (x *StartTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartTaskRequest.ProtoReflect.Descriptor instead.
 func (*StartTaskRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{14}
+	return file_control_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StartTaskRequest) GetSession() *Session {
@@ -1117,7 +1234,7 @@ type GetTaskRequest struct {
 
 func (x *GetTaskRequest) Reset() {
 	*x = GetTaskRequest{}
-	mi := &file_control_proto_msgTypes[15]
+	mi := &file_control_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1246,7 @@ func (x *GetTaskRequest) String() string {
 func (*GetTaskRequest) ProtoMessage() {}
 
 func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[15]
+	mi := &file_control_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1259,7 @@ func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskRequest.ProtoReflect.Descriptor instead.
 func (*GetTaskRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{15}
+	return file_control_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetTaskRequest) GetSession() *Session {
@@ -1170,7 +1287,7 @@ type TaskReply struct {
 
 func (x *TaskReply) Reset() {
 	*x = TaskReply{}
-	mi := &file_control_proto_msgTypes[16]
+	mi := &file_control_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1182,7 +1299,7 @@ func (x *TaskReply) String() string {
 func (*TaskReply) ProtoMessage() {}
 
 func (x *TaskReply) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[16]
+	mi := &file_control_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1195,7 +1312,7 @@ func (x *TaskReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskReply.ProtoReflect.Descriptor instead.
 func (*TaskReply) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{16}
+	return file_control_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TaskReply) GetStatus() uint32 {
@@ -1228,7 +1345,7 @@ type Task struct {
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_control_proto_msgTypes[17]
+	mi := &file_control_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1240,7 +1357,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[17]
+	mi := &file_control_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1253,7 +1370,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{17}
+	return file_control_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Task) GetMove() bool {
@@ -1309,7 +1426,7 @@ type JoinRequest struct {
 
 func (x *JoinRequest) Reset() {
 	*x = JoinRequest{}
-	mi := &file_control_proto_msgTypes[18]
+	mi := &file_control_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1321,7 +1438,7 @@ func (x *JoinRequest) String() string {
 func (*JoinRequest) ProtoMessage() {}
 
 func (x *JoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[18]
+	mi := &file_control_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1334,7 +1451,7 @@ func (x *JoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
 func (*JoinRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{18}
+	return file_control_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *JoinRequest) GetMember() string {
@@ -1360,7 +1477,7 @@ type RemoveMemberRequest struct {
 
 func (x *RemoveMemberRequest) Reset() {
 	*x = RemoveMemberRequest{}
-	mi := &file_control_proto_msgTypes[19]
+	mi := &file_control_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1372,7 +1489,7 @@ func (x *RemoveMemberRequest) String() string {
 func (*RemoveMemberRequest) ProtoMessage() {}
 
 func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[19]
+	mi := &file_control_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1385,7 +1502,7 @@ func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMemberRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{19}
+	return file_control_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RemoveMemberRequest) GetAddress() string {
@@ -1403,7 +1520,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_control_proto_msgTypes[20]
+	mi := &file_control_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1415,7 +1532,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[20]
+	mi := &file_control_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1428,7 +1545,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{20}
+	return file_control_proto_rawDescGZIP(), []int{22}
 }
 
 type PoolStatus struct {
@@ -1454,7 +1571,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_control_proto_msgTypes[21]
+	mi := &file_control_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1583,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[21]
+	mi := &file_control_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1596,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{21}
+	return file_control_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *PoolStatus) GetKeys() uint64 {
@@ -1583,7 +1700,7 @@ type SegmentStatus struct {
 
 func (x *SegmentStatus) Reset() {
 	*x = SegmentStatus{}
-	mi := &file_control_proto_msgTypes[22]
+	mi := &file_control_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1712,7 @@ func (x *SegmentStatus) String() string {
 func (*SegmentStatus) ProtoMessage() {}
 
 func (x *SegmentStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[22]
+	mi := &file_control_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1725,7 @@ func (x *SegmentStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SegmentStatus.ProtoReflect.Descriptor instead.
 func (*SegmentStatus) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{22}
+	return file_control_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SegmentStatus) GetName() string {
@@ -1680,10 +1797,17 @@ const file_control_proto_rawDesc = "" +
 	"\x04size\x18\x03 \x01(\x04R\x04size\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04host\x18\x05 \x01(\tR\x04host\x12\x18\n" +
-	"\asession\x18\x06 \x01(\x04R\asession\"h\n" +
+	"\asession\x18\x06 \x01(\x04R\asession\"\x96\x01\n" +
 	"\fMountRequest\x12+\n" +
 	"\asession\x18\x01 \x01(\v2\x11.mooncake.SessionR\asession\x12+\n" +
-	"\asegment\x18\x02 \x01(\v2\x11.mooncake.SegmentR\asegment\"k\n" +
+	"\asegment\x18\x02 \x01(\v2\x11.mooncake.SegmentR\asegment\x12\x12\n" +
+	"\x04kept\x18\x03 \x01(\bR\x04kept\x12\x18\n" +
+	"\aresumes\x18\x04 \x01(\x06R\aresumes\"+\n" +
+	"\x0fFindKeptRequest\x12\x18\n" +
+	"\aregions\x18\x01 \x03(\x06R\aregions\"B\n" +
+	"\rFindKeptReply\x12\x16\n" +
+	"\x06region\x18\x01 \x01(\x06R\x06region\x12\x19\n" +
+	"\bcan_keep\x18\x02 \x01(\bR\acanKeep\"k\n" +
 	"\x0eUnmountRequest\x12+\n" +
 	"\asession\x18\x01 \x01(\v2\x11.mooncake.SessionR\asession\x12\x16\n" +
 	"\x06region\x18\x02 \x01(\x06R\x06region\x12\x14\n" +
@@ -1792,14 +1916,15 @@ const file_control_proto_rawDesc = "" +
 	"\x04used\x18\x04 \x01(\x04R\x04used\x12\x1a\n" +
 	"\bdraining\x18\x05 \x01(\bR\bdraining\x12\x16\n" +
 	"\x06silent\x18\x06 \x01(\bR\x06silent\x12\x18\n" +
-	"\aversion\x18\a \x01(\tR\aversion2\xe9\x05\n" +
+	"\aversion\x18\a \x01(\tR\aversion2\xa9\x06\n" +
 	"\aControl\x12>\n" +
 	"\vOpenSession\x12\x1c.mooncake.OpenSessionRequest\x1a\x11.mooncake.Session\x121\n" +
 	"\fCloseSession\x12\x11.mooncake.Session\x1a\x0e.mooncake.Done\x12A\n" +
 	"\tHeartbeat\x12\x1a.mooncake.HeartbeatRequest\x1a\x18.mooncake.HeartbeatReply\x12/\n" +
 	"\x05Mount\x12\x16.mooncake.MountRequest\x1a\x0e.mooncake.Done\x124\n" +
 	"\n" +
-	"AttachDisk\x12\x16.mooncake.MountRequest\x1a\x0e.mooncake.Done\x123\n" +
+	"AttachDisk\x12\x16.mooncake.MountRequest\x1a\x0e.mooncake.Done\x12>\n" +
+	"\bFindKept\x12\x19.mooncake.FindKeptRequest\x1a\x17.mooncake.FindKeptReply\x123\n" +
 	"\aUnmount\x12\x18.mooncake.UnmountRequest\x1a\x0e.mooncake.Done\x12/\n" +
 	"\x05Drain\x12\x16.mooncake.DrainRequest\x1a\x0e.mooncake.Done\x12<\n" +
 	"\bGetDrain\x12\x19.mooncake.GetDrainRequest\x1a\x15.mooncake.DrainReport\x12<\n" +
@@ -1822,7 +1947,7 @@ func file_control_proto_rawDescGZIP() []byte {
 }
 
 var file_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_control_proto_goTypes = []any{
 	(Task_Phase)(0),             // 0: mooncake.Task.Phase
 	(*Done)(nil),                // 1: mooncake.Done
@@ -1830,74 +1955,78 @@ var file_control_proto_goTypes = []any{
 	(*OpenSessionRequest)(nil),  // 3: mooncake.OpenSessionRequest
 	(*Segment)(nil),             // 4: mooncake.Segment
 	(*MountRequest)(nil),        // 5: mooncake.MountRequest
-	(*UnmountRequest)(nil),      // 6: mooncake.UnmountRequest
-	(*HeartbeatRequest)(nil),    // 7: mooncake.HeartbeatRequest
-	(*HeartbeatReply)(nil),      // 8: mooncake.HeartbeatReply
-	(*News)(nil),                // 9: mooncake.News
-	(*Topology)(nil),            // 10: mooncake.Topology
-	(*Roster)(nil),              // 11: mooncake.Roster
-	(*DrainRequest)(nil),        // 12: mooncake.DrainRequest
-	(*GetDrainRequest)(nil),     // 13: mooncake.GetDrainRequest
-	(*DrainReport)(nil),         // 14: mooncake.DrainReport
-	(*StartTaskRequest)(nil),    // 15: mooncake.StartTaskRequest
-	(*GetTaskRequest)(nil),      // 16: mooncake.GetTaskRequest
-	(*TaskReply)(nil),           // 17: mooncake.TaskReply
-	(*Task)(nil),                // 18: mooncake.Task
-	(*JoinRequest)(nil),         // 19: mooncake.JoinRequest
-	(*RemoveMemberRequest)(nil), // 20: mooncake.RemoveMemberRequest
-	(*StatusRequest)(nil),       // 21: mooncake.StatusRequest
-	(*PoolStatus)(nil),          // 22: mooncake.PoolStatus
-	(*SegmentStatus)(nil),       // 23: mooncake.SegmentStatus
-	nil,                         // 24: mooncake.PoolStatus.VersionsEntry
-	(*Report)(nil),              // 25: mooncake.Report
+	(*FindKeptRequest)(nil),     // 6: mooncake.FindKeptRequest
+	(*FindKeptReply)(nil),       // 7: mooncake.FindKeptReply
+	(*UnmountRequest)(nil),      // 8: mooncake.UnmountRequest
+	(*HeartbeatRequest)(nil),    // 9: mooncake.HeartbeatRequest
+	(*HeartbeatReply)(nil),      // 10: mooncake.HeartbeatReply
+	(*News)(nil),                // 11: mooncake.News
+	(*Topology)(nil),            // 12: mooncake.Topology
+	(*Roster)(nil),              // 13: mooncake.Roster
+	(*DrainRequest)(nil),        // 14: mooncake.DrainRequest
+	(*GetDrainRequest)(nil),     // 15: mooncake.GetDrainRequest
+	(*DrainReport)(nil),         // 16: mooncake.DrainReport
+	(*StartTaskRequest)(nil),    // 17: mooncake.StartTaskRequest
+	(*GetTaskRequest)(nil),      // 18: mooncake.GetTaskRequest
+	(*TaskReply)(nil),           // 19: mooncake.TaskReply
+	(*Task)(nil),                // 20: mooncake.Task
+	(*JoinRequest)(nil),         // 21: mooncake.JoinRequest
+	(*RemoveMemberRequest)(nil), // 22: mooncake.RemoveMemberRequest
+	(*StatusRequest)(nil),       // 23: mooncake.StatusRequest
+	(*PoolStatus)(nil),          // 24: mooncake.PoolStatus
+	(*SegmentStatus)(nil),       // 25: mooncake.SegmentStatus
+	nil,                         // 26: mooncake.PoolStatus.VersionsEntry
+	(*Report)(nil),              // 27: mooncake.Report
 }
 var file_control_proto_depIdxs = []int32{
 	2,  // 0: mooncake.MountRequest.session:type_name -> mooncake.Session
 	4,  // 1: mooncake.MountRequest.segment:type_name -> mooncake.Segment
 	2,  // 2: mooncake.UnmountRequest.session:type_name -> mooncake.Session
 	2,  // 3: mooncake.HeartbeatRequest.session:type_name -> mooncake.Session
-	25, // 4: mooncake.HeartbeatRequest.report:type_name -> mooncake.Report
-	10, // 5: mooncake.HeartbeatReply.topology:type_name -> mooncake.Topology
-	11, // 6: mooncake.HeartbeatReply.roster:type_name -> mooncake.Roster
-	9,  // 7: mooncake.HeartbeatReply.topology_news:type_name -> mooncake.News
-	9,  // 8: mooncake.HeartbeatReply.roster_news:type_name -> mooncake.News
+	27, // 4: mooncake.HeartbeatRequest.report:type_name -> mooncake.Report
+	12, // 5: mooncake.HeartbeatReply.topology:type_name -> mooncake.Topology
+	13, // 6: mooncake.HeartbeatReply.roster:type_name -> mooncake.Roster
+	11, // 7: mooncake.HeartbeatReply.topology_news:type_name -> mooncake.News
+	11, // 8: mooncake.HeartbeatReply.roster_news:type_name -> mooncake.News
 	4,  // 9: mooncake.Topology.segments:type_name -> mooncake.Segment
 	4,  // 10: mooncake.Topology.disks:type_name -> mooncake.Segment
 	2,  // 11: mooncake.StartTaskRequest.session:type_name -> mooncake.Session
 	2,  // 12: mooncake.GetTaskRequest.session:type_name -> mooncake.Session
-	18, // 13: mooncake.TaskReply.task:type_name -> mooncake.Task
+	20, // 13: mooncake.TaskReply.task:type_name -> mooncake.Task
 	0,  // 14: mooncake.Task.phase:type_name -> mooncake.Task.Phase
-	23, // 15: mooncake.PoolStatus.segments:type_name -> mooncake.SegmentStatus
-	23, // 16: mooncake.PoolStatus.disks:type_name -> mooncake.SegmentStatus
-	24, // 17: mooncake.PoolStatus.versions:type_name -> mooncake.PoolStatus.VersionsEntry
+	25, // 15: mooncake.PoolStatus.segments:type_name -> mooncake.SegmentStatus
+	25, // 16: mooncake.PoolStatus.disks:type_name -> mooncake.SegmentStatus
+	26, // 17: mooncake.PoolStatus.versions:type_name -> mooncake.PoolStatus.VersionsEntry
 	3,  // 18: mooncake.Control.OpenSession:input_type -> mooncake.OpenSessionRequest
 	2,  // 19: mooncake.Control.CloseSession:input_type -> mooncake.Session
-	7,  // 20: mooncake.Control.Heartbeat:input_type -> mooncake.HeartbeatRequest
+	9,  // 20: mooncake.Control.Heartbeat:input_type -> mooncake.HeartbeatRequest
 	5,  // 21: mooncake.Control.Mount:input_type -> mooncake.MountRequest
 	5,  // 22: mooncake.Control.AttachDisk:input_type -> mooncake.MountRequest
-	6,  // 23: mooncake.Control.Unmount:input_type -> mooncake.UnmountRequest
-	12, // 24: mooncake.Control.Drain:input_type -> mooncake.DrainRequest
-	13, // 25: mooncake.Control.GetDrain:input_type -> mooncake.GetDrainRequest
-	15, // 26: mooncake.Control.StartTask:input_type -> mooncake.StartTaskRequest
-	16, // 27: mooncake.Control.GetTask:input_type -> mooncake.GetTaskRequest
-	19, // 28: mooncake.Control.Join:input_type -> mooncake.JoinRequest
-	20, // 29: mooncake.Control.RemoveMember:input_type -> mooncake.RemoveMemberRequest
-	21, // 30: mooncake.Control.Status:input_type -> mooncake.StatusRequest
-	2,  // 31: mooncake.Control.OpenSession:output_type -> mooncake.Session
-	1,  // 32: mooncake.Control.CloseSession:output_type -> mooncake.Done
-	8,  // 33: mooncake.Control.Heartbeat:output_type -> mooncake.HeartbeatReply
-	1,  // 34: mooncake.Control.Mount:output_type -> mooncake.Done
-	1,  // 35: mooncake.Control.AttachDisk:output_type -> mooncake.Done
-	1,  // 36: mooncake.Control.Unmount:output_type -> mooncake.Done
-	1,  // 37: mooncake.Control.Drain:output_type -> mooncake.Done
-	14, // 38: mooncake.Control.GetDrain:output_type -> mooncake.DrainReport
-	17, // 39: mooncake.Control.StartTask:output_type -> mooncake.TaskReply
-	17, // 40: mooncake.Control.GetTask:output_type -> mooncake.TaskReply
-	1,  // 41: mooncake.Control.Join:output_type -> mooncake.Done
-	1,  // 42: mooncake.Control.RemoveMember:output_type -> mooncake.Done
-	22, // 43: mooncake.Control.Status:output_type -> mooncake.PoolStatus
-	31, // [31:44] is the sub-list for method output_type
-	18, // [18:31] is the sub-list for method input_type
+	6,  // 23: mooncake.Control.FindKept:input_type -> mooncake.FindKeptRequest
+	8,  // 24: mooncake.Control.Unmount:input_type -> mooncake.UnmountRequest
+	14, // 25: mooncake.Control.Drain:input_type -> mooncake.DrainRequest
+	15, // 26: mooncake.Control.GetDrain:input_type -> mooncake.GetDrainRequest
+	17, // 27: mooncake.Control.StartTask:input_type -> mooncake.StartTaskRequest
+	18, // 28: mooncake.Control.GetTask:input_type -> mooncake.GetTaskRequest
+	21, // 29: mooncake.Control.Join:input_type -> mooncake.JoinRequest
+	22, // 30: mooncake.Control.RemoveMember:input_type -> mooncake.RemoveMemberRequest
+	23, // 31: mooncake.Control.Status:input_type -> mooncake.StatusRequest
+	2,  // 32: mooncake.Control.OpenSession:output_type -> mooncake.Session
+	1,  // 33: mooncake.Control.CloseSession:output_type -> mooncake.Done
+	10, // 34: mooncake.Control.Heartbeat:output_type -> mooncake.HeartbeatReply
+	1,  // 35: mooncake.Control.Mount:output_type -> mooncake.Done
+	1,  // 36: mooncake.Control.AttachDisk:output_type -> mooncake.Done
+	7,  // 37: mooncake.Control.FindKept:output_type -> mooncake.FindKeptReply
+	1,  // 38: mooncake.Control.Unmount:output_type -> mooncake.Done
+	1,  // 39: mooncake.Control.Drain:output_type -> mooncake.Done
+	16, // 40: mooncake.Control.GetDrain:output_type -> mooncake.DrainReport
+	19, // 41: mooncake.Control.StartTask:output_type -> mooncake.TaskReply
+	19, // 42: mooncake.Control.GetTask:output_type -> mooncake.TaskReply
+	1,  // 43: mooncake.Control.Join:output_type -> mooncake.Done
+	1,  // 44: mooncake.Control.RemoveMember:output_type -> mooncake.Done
+	24, // 45: mooncake.Control.Status:output_type -> mooncake.PoolStatus
+	32, // [32:46] is the sub-list for method output_type
+	18, // [18:32] is the sub-list for method input_type
 	18, // [18:18] is the sub-list for extension type_name
 	18, // [18:18] is the sub-list for extension extendee
 	0,  // [0:18] is the sub-list for field type_name
@@ -1915,7 +2044,7 @@ func file_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_control_proto_rawDesc), len(file_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -29,6 +29,7 @@ const (
 	Control_Heartbeat_FullMethodName    = "/mooncake.Control/Heartbeat"
 	Control_Mount_FullMethodName        = "/mooncake.Control/Mount"
 	Control_AttachDisk_FullMethodName   = "/mooncake.Control/AttachDisk"
+	Control_FindKept_FullMethodName     = "/mooncake.Control/FindKept"
 	Control_Unmount_FullMethodName      = "/mooncake.Control/Unmount"
 	Control_Drain_FullMethodName        = "/mooncake.Control/Drain"
 	Control_GetDrain_FullMethodName     = "/mooncake.Control/GetDrain"
@@ -50,6 +51,8 @@ type ControlClient interface {
 	Mount(ctx context.Context, in *MountRequest, opts ...grpc.CallOption) (*Done, error)
 	// The segment describes a disk: its region is the disk's own id, and its size the limit.
 	AttachDisk(ctx context.Context, in *MountRequest, opts ...grpc.CallOption) (*Done, error)
+	// Needs no session, and FEATURE_KEPT_SEGMENTS.
+	FindKept(ctx context.Context, in *FindKeptRequest, opts ...grpc.CallOption) (*FindKeptReply, error)
 	Unmount(ctx context.Context, in *UnmountRequest, opts ...grpc.CallOption) (*Done, error)
 	// Starts to empty the segments of that name; the master then unmounts them.
 	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*Done, error)
@@ -116,6 +119,16 @@ func (c *controlClient) AttachDisk(ctx context.Context, in *MountRequest, opts .
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Done)
 	err := c.cc.Invoke(ctx, Control_AttachDisk_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *controlClient) FindKept(ctx context.Context, in *FindKeptRequest, opts ...grpc.CallOption) (*FindKeptReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FindKeptReply)
+	err := c.cc.Invoke(ctx, Control_FindKept_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -213,6 +226,8 @@ type ControlServer interface {
 	Mount(context.Context, *MountRequest) (*Done, error)
 	// The segment describes a disk: its region is the disk's own id, and its size the limit.
 	AttachDisk(context.Context, *MountRequest) (*Done, error)
+	// Needs no session, and FEATURE_KEPT_SEGMENTS.
+	FindKept(context.Context, *FindKeptRequest) (*FindKeptReply, error)
 	Unmount(context.Context, *UnmountRequest) (*Done, error)
 	// Starts to empty the segments of that name; the master then unmounts them.
 	Drain(context.Context, *DrainRequest) (*Done, error)
@@ -249,6 +264,9 @@ func (UnimplementedControlServer) Mount(context.Context, *MountRequest) (*Done, 
 }
 func (UnimplementedControlServer) AttachDisk(context.Context, *MountRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method AttachDisk not implemented")
+}
+func (UnimplementedControlServer) FindKept(context.Context, *FindKeptRequest) (*FindKeptReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method FindKept not implemented")
 }
 func (UnimplementedControlServer) Unmount(context.Context, *UnmountRequest) (*Done, error) {
 	return nil, status.Error(codes.Unimplemented, "method Unmount not implemented")
@@ -381,6 +399,24 @@ func _Control_AttachDisk_Handler(srv interface{}, ctx context.Context, dec func(
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ControlServer).AttachDisk(ctx, req.(*MountRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Control_FindKept_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FindKeptRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).FindKept(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_FindKept_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).FindKept(ctx, req.(*FindKeptRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -555,6 +591,10 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AttachDisk",
 			Handler:    _Control_AttachDisk_Handler,
+		},
+		{
+			MethodName: "FindKept",
+			Handler:    _Control_FindKept_Handler,
 		},
 		{
 			MethodName: "Unmount",

@@ -7,7 +7,7 @@ import (
 
 // Features is Role.Features for a master of this build.
 const Features = 1<<Feature_FEATURE_PUT_OVER_UNREACHABLE | 1<<Feature_FEATURE_RELAY | 1<<Feature_FEATURE_HEARTBEAT_PROTOCOL |
-	1<<Feature_FEATURE_DRAIN_REPORT
+	1<<Feature_FEATURE_DRAIN_REPORT | 1<<Feature_FEATURE_KEPT_SEGMENTS
 
 // RoleHold is the longest that a master holds a question for its role; see Request.Hold.
 const RoleHold = 250 * time.Millisecond

@@ -149,6 +149,8 @@ const (
 	Feature_FEATURE_HEARTBEAT_PROTOCOL Feature = 2
 	// It answers GetDrain, and heeds DrainRequest.disk.
 	Feature_FEATURE_DRAIN_REPORT Feature = 3
+	// It answers FindKept.
+	Feature_FEATURE_KEPT_SEGMENTS Feature = 4
 )
 
 // Enum value maps for Feature.
@@ -158,12 +160,14 @@ var (
 		1: "FEATURE_RELAY",
 		2: "FEATURE_HEARTBEAT_PROTOCOL",
 		3: "FEATURE_DRAIN_REPORT",
+		4: "FEATURE_KEPT_SEGMENTS",
 	}
 	Feature_value = map[string]int32{
 		"FEATURE_PUT_OVER_UNREACHABLE": 0,
 		"FEATURE_RELAY":                1,
 		"FEATURE_HEARTBEAT_PROTOCOL":   2,
 		"FEATURE_DRAIN_REPORT":         3,
+		"FEATURE_KEPT_SEGMENTS":        4,
 	}
 )
 
@@ -2294,12 +2298,13 @@ const file_lane_proto_rawDesc = "" +
 	"DiskHealth\x12\x14\n" +
 	"\x10DISK_HEALTH_WELL\x10\x00\x12\x17\n" +
 	"\x13DISK_HEALTH_LAGGING\x10\x01\x12\x17\n" +
-	"\x13DISK_HEALTH_STALLED\x10\x02*x\n" +
+	"\x13DISK_HEALTH_STALLED\x10\x02*\x93\x01\n" +
 	"\aFeature\x12 \n" +
 	"\x1cFEATURE_PUT_OVER_UNREACHABLE\x10\x00\x12\x11\n" +
 	"\rFEATURE_RELAY\x10\x01\x12\x1e\n" +
 	"\x1aFEATURE_HEARTBEAT_PROTOCOL\x10\x02\x12\x18\n" +
-	"\x14FEATURE_DRAIN_REPORT\x10\x03*\xb9\x02\n" +
+	"\x14FEATURE_DRAIN_REPORT\x10\x03\x12\x19\n" +
+	"\x15FEATURE_KEPT_SEGMENTS\x10\x04*\xb9\x02\n" +
 	"\x06Status\x12\r\n" +
 	"\tSTATUS_OK\x10\x00\x12\x14\n" +
 	"\x10STATUS_NOT_FOUND\x10\x01\x12\x16\n" +

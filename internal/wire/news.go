@@ -28,16 +28,22 @@ func (t *Topology) with(news *News) (*Topology, error) {
 	if err := news.mergeInto(next); err != nil {
 		return nil, err
 	}
-	// The id of a segment is never used again, so the order of its coming and going does not matter.
+	// A segment that has gone never comes back, so its place among the news does not matter.
 	slices.Sort(next.Gone)
-	segments := slices.DeleteFunc(next.Segments, func(seg *Segment) bool { return inSorted(next.Gone, seg.Id) })
+	byID := func(a, b *Segment) int { return cmp.Compare(a.Id, b.Id) }
+	slices.SortStableFunc(next.Segments, byID)
+	segments := next.Segments[:0]
+	for i, seg := range next.Segments {
+		if last := i+1 == len(next.Segments) || next.Segments[i+1].Id != seg.Id; last && seg.Size > 0 && !inSorted(next.Gone, seg.Id) {
+			segments = append(segments, seg)
+		}
+	}
 	disks := map[SegmentID]*Segment{}
 	for _, d := range next.Disks {
 		if disks[d.Id] = d; d.Session == 0 {
 			delete(disks, d.Id)
 		}
 	}
-	byID := func(a, b *Segment) int { return cmp.Compare(a.Id, b.Id) }
 	return &Topology{Version: news.Version, Segments: segments, Disks: slices.SortedFunc(maps.Values(disks), byID)}, nil
 }
 

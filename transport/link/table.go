@@ -179,7 +179,8 @@ func (t *Table) Cut(ids []uint64) {
 
 // Fence stops the links of the sessions that are revoked by r, or by a later
 // roster of its cluster, and lets no new link write for them. It waits for the
-// served links, and returns the sessions that still have a mapped one, sorted.
+// served links, and returns the sessions that still have a mapped one, sorted. That
+// includes the mappings which earlier holders of a segment's file have given out.
 func (t *Table) Fence(r transport.Roster) (remaining []uint64) {
 	var cut []*Link
 	t.mu.Lock()
@@ -193,6 +194,13 @@ func (t *Table) Fence(r transport.Roster) (remaining []uint64) {
 			cut = append(cut, l)
 		} else {
 			remaining = append(remaining, l.writer.Session)
+		}
+	}
+	for _, region := range t.regions {
+		if region.Segment != nil && !region.withdrawn && region.Segment.Resumes() != 0 {
+			remaining = append(remaining, slices.DeleteFunc(region.Segment.Mappers(), func(session uint64) bool {
+				return !r.Revokes(transport.Writer{Cluster: r.Cluster, Session: session})
+			})...)
 		}
 	}
 	t.mu.Unlock()

@@ -53,11 +53,11 @@ func (o *options) run(c *cli.Context, serve func(*client.Client) (stop func())) 
 	if c.Args().Present() {
 		return fmt.Errorf("%q is not a flag; quote a value that has spaces, and write booleans as --name=value", c.Args().First())
 	}
-	limit := o.DiskLimit
+	limit, dir := o.DiskLimit, o.SegmentDir
 	if err := o.ReadEnv(os.LookupEnv); err != nil {
 		return err
 	}
-	o.DiskLimit = cmp.Or(limit, o.DiskLimit) // A flag outranks a variable.
+	o.DiskLimit, o.SegmentDir = cmp.Or(limit, o.DiskLimit), cmp.Or(dir, o.SegmentDir) // A flag outranks a variable.
 	if err := o.ChooseDisk(os.LookupEnv); err != nil {
 		return err
 	}
@@ -98,6 +98,10 @@ func (o *options) open(ctx context.Context) (*client.Client, error) {
 
 func (o *options) drain(holder *client.Client) {
 	if o.Grace <= 0 || o.SegmentSize == 0 {
+		return
+	}
+	if holder.Keeps() {
+		o.Logger.Info("not draining, since the segment stays for the next holder", "folder", o.SegmentDir)
 		return
 	}
 	o.Logger.Info("draining; a second signal stops at once", "timeout", o.Grace)

@@ -74,6 +74,11 @@ func ByKey(history []Record) map[string][]Record {
 	return keys
 }
 
+// WithoutMisses is for a store whose holders come back with their values. A miss then proves nothing, except that of a removal.
+func WithoutMisses(history []Record) []Record {
+	return slices.DeleteFunc(slices.Clone(history), func(r Record) bool { return r.Outcome == Absent && r.Op != Remove })
+}
+
 // CheckLinearizable lists the keys whose calls fit no order.
 func CheckLinearizable(history []Record) (problems []string) {
 	for key, calls := range ByKey(history) {

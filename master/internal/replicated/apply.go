@@ -45,8 +45,10 @@ type Observer interface {
 	Opened(c *Session)
 	// Ending reports that a session is about to end, before the version of the roster changes.
 	Ending(c *Session)
-	// Mounted reports a new segment.
+	// Mounted reports a new segment, or one that has been taken up.
 	Mounted(seg *Segment)
+	// Left reports that a kept segment has lost its holder.
+	Left(id wire.SegmentID)
 	// Dropped reports that a segment or a disk has gone, with all copies on it.
 	Dropped(id wire.SegmentID)
 	// HolderChanged reports that a disk has lost its holder, or has a new one.
@@ -65,6 +67,8 @@ func New(newestFormat uint64) *State {
 		census:       newCensus(),
 		pool:         newPool(),
 		liveNamed:    byName[*Session]{},
+		away:         map[wire.SegmentID]*Segment{},
+		keptByRegion: map[uint64]*Segment{},
 		diskByRegion: map[uint64]*Disk{},
 	}}
 	s.trial.pool = &s.pool
@@ -125,7 +129,8 @@ func (a *applier) apply(tag uint64) error {
 	case opEnd:
 		return a.end()
 	case opMount:
-		return a.mount()
+		_, err := a.mount()
+		return err
 	case opReserve:
 		return a.reserve()
 	case opRelease:
@@ -148,6 +153,12 @@ func (a *applier) apply(tag uint64) error {
 		return a.expire()
 	case opDemote:
 		return a.demote()
+	case opKeep:
+		return a.keep()
+	case opResume:
+		return a.resume()
+	case opForget:
+		return a.forgetAway()
 	}
 	return errors.New("this build does not know the operation; run the release that wrote it, or a later one")
 }
@@ -181,7 +192,11 @@ func (a *applier) end() error {
 		return err
 	}
 	for _, seg := range c.segments {
-		a.drop(seg)
+		if seg.kept && len(a.away) < wire.MaxSegments {
+			a.leave(seg)
+		} else {
+			a.drop(seg)
+		}
 	}
 	c.segments = nil
 	a.detach(c.disk)
@@ -212,10 +227,10 @@ func (a *applier) answer() error {
 	return nil
 }
 
-func (a *applier) mount() error {
+func (a *applier) mount() (*Segment, error) {
 	c, described := a.sessions[a.r.Uint()], readSegment(&a.r)
 	if err := a.check(c.live() && described.Id >= a.counters.NextSegment); err != nil {
-		return err
+		return nil, err
 	}
 	seg := a.addSegment(described, c)
 	seg.space = allocator.New(seg.Size)
@@ -223,12 +238,12 @@ func (a *applier) mount() error {
 	a.counters.NextSegment = seg.Id + 1
 	a.counters.Topology++
 	a.observer.Mounted(seg)
-	return nil
+	return seg, nil
 }
 
 func (s *State) addSegment(described *wire.Segment, holder *Session) *Segment {
 	seg := &Segment{Segment: described, holder: holder}
-	s.segments[seg.Id], holder.segments = seg, append(holder.segments, seg)
+	s.segments[seg.Id], holder.segments = seg, withSegment(holder.segments, seg)
 	return seg
 }
 
@@ -256,6 +271,9 @@ func (a *applier) unmount() error {
 
 func (a *applier) drop(seg *Segment) {
 	delete(a.segments, seg.Id)
+	if seg.kept {
+		delete(a.keptByRegion, seg.Region)
+	}
 	a.pool.remove(seg)
 	a.counters.Topology++
 	a.observer.Dropped(seg.Id)

@@ -184,9 +184,11 @@ func (a *applier) forget(id index.ID) {
 func (a *applier) discard(extents []wire.Extent, cool bool) {
 	for _, e := range extents {
 		switch seg := a.segments[e.Segment]; {
-		case seg == nil:
+		case seg == nil && a.away[e.Segment] == nil:
 		case cool:
 			a.startCooling(e, a.now)
+		case seg == nil:
+			a.away[e.Segment].space.Free(rangeOf(e))
 		default:
 			seg.space.Free(rangeOf(e))
 			a.pool.gave(seg, e.Length)

@@ -36,7 +36,10 @@ func (v *View) Audit() error {
 	if totals != v.totals || !reflect.DeepEqual(census, v.census) {
 		return fmt.Errorf("the totals are %+v and %v, want %+v and %v", v.totals, v.census, totals, census)
 	}
-	for _, seg := range v.pool.ring {
+	for _, seg := range append(inOrder(v.away), v.pool.ring...) {
+		if seg.kept != (v.keptByRegion[seg.Region] == seg) {
+			return fmt.Errorf("segment %d is kept: %v, and the index of regions disagrees", seg.Id, seg.kept)
+		}
 		want, err := allocator.Rebuild(seg.Size, used[seg.Id])
 		if err != nil {
 			return err

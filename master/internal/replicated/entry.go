@@ -24,6 +24,10 @@ const (
 	opAttach  = 13
 	opExpire  = 14
 	opDemote  = 15
+	// These came with format 2.
+	opKeep   = 16
+	opResume = 17
+	opForget = 18
 )
 
 // Entry is a log entry being written: its format, the term that it was planned in, the
@@ -46,7 +50,7 @@ func (e *Entry) Found(cluster uint64) { e.add(opFound, cluster) }
 // Open starts a session.
 func (e *Entry) Open(identity Identity) { *e = appendIdentity(append(*e, opOpen), identity) }
 
-// End ends a session, unmounts its segments and detaches its disk.
+// End ends a session, unmounts its segments or lets them wait, and detaches its disk.
 func (e *Entry) End(c *Session) { e.add(opEnd, c.ID()) }
 
 // Mount adds a segment.

@@ -4,4 +4,4 @@ package replicated
 
 // NewestFormat is the highest format of entries and snapshots that this build applies.
 // Raise it with the first operation or field that the last release would not understand.
-const NewestFormat = 1
+const NewestFormat = 2

@@ -3,4 +3,4 @@
 package replicated
 
 // NewestFormat is one above the real one, so that a test can play the next release.
-const NewestFormat = 2
+const NewestFormat = 3

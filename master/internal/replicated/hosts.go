@@ -40,7 +40,7 @@ func (p *pool) joinHost(seg *Segment) {
 		seg.host = &Host{name: name}
 		p.hostNamed[name], p.hosts = seg.host, append(p.hosts, seg.host)
 	}
-	seg.host.segments = append(seg.host.segments, seg)
+	seg.host.segments = withSegment(seg.host.segments, seg)
 }
 
 func (p *pool) leaveHost(seg *Segment) {

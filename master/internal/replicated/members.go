@@ -68,6 +68,7 @@ type Segment struct {
 	drainingSince uint64
 	place         int // in pool.ring
 	host          *Host
+	keeping
 }
 
 // Holder is the session that mounted the segment.

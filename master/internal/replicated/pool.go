@@ -6,6 +6,7 @@ package replicated
 import (
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/mooncake/mooncake/allocator"
 	"github.com/mooncake/mooncake/internal/wire"
@@ -61,10 +62,25 @@ func (v *View) AnyDraining() bool { return v.pool.draining > 0 }
 // a full pool, a search for space then reads one short array instead of every segment.
 func (v *View) Room() []uint64 { return v.pool.room }
 
-// add takes a segment whose id is above all others, and whose free space is known.
+// withSegment adds to a list that is in the order of the ids.
+func withSegment(list []*Segment, seg *Segment) []*Segment {
+	return slices.Insert(list, placeIn(list, seg), seg)
+}
+
+func placeIn(list []*Segment, seg *Segment) int {
+	return sort.Search(len(list), func(i int) bool { return list[i].Id > seg.Id })
+}
+
+// add takes a segment whose free space is known. Only one that has been taken up has an id below another's.
 func (p *pool) add(seg *Segment) {
-	seg.place, p.ring, p.room = len(p.ring), append(p.ring, seg), append(p.room, math.MaxUint64)
-	p.named.add(seg.Address, seg)
+	at := placeIn(p.ring, seg)
+	p.ring, p.room = slices.Insert(p.ring, at, seg), slices.Insert(p.room, at, math.MaxUint64)
+	for i, moved := range p.ring[at:] {
+		if moved == seg || moved.place >= 0 {
+			moved.place = at + i
+		}
+	}
+	p.named[seg.Address] = withSegment(p.named[seg.Address], seg)
 	p.joinHost(seg)
 	p.count(seg, 1)
 }

@@ -46,11 +46,13 @@ func Restore(from io.Reader, newestFormat uint64, indexed func(*View)) (*State, 
 	var caller sync.WaitGroup
 	caller.Go(func() { indexed(&s.View) })
 	defer caller.Wait()
-	for _, seg := range inOrder(s.segments) {
+	for _, seg := range append(inOrder(s.segments), inOrder(s.away)...) {
 		if seg.space, err = allocator.Rebuild(seg.Size, *s.usedOf(seg.Id)); err != nil {
 			return nil, fmt.Errorf("the snapshot is damaged: segment %d: %w", seg.Id, err)
 		}
-		s.pool.add(seg)
+		if seg.holder != nil {
+			s.pool.add(seg)
+		}
 	}
 	return s.State, nil
 }
@@ -107,11 +109,14 @@ func (s *restorer) readTables(r *wire.Reader) {
 			d.holder, holder.disk, d.Session = holder, d, holder.ID()
 		}
 	}
+	if s.counters.Format >= KeptFormat {
+		s.readKept(r)
+	}
 }
 
 // vacant reports whether the cluster has given out an id, and no segment or disk that was read so far has it.
 func (s *restorer) vacant(id wire.SegmentID) bool {
-	return id != 0 && id < s.counters.NextSegment && s.segments[id] == nil && s.disks[id] == nil
+	return id != 0 && id < s.counters.NextSegment && s.segments[id] == nil && s.away[id] == nil && s.disks[id] == nil
 }
 
 func (s *restorer) readSession(r *wire.Reader) {

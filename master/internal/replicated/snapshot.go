@@ -100,5 +100,8 @@ func (v *View) appendTables(b []byte) []byte {
 	for _, d := range inOrder(v.disks) {
 		b = appendSegment(wire.AppendUints(b, d.Session), d.Segment)
 	}
+	if n.Format >= KeptFormat {
+		b = v.appendKept(b)
+	}
 	return b
 }

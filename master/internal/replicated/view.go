@@ -25,6 +25,7 @@ type View struct {
 	counters Counters
 	sessions map[uint64]*Session
 	segments map[wire.SegmentID]*Segment
+	away     map[wire.SegmentID]*Segment
 	disks    map[wire.SegmentID]*Disk
 	objects  *index.Index[Slot] // by scoped key: the tenant, then the key
 	cooling  []Cooling          // oldest first
@@ -33,6 +34,7 @@ type View struct {
 	pool         pool
 	liveNamed    byName[*Session]
 	diskByRegion map[uint64]*Disk
+	keptByRegion map[uint64]*Segment
 	totals       Totals
 	valueGroups  valueGroups
 	census       census
@@ -151,7 +153,7 @@ func (v *View) Disks() iter.Seq[*Disk] { return maps.Values(v.disks) }
 // DisksInOrder lists the disks that match, by id.
 func (v *View) DisksInOrder(match func(*Disk) bool) []*Disk { return matching(v.disks, match) }
 
-// Lost reports whether part of a replica was on a segment that has gone. Unmounting
+// Lost reports whether part of a replica was on a segment that has gone or is away. Unmounting
 // leaves the objects as they are, to stay quick; the leader removes such replicas later.
 func (v *View) Lost(r wire.Replica) bool {
 	return slices.ContainsFunc(r.Extents, func(e wire.Extent) bool { return v.segments[e.Segment] == nil })

@@ -47,6 +47,19 @@ func (c control) Mount(ctx context.Context, request *wire.MountRequest) (*wire.D
 	return &wire.Done{}, toStatus(err)
 }
 
+// FindKept first moves the log to the format that it needs, if it can, since a holder may be quicker than the leader's own round.
+func (c control) FindKept(_ context.Context, request *wire.FindKeptRequest) (reply *wire.FindKeptReply, err error) {
+	find := func(l *state.Leader, _ sys.Time) (bool, error) {
+		reply = l.FindKept(request.Regions)
+		return true, nil
+	}
+	if err = c.s.read(find); err == nil && !reply.CanKeep {
+		c.s.advanceFormat()
+		err = c.s.read(find)
+	}
+	return reply, toStatus(err)
+}
+
 func (c control) AttachDisk(ctx context.Context, request *wire.MountRequest) (*wire.Done, error) {
 	defer c.s.attend(request.Session)()
 	err := request.Segment.Check()

@@ -96,7 +96,7 @@ func (m *member) addNews(request *wire.HeartbeatRequest, reply *wire.HeartbeatRe
 	if latest := m.Counters().Topology; request.Topology != latest && request.TakesNews {
 		reply.TopologyNews = m.topologyNews.news(request.Topology, latest)
 	} else if request.Topology != latest {
-		reply.Topology = m.topologyNews.whole(latest)
+		reply.Topology = cmp.Or(m.withoutResumed(request.Topology), m.topologyNews.whole(latest))
 	}
 	if latest := m.Counters().Roster; request.Roster != latest && request.TakesNews {
 		reply.RosterNews = m.rosterNews.news(request.Roster, latest)

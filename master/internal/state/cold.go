@@ -10,6 +10,7 @@ import (
 	"math"
 
 	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
@@ -20,6 +21,8 @@ const inColdList = math.MinInt32
 type coldLists struct {
 	byHost map[*host]*coldList
 	bytes  uint64
+	// heldBack has the candidates whose segments are away. To evict them would make no room.
+	heldBack map[wire.SegmentID][]coldItem
 }
 
 type coldList struct {
@@ -55,6 +58,11 @@ func (r *ranking) takeCold(h *host) index.ID {
 	if len(list.items) == 0 {
 		delete(r.cold.byHost, h)
 	}
+	return r.stillCold(item)
+}
+
+// stillCold is for an item that has left its list.
+func (r *ranking) stillCold(item coldItem) index.ID {
 	if !r.objects.InUse(item.id) || r.objects.Extra(item.id).ParkedAt != inColdList {
 		return index.None
 	}
@@ -65,10 +73,31 @@ func (r *ranking) takeCold(h *host) index.ID {
 	return item.id
 }
 
+func (r *ranking) holdBack(away wire.SegmentID, item coldItem) {
+	r.cold.heldBack[away] = append(r.cold.heldBack[away], item)
+	r.objects.Extra(item.id).ParkedAt = inColdList
+}
+
+// returnHeldBack gives the policy back at most so many objects whose segments are no longer away, and returns their number.
+func (l *Leader) returnHeldBack(most int) (n int) {
+	for seg, items := range l.ranking.cold.heldBack {
+		for ; len(items) > 0 && n < most && l.Away(seg) == nil; n++ {
+			if id := l.ranking.stillCold(items[len(items)-1]); id != index.None {
+				l.ranking.policy().Return(id)
+			}
+			items = items[:len(items)-1]
+		}
+		if l.ranking.cold.heldBack[seg] = items; len(items) == 0 {
+			delete(l.ranking.cold.heldBack, seg)
+		}
+	}
+	return n
+}
+
 // returnCold gives the policy back a bounded number of the objects that wait on hosts where no put can go.
 // Those would count as room, and some have replicas elsewhere.
 func (l *Leader) returnCold() {
-	effort := planEffort
+	effort := planEffort - l.returnHeldBack(planEffort)
 	for h, list := range l.ranking.cold.byHost {
 		if l.openHost(h, nil) {
 			continue

@@ -43,6 +43,7 @@ type Leader struct {
 	sweepNext  index.ID // None when no sweep is under way
 	sweepAgain bool
 	repair     repair
+	absences   map[wire.SegmentID]time.Duration // of the segments that are away
 	timeline   timeline
 	retiring   map[wire.SegmentID]*retirement // by disk
 	tallies    map[wire.SegmentID]*tally      // by segment or disk
@@ -76,7 +77,7 @@ func (s *State) TakeOver(term uint64, now sys.Time) *Leader {
 	s.leader = &Leader{member: s.member, term: term, tookOverAt: now, lastTick: now, firstID: s.Counters().NextID, sweepAgain: true,
 		clients: map[uint64]*clientNotes{}, copies: map[wire.SegmentID]*copyWork{}, disks: map[wire.SegmentID]*diskWork{},
 		retiring: map[wire.SegmentID]*retirement{}, tallies: map[wire.SegmentID]*tally{},
-		writers: map[string]*writer{}, lookers: make(chan *looker, runtime.GOMAXPROCS(0))}
+		writers: map[string]*writer{}, absences: map[wire.SegmentID]time.Duration{}, lookers: make(chan *looker, runtime.GOMAXPROCS(0))}
 	for d := range s.Disks() {
 		// A holder compares its disk with the master's records when the term or gaps changes. A member may
 		// take over twice in one term, so gaps starts from a number that it has not had before.

@@ -24,7 +24,7 @@ func (l *Leader) List(tenant string, list *wire.List) *wire.Listing {
 	})
 }
 
-// Candidates is List for a removal by pattern. It also has the keys whose disks are away,
+// Candidates is List for a removal by pattern. It also has the keys whose holders are away,
 // and it ends with the key that brings its size to maxBytes.
 func (l *Leader) Candidates(tenant string, from *wire.Cursor, maxBytes int) *wire.Listing {
 	return l.list(tenant, &wire.List{Cursor: from}, min(maxBytes, fullEntry), func(index.ID) bool { return true })

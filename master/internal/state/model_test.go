@@ -26,6 +26,8 @@ type model struct {
 	copies   map[*actor][]*wire.Copy
 	written  map[*actor]*wire.Records
 	windows  []window
+	keeping  bool
+	regions  []uint64
 	snapshot *replicated.Snapshot
 	taken    *bytes.Buffer
 	wanted   string // the state when the snapshot began
@@ -44,6 +46,9 @@ func TestRandomHistoriesKeepTheInvariants(t *testing.T) {
 		m := &model{rig: newRig(t), held: map[*actor][][]wire.Replica{}, copies: map[*actor][]*wire.Copy{},
 			written: map[*actor]*wire.Records{}}
 		m.leader.config.EvictionHighWatermark = rapid.SampledFrom([]float64{0, 0, 0.5}).Draw(t, "watermark")
+		if m.keeping = rapid.Bool().Draw(t, "keeping"); m.keeping {
+			m.keepSegments()
+		}
 		for range rapid.IntRange(2, 3).Draw(t, "founders") {
 			m.join(t)
 		}
@@ -63,9 +68,19 @@ func nameOf(member int) string { return fmt.Sprintf("host%d:%d", (member+1)/2%3,
 
 func (m *model) join(t *rapid.T) {
 	m.members = append(m.members, m.openAs(&wire.OpenSessionRequest{Name: nameOf(len(m.members) + 1)}))
-	if len(m.leader.Segments()) < 3 {
+	if m.keeping && rapid.Bool().Draw(t, "kept") {
+		if resumes := m.drawKept(t); resumes != 0 || len(m.leader.Segments()) < 3 {
+			region, _ := m.mountKept(m.members[len(m.members)-1], nameOf(len(m.members)), 1024, resumes)
+			m.regions = append(m.regions, region)
+		}
+	} else if len(m.leader.Segments()) < 3 {
 		m.mount(m.members[len(m.members)-1], nameOf(len(m.members)), rapid.SampledFrom([]string{"x", "y"}).Draw(t, "host"), 1024)
 	}
+}
+
+// drawKept returns 0, or one of the last regions that were kept.
+func (m *model) drawKept(t *rapid.T) uint64 {
+	return rapid.SampledFrom(append([]uint64{0}, m.regions[max(0, len(m.regions)-3):]...)).Draw(t, "resumes")
 }
 
 func (m *model) leave(t *rapid.T) {
@@ -130,7 +145,12 @@ func (m *model) planMembership(t *rapid.T, p *Plan) (joined *actor) {
 			joined = nil
 		}
 	case 1:
-		err = p.Mount(&wire.MountRequest{Session: who.Session, Segment: described})
+		request := &wire.MountRequest{Session: who.Session, Segment: described, Resumes: m.drawKept(t)}
+		if request.Resumes != 0 {
+			m.nonce++
+			described.Region, m.regions = m.nonce, append(m.regions, m.nonce)
+		}
+		err = p.Mount(request)
 	case 2:
 		err = p.AttachDisk(&wire.MountRequest{Session: who.Session, Segment: described})
 	case 3:

@@ -29,7 +29,7 @@ func (n *newcomer) full() bool { return n.Available() < n.Size/fullShare }
 // noteMounted makes a new segment a newcomer if the pool is full without it.
 func (m *member) noteMounted(added *segment) {
 	size, free := m.Space()
-	size, free = size-added.Size, free-added.Size
+	size, free = size-added.Size, free-added.Available()
 	for _, n := range m.newcomers {
 		if !n.Draining() {
 			size, free = size-n.Size, free-n.Available()

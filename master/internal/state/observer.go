@@ -39,6 +39,9 @@ func (s *observer) postTopology(change *wire.Topology) {
 func (s *observer) Mounted(seg *segment) {
 	s.postTopology(&wire.Topology{Segments: []*wire.Segment{seg.Segment}})
 	s.noteMounted(seg)
+	if s.leader != nil {
+		delete(s.leader.absences, seg.Id)
+	}
 }
 
 func (s *observer) LeftDisk(o *wire.Object) {
@@ -53,11 +56,18 @@ func (s *observer) UsedUp(reservation uint64) {
 	}
 }
 
+func (s *observer) Left(id wire.SegmentID) {
+	s.postTopology(&wire.Topology{Segments: []*wire.Segment{{Id: id}}})
+	delete(s.newcomers, id)
+	delete(s.traffic, id)
+}
+
 func (s *observer) Dropped(id wire.SegmentID) {
 	s.postTopology(&wire.Topology{Gone: []wire.SegmentID{id}})
 	delete(s.newcomers, id)
 	delete(s.traffic, id)
 	if s.leader != nil {
+		delete(s.leader.absences, id)
 		delete(s.leader.disks, id)
 		s.leader.sweepAgain = true
 	}

@@ -67,6 +67,7 @@ func (p *Plan) newPlacer(c *session, request *wire.Reserve) *placer {
 		stash: request.Keys == nil, mayEvict: true, noRoomFor: noSize}
 	pl.mounted, pl.capacity, pl.free = p.openSpace(request.Avoid)
 	pl.sortNewcomers()
+	p.effort -= p.returnHeldBack(p.effort / 2)
 	for _, name := range request.Preferred {
 		pl.preferred = append(pl.preferred, p.SegmentsNamed(name)...)
 	}

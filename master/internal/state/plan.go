@@ -41,8 +41,8 @@ type Plan struct {
 	newKeys      hashSet
 	busy         map[subject]struct{}
 	anyReserve   bool
-	// These count new sessions, segments and disks.
-	opened, mounted, attached int
+	// These count new sessions, new segments, those taken up, and disks.
+	opened, mounted, resumed, attached int
 }
 
 // subject is something that only one request in a plan may touch, because that is judged by applied state.

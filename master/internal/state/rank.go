@@ -52,7 +52,7 @@ type use struct {
 // newRanking ranks the existing objects in the order of their puts. Only a leader ever knew how they were used
 // after that.
 func newRanking(view *replicated.View, name string) *ranking {
-	r := &ranking{objects: view.Objects(), disabled: name == NoEviction, cold: coldLists{byHost: map[*host]*coldList{}}}
+	r := &ranking{objects: view.Objects(), disabled: name == NoEviction, cold: coldLists{byHost: map[*host]*coldList{}, heldBack: map[wire.SegmentID][]coldItem{}}}
 	r.leased, r.pinned = parking{objects: r.objects, sign: 1}, parking{objects: r.objects, sign: -1}
 	if r.disabled {
 		name = eviction.LRU // It stays empty, so any would do.

@@ -15,9 +15,9 @@ type reader struct {
 	*replicated.View
 	objects index.Reader[replicated.Slot]
 
-	decoder wire.ObjectDecoder
-	key     []byte
-	finder  finder
+	decoder, spareDecoder wire.ObjectDecoder
+	key                   []byte
+	finder                finder
 	// These are lent to plans.
 	draft   replicated.Entry
 	encoded []byte

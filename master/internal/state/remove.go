@@ -21,9 +21,7 @@ func (p *Plan) remove(c *session, request *wire.Remove) []byte {
 // two requests are concurrent, so the removal may be taken as the earlier.
 func (p *Plan) removeKey(c *session, id index.ID, key []byte, request *wire.Remove) wire.Status {
 	o, present := p.standing(id)
-	// A value that is only on the disk of an absent holder is removed too, or it would come back with the
-	// holder.
-	if !present && !o.Spilled() {
+	if !present && !p.mayReturn(id, &o) {
 		return p.orClaimed(wire.Status_STATUS_NOT_FOUND, key, p.now.Time)
 	}
 	if request.Own && o.Writer != c.ID() {
@@ -37,6 +35,9 @@ func (p *Plan) removeKey(c *session, id index.ID, key []byte, request *wire.Remo
 		return wire.Status_STATUS_OK
 	}
 	before := len(o.Replicas)
+	if away := p.Away(p.waitingOn(id)); away != nil && away.Address == request.Segment {
+		before++ // The rewrite drops that replica.
+	}
 	o.Replicas = slices.DeleteFunc(o.Replicas, p.on(request.Segment))
 	if o.Spilled() && p.Disk(o.OnDisk.Disk).Address == request.Segment {
 		o.OnDisk = wire.OnDisk{}
@@ -46,6 +47,12 @@ func (p *Plan) removeKey(c *session, id index.ID, key []byte, request *wire.Remo
 	o.Wanted = min(o.Wanted, uint32(max(1, len(o.Replicas)))) // Otherwise repair would restore the replica.
 	p.rewrite(id, &o)
 	return wire.Status_STATUS_OK
+}
+
+// mayReturn reports whether a value that is absent has a copy with a holder that is away. It must be removed like any
+// other, or it would come back with that holder.
+func (p *Plan) mayReturn(id index.ID, o *wire.Object) bool {
+	return o.Spilled() || p.waitingOn(id) != 0
 }
 
 func (p *Plan) removable(id index.ID, o *wire.Object, force bool) wire.Status {
@@ -79,7 +86,7 @@ func (p *Plan) purge(tenant string, purge *wire.Purge) (removed uint64, cursor *
 			continue
 		}
 		o, present := p.standing(id)
-		if !present && !o.Spilled() {
+		if !present && !p.mayReturn(id, &o) {
 			continue
 		}
 		switch p.removable(id, &o, purge.Force) {

@@ -219,6 +219,11 @@ func audit(s *State) error {
 			cold[item.id], coldBytes = true, coldBytes+item.size
 		}
 	}
+	for _, items := range s.ranking.cold.heldBack {
+		for _, item := range items {
+			cold[item.id] = true
+		}
+	}
 	if coldBytes != s.ranking.cold.bytes {
 		return fmt.Errorf("%d bytes count as cold, want %d", s.ranking.cold.bytes, coldBytes)
 	}

@@ -43,6 +43,7 @@ type script struct {
 	members map[string]*actor
 	held    map[string][]wire.Replica // reservations, by the key that they are for
 	names   map[wire.SegmentID]string
+	regions map[string]uint64       // of the kept segments
 	copies  map[string][]*wire.Copy // made and not yet reported, by holder
 	options map[string]string
 	written *wire.Records // to the disk, by the last poll that had values to write
@@ -50,7 +51,7 @@ type script struct {
 
 func newScript(t failer) *script {
 	return &script{rig: newRig(t), members: map[string]*actor{}, held: map[string][]wire.Replica{},
-		names: map[wire.SegmentID]string{}, copies: map[string][]*wire.Copy{}}
+		names: map[wire.SegmentID]string{}, regions: map[string]uint64{}, copies: map[string][]*wire.Copy{}}
 }
 
 // member opens a session on first use. "name@tenant" has a tenant.
@@ -93,7 +94,18 @@ func (s *script) run(words []string) string {
 	case "open": // Clients with the same engine share a port.
 		s.members[args[0]] = s.openAs(&wire.OpenSessionRequest{Name: s.options["at"], Nonce: s.number(s.options["engine"]) << 32,
 			Displace: s.options["rejoin"] == ""})
+	case "restore":
+		s.restoreLeader()
 	case "mount":
+		if earlier := s.options["resumes"]; earlier != "" || s.options["kept"] != "" {
+			s.keepSegments()
+			region, err := s.mountKept(s.member(args[0]), args[0], s.number(args[1]), s.regions[earlier])
+			if s.regions[args[0]] = region; err != nil {
+				return err.Error()
+			}
+			s.names[s.leader.Kept(region).Id] = args[0]
+			return ""
+		}
 		s.names[s.leader.Counters().NextSegment] = args[0]
 		s.mount(s.member(args[0]), args[0], s.options["host"], s.number(args[1]))
 	case "close":

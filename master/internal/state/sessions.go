@@ -93,10 +93,19 @@ func (p *Plan) Mount(request *wire.MountRequest) error {
 	if err != nil || slices.ContainsFunc(p.SegmentsNamed(want.Address), func(seg *segment) bool { return seg.Region == want.Region }) {
 		return err
 	}
-	if len(p.Segments())+p.mounted >= wire.MaxSegments {
+	described := &wire.Segment{Id: p.nextSegment(), Region: want.Region, Size: want.Size, Address: want.Address, Host: want.Host}
+	switch kept := request.Kept || request.Resumes != 0; {
+	case kept && (p.Counters().Format < replicated.KeptFormat || p.Kept(want.Region) != nil):
+		return fmt.Errorf("%w: the log's format has no kept segments, or that region is kept already", ErrInvalid)
+	case len(p.Segments())+p.mounted+p.resumed >= wire.MaxSegments:
 		return pastLimit(wire.MaxSegments, "segments")
+	case request.Resumes != 0:
+		return p.planResume(c, request, described)
+	case kept:
+		p.tail.Keep(c, described)
+	default:
+		p.tail.Mount(c, described)
 	}
-	p.tail.Mount(c, &wire.Segment{Id: p.nextSegment(), Region: want.Region, Size: want.Size, Address: want.Address, Host: want.Host})
 	p.mounted++
 	return nil
 }

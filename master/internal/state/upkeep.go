@@ -41,6 +41,7 @@ func (l *Leader) Tick(now sys.Time) (due bool) {
 		}
 		due = due || notes.silence >= l.config.ClientTTL
 	}
+	due = l.ageAbsences(step) || due
 	for d := range l.Disks() {
 		if d.Holder() == nil {
 			l.disks[d.Id].absence += step
@@ -82,6 +83,7 @@ func (p *Plan) Upkeep() (expired []string, err error) {
 			p.entry.Unmount(seg)
 		}
 	}
+	p.forgetOverdue()
 	for _, d := range p.DisksInOrder(p.overdue) {
 		p.entry.Expire(d)
 	}
@@ -111,14 +113,18 @@ func (p *Plan) reclaim(c *session) {
 //
 // Invariant: a timeout is not a fence. The writer may be frozen in mid-copy, or
 // its bytes may sit in a frozen holder's socket; only the holder can know. See testdata/fence.txt.
+//
+// A writer may still have the file of a kept segment mapped, and only its next holder can tell. Taking it up raises
+// the roster's version, so a report of that version was made with the file in view. See testdata/kept_fence.txt.
 func (l *Leader) fenced(c *session, res *replicated.Reservation) bool {
 	return sys.UnsafeNoFence || !slices.ContainsFunc(res.Extents, func(e wire.Extent) bool {
 		seg := l.Segment(e.Segment)
 		if seg == nil {
-			return false
+			return l.Away(e.Segment) != nil
 		}
 		holder := l.notesOn(seg.Holder())
-		return holder.fencedRoster < c.EndedIn() || slices.Contains(holder.stillWriting, c.ID())
+		_, resumedIn := seg.ResumedIn()
+		return holder.fencedRoster < max(c.EndedIn(), resumedIn) || slices.Contains(holder.stillWriting, c.ID())
 	})
 }
 
@@ -139,7 +145,7 @@ func (p *Plan) sweep() {
 		if !p.objects.InUse(id) {
 			continue
 		}
-		if o := p.object(id); slices.ContainsFunc(o.Replicas, p.Lost) || o.Spilled() && p.Disk(o.OnDisk.Disk) == nil {
+		if o := p.object(id); slices.ContainsFunc(o.Replicas, p.Forgotten) || o.Spilled() && p.Disk(o.OnDisk.Disk) == nil {
 			o, _ = p.standing(id)
 			p.rewrite(id, &o)
 		}

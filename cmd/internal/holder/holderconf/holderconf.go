@@ -85,6 +85,8 @@ func (o *Options) Table() []Setting {
 			Scope: Own, Into: &o.Tenant, Usage: "key space of this client"},
 		{Name: "drain_timeout",
 			Into: &o.Grace, Usage: "time after SIGTERM in which values may move to other holders; 0 for none"},
+		{Name: "segment_dir",
+			Into: &o.SegmentDir, Usage: "folder on tmpfs or hugetlbfs in which the memory outlives this process; SIGTERM then does not drain"},
 		{Name: "enable_ssd_offload", ClientFlag: "enable_offload", Variable: "MOONCAKE_OFFLOAD_ENABLED",
 			Scope: Own, Into: &o.Offload, Usage: "keep evicted values on disk"},
 		{Name: "ssd_offload_path", Variable: "MOONCAKE_OFFLOAD_FILE_STORAGE_PATH",
