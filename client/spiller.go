@@ -2,7 +2,6 @@ package client
 
 import (
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -135,11 +134,16 @@ func (sp *spiller) spill(work *wire.DiskWork) error {
 		for _, p := range parts {
 			reads.read(sources[p.Index], uint64(p.Offset), p.Into)
 		}
-		if reads.run(sp.life, sp.session, transport.Read) != nil || reads.failed != nil {
+		if reads.run(sp.life, sp.session, transport.Read) != nil {
 			return errNoSource
 		}
 		for _, m := range reads.moves {
-			maps.Copy(lacking, m.missing)
+			if m.err != nil && !m.holder.disk {
+				return errNoSource
+			}
+			for _, want := range m.wants {
+				lacking[want.Version] = lacking[want.Version] || m.err != nil || m.missing[want.Version]
+			}
 		}
 		return nil
 	})

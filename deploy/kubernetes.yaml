@@ -134,6 +134,10 @@ spec:
       dnsPolicy: ClusterFirstWithHostNet
       # Longer than the drain.
       terminationGracePeriodSeconds: 75
+      # The node's own tmpfs, since an emptyDir goes with its pod. It is used only with MC_STORE_SEGMENT_DIR.
+      volumes:
+        - name: segments
+          hostPath: {path: /dev/shm/mooncake, type: DirectoryOrCreate}
       containers:
         - name: holder
           image: mooncake-go:0.2.0
@@ -163,6 +167,10 @@ spec:
             - name: MC_AUTH_TOKEN
               valueFrom:
                 secretKeyRef: {name: mooncake, key: token}
+            # Set this to /segments, and the node's part of the cache outlives the pod. Its memory then stays taken without one.
+            - {name: MC_STORE_SEGMENT_DIR, value: ""}
+          volumeMounts:
+            - {name: segments, mountPath: /segments}
           ports:
             - {name: data, containerPort: 12300}
             - {name: standalone, containerPort: 50052}

@@ -7,6 +7,7 @@ package engine_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -18,6 +19,7 @@ import (
 	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/testutil/guesttest"
 	"github.com/mooncake/mooncake/rdma"
+	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -238,6 +240,25 @@ func TestNothingLeaksOverAHundredReconnects(t *testing.T) {
 	must(t, r.holder.Close())
 	if after := guesttest.Held(t); after != empty {
 		t.Fatalf("the kernel held %+v and now holds %+v", empty, after)
+	}
+}
+
+func TestASegmentOnHugeTLBFSIsTakenUp(t *testing.T) {
+	dir, data := guesttest.HugeTLBFS(t, 2), noise(1, miB)
+	first := newKeptRig(t, dir)
+	copy(first.segment.Bytes(), data)
+	_, err := segment.New(miB, segment.Options{Dir: dir})
+	if err == nil || !strings.Contains(err.Error(), "needs room for 4 MiB") {
+		t.Errorf("a second segment gave %v", err)
+	}
+	must(t, errors.Join(first.holder.Close(), first.segment.Close()))
+	next := newKeptRig(t, dir)
+	for _, path := range []engine.Path{engine.PathRDMA, engine.PathSharedMemory, engine.PathTCP} {
+		peer, got := newEngine(t, configFor(path, patience)).Peer(next.holder.Addr(), alice), make([]byte, miB)
+		eventually(t, "a read works", func() bool { return peer.Read(t.Context(), next.at(0, got)) == nil })
+		if wantBytes(t, "what was read", got, data); peer.LastPath() != path {
+			t.Errorf("the path is %s, not %s", peer.LastPath(), path)
+		}
 	}
 }
 

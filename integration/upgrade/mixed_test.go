@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/testutil"
 	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
 
@@ -38,6 +40,38 @@ func TestClientsAndHoldersOfBothVersions(t *testing.T) {
 			l.stop()
 		})
 	}
+}
+
+// The released clients must not go on using the address that the segment had before. A get may miss while it is away.
+func TestAReleasedClientFindsAKeptSegmentAgain(t *testing.T) {
+	t.Parallel()
+	_, masters := today.startMasters(t, 1)
+	keep := "--segment_dir=" + testutil.TmpfsDir(t)
+	holder := today.startHolder(t, masters, keep)
+	port := proctest.Port(t)
+	server := proctest.Start(t, released.command("mc_store_rest_server"), fmt.Sprint("--port=", port), "-Dmaster_server_address="+masters,
+		"-Dglobal_segment_size=0", "-Dlocal_hostname=127.0.0.1", "--host=127.0.0.1")
+	today.ctl(t, masters, "put", "key", filepath.Join(released.source, "go.mod"))
+	for range 2 {
+		server.Await("gives the value", func() error {
+			_, body, err := proctest.Fetch(http.MethodGet, fmt.Sprint("http://127.0.0.1:", port, "/api/get/key"), "")
+			if err == nil && body != readFile(t, released.source, "go.mod") {
+				err = fmt.Errorf("it gives %.100q", body)
+			}
+			return err
+		})
+		holder.Kill()
+		holder = today.startHolder(t, masters, keep)
+	}
+}
+
+func TestAReleasedMasterKeepsNoSegment(t *testing.T) {
+	t.Parallel()
+	_, masters := released.startMasters(t, 1)
+	holder := today.startHolder(t, masters, "--segment_dir="+testutil.TmpfsDir(t))
+	holder.AwaitLog("until every master has been upgraded")
+	holder.Terminate()
+	holder.AwaitLog("msg=drained")
 }
 
 // awaitSnapshot waits until the master has completed another snapshot.

@@ -101,3 +101,16 @@ func Impair(t testing.TB, device int, netem string) (mend func()) {
 	t.Cleanup(mend)
 	return mend
 }
+
+// HugeTLBFS mounts a file system of so many pages of 2 MiB, until the test ends.
+func HugeTLBFS(t testing.TB, pages int) (dir string) {
+	t.Helper()
+	dir = t.TempDir()
+	run(t, "sysctl vm.nr_hugepages=%d", pages)
+	run(t, "mount -t hugetlbfs none %s", dir)
+	t.Cleanup(func() {
+		run(t, "umount %s", dir)
+		run(t, "sysctl vm.nr_hugepages=0")
+	})
+	return dir
+}

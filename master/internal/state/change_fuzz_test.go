@@ -53,8 +53,8 @@ func laneSeeds(t failer) (seeds [][]byte) {
 		add("client", &wire.Request{Change: change})
 	}
 	add("s", &wire.Request{Change: &wire.Change{Spilled: written}})
-	add("s", &wire.Request{Change: &wire.Change{Unspilled: s.written}})
-	add("s", &wire.Request{DiskPoll: &wire.DiskPoll{Check: s.written}})
+	add("s", &wire.Request{Change: &wire.Change{Unspilled: s.written["s"]}})
+	add("s", &wire.Request{DiskPoll: &wire.DiskPoll{Check: s.written["s"]}})
 	add("t", &wire.Request{Change: &wire.Change{Fetch: true}})
 	s.run([]string{"fetch", "t"})
 	add("t", &wire.Request{Change: &wire.Change{Copied: s.copies["t"], Fetch: true}})

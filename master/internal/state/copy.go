@@ -70,7 +70,7 @@ func (p *Plan) fetch(c *session) (orders []*wire.Order, grants []byte) {
 			if o, ok := p.current(next.id, next.version); ok && len(o.Replicas) == 0 {
 				if order, grant, _ := pl.order(next); order != nil {
 					add(order, grant)
-					notes.promoting = true
+					notes.promoting = notes.promoting || next.freeOnly
 				}
 			}
 		}
@@ -150,7 +150,7 @@ func (p *Plan) discard(c *session, corrupt *wire.Discard) {
 		o.Replicas = slices.DeleteFunc(o.Replicas, func(r wire.Replica) bool { return r.ID == corrupt.Replica })
 		p.repair.again = p.repair.again || len(o.Replicas) > 0
 		p.rewrite(id, &o)
-	case corrupt.Replica == 0 && corrupt.Version == o.Version && o.Spilled() && cmp.Or(corrupt.Disk, o.OnDisk.Disk) == o.OnDisk.Disk:
+	case corrupt.Replica == 0 && corrupt.Version == o.Version && o.Spilled() && p.meansThatDisk(corrupt, &o):
 		o.OnDisk = wire.OnDisk{}
 		p.rewrite(id, &o)
 	}

@@ -1,7 +1,7 @@
 // This file has the part of a repair pass that empties draining segments, and keeps count of what becomes of their values.
 //
 // The pass first lists those values, and then hands them out, the hottest first. A copy evicts as a put would. Meanwhile
-// the policy's line still has the values that wait, and any that comes up in it is dropped, since it is worth less than
+// the policy's line still has the values that wait, and any other that comes up in it is dropped, since it is worth less than
 // the next victim. So the two meet in the middle, and the pool keeps what a smaller one would have held.
 
 package state
@@ -17,8 +17,12 @@ import (
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
-// talliesLast is how long the leader remembers a drain that has ended.
-const talliesLast = time.Hour
+const (
+	// talliesLast is how long the leader remembers a drain that has ended.
+	talliesLast = time.Hour
+	// maxFruitless is how many passes in a row may fail to move anything. Each tries other hosts.
+	maxFruitless = 3
+)
 
 // tally is about the values whose only copy was on one segment or disk.
 type tally struct {
@@ -89,22 +93,46 @@ func (l *Leader) listMover(id index.ID, now sys.Time) {
 	}
 }
 
+// waitingBytes is the size of the values that the drains have yet to move, or else lose.
+func (l *Leader) waitingBytes() (bytes uint64) {
+	for id, t := range l.tallies {
+		if l.Segment(id) != nil {
+			bytes += t.left.Bytes
+		}
+	}
+	return bytes
+}
+
+// dealer chooses the segments for the movers of one step of a pass.
+type dealer struct {
+	*Leader
+	// anyHole lets a value go to any free space. Otherwise a host must have enough to be worth it, since
+	// to fill the holes of a full pool would scatter the hottest chains.
+	anyHole bool
+	spare   *host // the last that had free space
+	noSpare bool
+	bands   map[*host]bandHost // the last of each source
+}
+
+type bandHost struct {
+	band uint64
+	host *host
+}
+
 // assignMovers hands out a bounded number of the listed values, and reports whether it could go on at once.
 func (l *Leader) assignMovers() (more bool) {
 	r := &l.repair
-	_, size, free := l.openSpace(nil)
-	for _, work := range l.copies {
-		free -= min(free, work.jobBytes)
-	}
+	_, _, free := l.openSpace(nil)
+	d := dealer{Leader: l, anyHole: r.retries > 0 || l.ranking.disabled || free >= l.waitingBytes(), bands: map[*host]bandHost{}}
 	for effort := planEffort; len(r.movers) > 0 && effort > 0; effort-- {
 		m := r.movers[0]
 		if l.objects.InUse(m.id) {
 			if o, _ := l.standing(m.id); o.Version == m.version && len(o.Replicas) > 0 {
-				full := free < max(m.size, size/holeShare) && !l.ranking.disabled
-				if target := l.targetOfMover(m, &o, full); target != nil && !l.enqueue(target, m.job) {
+				// If puts take the free space first, the next pass looks for other.
+				target, hasRoom := d.targetOf(m, &o)
+				if m.freeOnly = hasRoom && r.fruitless == 0; target != nil && !l.enqueue(target, m.job) {
 					return false
 				}
-				free -= min(free, m.size)
 			}
 		}
 		r.movers.dropFirst()
@@ -112,29 +140,44 @@ func (l *Leader) assignMovers() (more bool) {
 	return true
 }
 
-// targetOfMover keeps the values of a band on one host, so that chains stay together. While the pool has free
-// space, it goes on with the last host that had some.
-func (l *Leader) targetOfMover(m mover, o *wire.Object, full bool) *segment {
-	r := &l.repair
-	taken, staying := l.staying(o)
-	if staying > 0 {
-		return l.targetFor(m.size, taken, true)
+// targetOf keeps the values of a band on one host, so that chains stay together. Free space elsewhere comes before an eviction there.
+func (d *dealer) targetOf(m mover, o *wire.Object) (_ *segment, hasRoom bool) {
+	if taken, staying := d.staying(o); staying > 0 {
+		return d.targetFor(m.size, taken, true), false
 	}
-	source := l.Segment(o.Replicas[0].Extents[0].Segment).AtHost()
-	if band := l.band(m); r.bandHost == nil || band != r.band || source != r.bandSource {
-		r.band, r.bandSource, r.bandHost = band, source, l.hostOfBand(band+r.retries, source)
+	source := d.Segment(o.Replicas[0].Extents[0].Segment).AtHost()
+	if band, last := d.band(m), d.bands[source]; last.host == nil || last.band != band {
+		d.bands[source] = bandHost{band, d.hostOfBand(band+d.repair.retries, source)}
 	}
-	if seg := l.segmentOn(r.bandHost, m.size, full); seg != nil {
-		return seg
+	for _, h := range [...]*host{d.bands[source].host, d.spare} {
+		if seg := d.segmentOn(h, m.size, false); seg != nil {
+			return seg, true
+		}
 	}
-	if seg := l.segmentOn(r.spareHost, m.size, false); seg != nil {
-		return seg
+	if seg := d.findSpare(m.size); seg != nil {
+		return seg, true
 	}
-	seg := l.targetFor(m.size, nil, true)
-	if seg != nil {
-		r.spareHost = seg.AtHost()
+	if seg := d.segmentOn(d.bands[source].host, m.size, true); seg != nil {
+		return seg, false
 	}
-	return seg
+	return d.targetFor(m.size, nil, true), false
+}
+
+// findSpare gives up for the rest of the step once it has failed, since it goes through the whole pool.
+func (d *dealer) findSpare(size uint64) *segment {
+	for i := 0; i < len(d.Hosts()) && !d.noSpare; i++ {
+		d.nextHost++
+		h := d.Hosts()[d.nextHost%len(d.Hosts())]
+		if !d.anyHole && h.Free() < h.Size()/holeShare {
+			continue
+		}
+		if seg := d.segmentOn(h, size, false); seg != nil {
+			d.spare = h
+			return seg
+		}
+	}
+	d.noSpare = true
+	return nil
 }
 
 // hostOfBand spreads the bands over the open hosts by their sizes. It leaves the source out, whose other ranks
@@ -180,9 +223,21 @@ type droppedValue struct {
 	size  uint64
 }
 
-// drop evicts a value that waits for a drain.
+// mayDrop reports whether a candidate waits for a drain that must lose values anyway, for want of free space.
+func (pl *placer) mayDrop(o *wire.Object) bool {
+	if !pl.AnyDraining() || !pl.allLeaving(o) {
+		return false
+	}
+	if !pl.knowsWaiting {
+		pl.waiting, pl.knowsWaiting = pl.waitingBytes(), true
+	}
+	return pl.waiting > pl.free
+}
+
+// drop evicts such a value.
 func (pl *placer) drop(id index.ID, o *wire.Object) {
 	if t := pl.tallyOf(o); t != nil {
+		pl.waiting -= min(pl.waiting, o.Size())
 		pl.dropped = append(pl.dropped, droppedValue{t, o.Size()})
 	}
 	pl.evictOne(id, o)

@@ -98,7 +98,7 @@ func (pl *placer) nextVictim() (index.ID, *wire.Object, wire.Status) {
 				return id, o, wire.Status_STATUS_OK
 			}
 			pl.unspilled = append(pl.unspilled, id)
-		case inLine && pl.AnyDraining() && pl.allLeaving(o):
+		case inLine && pl.mayDrop(o):
 			pl.drop(id, o)
 		default:
 			pl.passOver(id, o, inLine)

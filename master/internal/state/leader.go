@@ -44,6 +44,7 @@ type Leader struct {
 	sweepAgain bool
 	repair     repair
 	absences   map[wire.SegmentID]time.Duration // of the segments that are away
+	retiredAt  sys.Time                         // when a value last left a disk that retires
 	timeline   timeline
 	retiring   map[wire.SegmentID]*retirement // by disk
 	tallies    map[wire.SegmentID]*tally      // by segment or disk
@@ -68,7 +69,7 @@ type clientNotes struct {
 	// repair it may be given, and grows at Config.RepairRate.
 	copying      bool
 	repairCredit int64
-	promoting    bool // set while it carries out orders that bring values back from a disk
+	promoting    bool // set while it carries out orders that take values off a disk that retires
 }
 
 // TakeOver makes this member the leader in a term. The caller has applied every
@@ -216,7 +217,7 @@ func (l *Leader) Heartbeat(request *wire.HeartbeatRequest, now sys.Time) (*wire.
 	reply := &wire.HeartbeatReply{IntervalNs: int64(min(maxHeartbeatInterval, l.config.ClientTTL/5))}
 	reply.Copies = slices.ContainsFunc(c.Segments(), func(seg *segment) bool {
 		work := l.copies[seg.Id]
-		return work != nil && (l.repairing(seg, work) || len(work.steps)+len(work.promotions) > 0)
+		return work != nil && (l.repairing(seg, work) || len(work.steps)+len(work.promotions) > 0 || notes.promoting)
 	})
 	l.addNews(request, reply)
 	return reply, nil

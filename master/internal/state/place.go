@@ -51,6 +51,10 @@ type placer struct {
 	unspilled []index.ID
 	urged     []*diskWork
 
+	// waiting is Leader.waitingBytes, once knowsWaiting is set.
+	waiting      uint64
+	knowsWaiting bool
+
 	// For the value being placed.
 	replicas   []wire.Replica
 	extents    []wire.Extent

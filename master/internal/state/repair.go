@@ -42,11 +42,9 @@ type repair struct {
 	settled    uint64
 	nextInRing int
 
-	// These are for a drain. The last band that was handed out came from bandSource and went to bandHost.
-	retries                         uint64 // the passes before this one, whose leftovers are to try other hosts
-	movers                          movers
-	band                            uint64
-	bandSource, bandHost, spareHost *host
+	// These are for a drain. It has made retries passes before this one, of which the last fruitless moved nothing.
+	movers             movers
+	retries, fruitless uint64
 }
 
 // copyWork is the copies that wait to be made into one segment.
@@ -123,8 +121,9 @@ func (l *Leader) repairing(seg *segment, work *copyWork) bool {
 
 func (l *Leader) startPass() {
 	r := &l.repair
-	retries := (r.retries + 1) * wire.Flag(r.draining && r.assigned)
-	*r = repair{retries: retries, next: 1, topology: l.Counters().Topology, pause: r.pause, settled: r.settled, nextInRing: r.nextInRing}
+	goesOn := wire.Flag(r.draining && r.assigned && r.settled != r.topology)
+	*r = repair{retries: (r.retries + 1) * goesOn, fruitless: (r.fruitless + 1) * goesOn * wire.Flag(!r.copied),
+		next: 1, topology: l.Counters().Topology, pause: r.pause, settled: r.settled, nextInRing: r.nextInRing}
 	r.draining = l.AnyDraining()
 	for _, work := range l.copies {
 		for _, j := range work.jobs {
@@ -142,7 +141,7 @@ func (l *Leader) startPass() {
 func (l *Leader) judgePass(now sys.Time) {
 	r := &l.repair
 	r.judged, r.again = true, r.again || r.assigned
-	if r.assigned && r.copied {
+	if r.assigned && (r.copied || r.draining && r.fruitless+1 < maxFruitless) {
 		r.pause, r.againAt = 0, now
 		return
 	}

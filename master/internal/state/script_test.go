@@ -46,12 +46,13 @@ type script struct {
 	regions map[string]uint64       // of the kept segments
 	copies  map[string][]*wire.Copy // made and not yet reported, by holder
 	options map[string]string
-	written *wire.Records // to the disk, by the last poll that had values to write
+	written map[string]*wire.Records // to each disk, by the last poll that had values to write
 }
 
 func newScript(t failer) *script {
 	return &script{rig: newRig(t), members: map[string]*actor{}, held: map[string][]wire.Replica{},
-		names: map[wire.SegmentID]string{}, regions: map[string]uint64{}, copies: map[string][]*wire.Copy{}}
+		names: map[wire.SegmentID]string{}, regions: map[string]uint64{},
+		written: map[string]*wire.Records{}, copies: map[string][]*wire.Copy{}}
 }
 
 // member opens a session on first use. "name@tenant" has a tenant.
@@ -129,11 +130,17 @@ func (s *script) run(words []string) string {
 		s.pass(d, slices.Collect(maps.Values(s.members)))
 	case "drain":
 		s.must(s.propose(func(p *Plan) error { return p.Drain(args[0]) }))
+	case "copies":
+		reply, err := s.lead().Heartbeat(&wire.HeartbeatRequest{Session: s.member(args[0]).Session}, s.now)
+		s.must(err)
+		return fmt.Sprint(reply.Copies)
+	case "watermark":
+		s.leader.config.EvictionHighWatermark = float64(s.number(args[0])) / 100
 	case "retire":
 		s.lead().RetireDisks(args[0])
 	case "report":
 		report := s.lead().DrainReport(slices.Collect(maps.Keys(s.lead().tallies)))
-		return fmt.Sprintf("moved=%d lost=%d", report.Moved, report.Lost)
+		return fmt.Sprintf("moved=%d lost=%d retiring=%v", report.Moved, report.Lost, report.Retiring)
 	case "segments":
 		for _, seg := range s.leader.Stats().Segments {
 			args = append(args, seg.Name)
@@ -151,13 +158,9 @@ func (s *script) run(words []string) string {
 	case "attach":
 		s.must(s.attach(s.member(args[0]), max(1, s.number(s.options["id"]))))
 	case "poll":
-		var check *wire.Records
-		if s.options["check"] != "" {
-			check = s.written
-		}
-		work, written := s.poll(s.member(args[0]), check)
+		work, written := s.poll(s.member(args[0]), s.written[s.options["check"]])
 		if work.Keys.Len() > 0 {
-			s.written = written
+			s.written[args[0]] = written
 		}
 		return fmt.Sprintf("write=%d drop=%d", work.Keys.Len(), len(work.Drop.Files))
 	case "failover":
@@ -236,7 +239,7 @@ func (s *script) runChange(command string, args []string) string {
 		}
 		return s.describe(wire.Status_STATUS_OK, slices.Concat(grantsOf(outcome)...), nil)
 	case "spilled":
-		outcome, err := s.change(s.member(args[0]), &wire.Change{Spilled: s.written})
+		outcome, err := s.change(s.member(args[0]), &wire.Change{Spilled: s.written[args[0]]})
 		s.must(err)
 		var statuses []string
 		for _, status := range outcome.Recorded {
@@ -246,9 +249,9 @@ func (s *script) runChange(command string, args []string) string {
 	case "discard":
 		o, _, _ := s.lookUp(s.caller(), args[0], wire.Lookup_PURPOSE_VERIFY)
 		discard := &wire.Discard{Key: []byte(args[0]), Version: o.Version}
-		if name := s.options["disk"]; name != "" {
+		if name := s.options["disk"]; name != "" && name != "unsaid" {
 			discard.Disk = s.leader.Session(s.member(name).Id).Disk().Id
-		} else {
+		} else if name == "" {
 			discard.Replica = o.Replicas[0].ID
 		}
 		_, err := s.change(s.caller(), &wire.Change{Discard: discard})

@@ -7,8 +7,8 @@ from support import BIN, MiB, connect, fetch, reserve_port, wait_until
 
 
 class Pool:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, segment_dir=None):
+        self.folder, self.segment_dir = folder, segment_dir
         self.reserved, self.started, self.holders = [], [], []
         ports = {self._port(): self._port() for _ in range(3)}
         self.address = ",".join(f"127.0.0.1:{port}" for port in ports.values())
@@ -43,6 +43,8 @@ class Pool:
     def add_holder(self):
         name = f"127.0.0.1:{self._port()}"
         flags = f"--host={name} --port={self._port()} --master_server_address={self.address}"
+        if self.segment_dir:
+            flags += f" --segment_dir={self.segment_dir}"
         self.holders.append(self._start("mooncake_client", flags, "--global_segment_size=256MB"))
         wait_until(lambda: name in self._ask_leader("/get_all_segments").split(), "the holder has joined")
 
@@ -52,6 +54,26 @@ class Pool:
         victim = self.holders.pop(0)
         victim.kill()
         victim.wait()
+
+    def restart_holder(self):
+        """Kills the holder, and starts another on other ports."""
+        victim = self.holders.pop(0)
+        victim.kill()
+        victim.wait()
+        self.add_holder()
+
+    def restart_masters(self):
+        def ready(port):
+            try:
+                return bool(fetch(port, "/ready"))
+            except OSError:
+                return False
+
+        for port, process in self.masters.items():
+            process.terminate()
+            process.wait()
+            self.masters[port] = self._start("mooncake_master", *process.args[1:])
+            wait_until(lambda port=port: ready(port), "the master is ready")
 
     def kill_leader(self):
         victim = self.masters.pop(self._leader())

@@ -143,7 +143,8 @@ class Vllm(Server):
 
 
 class VllmWithStore(Vllm):
-    def __init__(self, installed, folder, pool):
+    def __init__(self, installed, folder, pool, segment_dir=None):
+        """With a folder for it, the engine has a segment of its own."""
         settings = {
             "master_server_address": pool.address,
             "protocol": "tcp",
@@ -151,6 +152,10 @@ class VllmWithStore(Vllm):
             "global_segment_size": 0,
             "local_buffer_size": "16MB",
         }
+        environment = {"MOONCAKE_CONFIG_PATH": "mooncake.json"}
+        if segment_dir:
+            del settings["mode"]
+            settings["global_segment_size"], environment["MC_STORE_SEGMENT_DIR"] = "256MB", segment_dir
         (folder / "mooncake.json").write_text(json.dumps(settings))
         transfer = {
             "kv_connector": "MooncakeStoreConnector",
@@ -159,7 +164,7 @@ class VllmWithStore(Vllm):
             # The "port" names a socket file, which instances on one host must not share.
             "kv_connector_extra_config": {"lookup_async": True, "lookup_rpc_port": uuid.uuid4().int % 10**9},
         }
-        super().__init__(installed, folder, transfer, {"MOONCAKE_CONFIG_PATH": "mooncake.json"})
+        super().__init__(installed, folder, transfer, environment)
 
 
 class VllmWithLmcache(Vllm):
