@@ -42,7 +42,7 @@ type Config struct {
 	HugePageSize int64
 	// SegmentDir, if set, is a folder on tmpfs or hugetlbfs in which the segments' memory
 	// outlives this process. The next holder there with the same size takes it up, with
-	// its values. Holders may share one.
+	// its values. Holders of one size may share one.
 	SegmentDir string
 	// DiskPath, if set, is a folder in which this holder keeps values once they are
 	// evicted from its memory, and through restarts. Holders may share one.

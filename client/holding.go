@@ -49,6 +49,11 @@ func (h *holding) mount(ctx context.Context, id MountID, memory *segment.Segment
 		})
 	}
 	if err != nil {
+		// Invariant: no fence is reported for a segment that was taken up unless its file is in view. The master may have given
+		// this session the segment, so the session ends. That also keeps the values. See TestACancelledMountLeavesAKeptSegmentAlone.
+		if memory.Resumes() != 0 {
+			h.session.close()
+		}
 		h.client.free(memory)
 	}
 	return err
@@ -129,6 +134,7 @@ func (h *holding) retire(ctx context.Context, id MountID, grace time.Duration) e
 	if err != nil {
 		return err
 	}
+	memory.Discard() // The session may end before the heartbeat does this.
 	// The heartbeat frees the memory only in the background, and a file may be mounted again at once.
 	defer h.client.free(memory)
 	return h.session.beat(ctx)

@@ -8,8 +8,8 @@ import (
 	"github.com/mooncake/mooncake/transport"
 )
 
-// keepingOptions returns the options of a segment in Config.SegmentDir, or none if the masters cannot keep its records.
-func (c *Client) keepingOptions(ctx context.Context) (segment.Options, error) {
+// keepingFolder returns Config.SegmentDir, or nil if the masters cannot keep a segment's records.
+func (c *Client) keepingFolder(ctx context.Context) (*segment.Folder, error) {
 	find := func(regions ...transport.RegionID) (reply *wire.FindKeptReply, err error) {
 		request := &wire.FindKeptRequest{}
 		for _, region := range regions {
@@ -29,9 +29,9 @@ func (c *Client) keepingOptions(ctx context.Context) (segment.Options, error) {
 			"the segment will not outlive the process")
 	}
 	if !reply.GetCanKeep() {
-		return segment.Options{}, err
+		return nil, err
 	}
-	return segment.Options{Dir: c.config.SegmentDir, Known: func(regions ...transport.RegionID) (transport.RegionID, error) {
+	return &segment.Folder{Path: c.config.SegmentDir, Known: func(regions ...transport.RegionID) (transport.RegionID, error) {
 		reply, err := find(regions...)
 		return transport.RegionID(reply.GetRegion()), err
 	}}, nil

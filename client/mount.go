@@ -80,10 +80,10 @@ func (c *Client) prepare(ctx context.Context, options MountOptions) (_ *segment.
 	}
 	var kind segment.Options
 	if c.config.SegmentDir != "" {
-		if kind, err = c.keepingOptions(ctx); err != nil {
+		if kind.Folder, err = c.keepingFolder(ctx); err != nil {
 			return nil, err
 		}
-		c.keeps.Store(kind.Dir != "")
+		c.keeps.Store(kind.Folder != nil)
 	}
 	kind.HugePageSize = c.config.HugePageSize
 	return c.expose(options.Size, kind)

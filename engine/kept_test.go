@@ -11,9 +11,11 @@ import (
 	"github.com/mooncake/mooncake/transport"
 )
 
+func knownAll(ids ...transport.RegionID) (transport.RegionID, error) { return ids[0], nil }
+
 // newKeptRig starts a holder whose master knows any file that it finds.
 func newKeptRig(t *testing.T, dir string) *rig {
-	s, err := segment.New(miB, segment.Options{Dir: dir, Known: func(ids ...transport.RegionID) (transport.RegionID, error) { return ids[0], nil }})
+	s, err := segment.New(miB, segment.Options{Folder: &segment.Folder{Path: dir, Known: knownAll}})
 	must(t, err)
 	t.Cleanup(func() { must(t, s.Close()) })
 	r := &rig{holder: newEngine(t, holderConfig), segment: s}
@@ -55,6 +57,9 @@ func TestAFrozenWriterCannotHarmASegmentThatWasTakenUp(t *testing.T) {
 			}
 			for range 2 {
 				must(t, errors.Join(r.holder.Close(), r.segment.Close()))
+				if want != nil && !slices.Equal(r.holder.Fence(withoutAlice), want) {
+					t.Fatal("an engine that was closed before its client says that the writer is cut off")
+				}
 				r = newKeptRig(t, dir)
 				if remaining := r.holder.Fence(withoutAlice); !slices.Equal(remaining, want) || r.segment.Resumes() == 0 {
 					t.Fatalf("sessions %v remain; want %v", remaining, want)

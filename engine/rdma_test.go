@@ -247,7 +247,7 @@ func TestASegmentOnHugeTLBFSIsTakenUp(t *testing.T) {
 	dir, data := guesttest.HugeTLBFS(t, 2), noise(1, miB)
 	first := newKeptRig(t, dir)
 	copy(first.segment.Bytes(), data)
-	_, err := segment.New(miB, segment.Options{Dir: dir})
+	_, err := segment.New(miB, segment.Options{Folder: &segment.Folder{Path: dir}})
 	if err == nil || !strings.Contains(err.Error(), "needs room for 4 MiB") {
 		t.Errorf("a second segment gave %v", err)
 	}

@@ -25,7 +25,8 @@ func (d slowToPin) Register(address, length uint64, remote bool) (verbs.Region, 
 }
 
 func TestASegmentThatWasTakenUpDoesNotWaitForTheNIC(t *testing.T) {
-	options := segment.Options{Dir: testutil.TmpfsDir(t), Known: func(ids ...transport.RegionID) (transport.RegionID, error) { return ids[0], nil }}
+	known := func(ids ...transport.RegionID) (transport.RegionID, error) { return ids[0], nil }
+	options := segment.Options{Folder: &segment.Folder{Path: testutil.TmpfsDir(t), Known: known}}
 	first, err := segment.New(segment.MinSize, options)
 	if err != nil || first.Close() != nil {
 		t.Fatal(err)

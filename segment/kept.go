@@ -30,7 +30,15 @@ import (
 
 const keptPrefix = "mooncake-segment-"
 
-// kept is the part of a segment that has a file in Options.Dir.
+// Folder is where segments are kept.
+type Folder struct {
+	// Path is on tmpfs or hugetlbfs.
+	Path string
+	// Known is asked about a file of an earlier holder. It returns the one of those ids that the master has the records of, or 0.
+	Known func(...transport.RegionID) (transport.RegionID, error)
+}
+
+// kept is the part of a segment that has a file in a Folder.
 type kept struct {
 	layout
 	path string
@@ -59,16 +67,16 @@ func (s *Segment) Discard() {
 // keepIn takes up a file in the folder, or else makes one.
 func (s *Segment) keepIn(opts Options, log *slog.Logger) error {
 	var system unix.Statfs_t
-	err := os.MkdirAll(opts.Dir, 0o700)
+	err := os.MkdirAll(opts.Folder.Path, 0o700)
 	if err == nil {
-		err = unix.Statfs(opts.Dir, &system)
+		err = unix.Statfs(opts.Folder.Path, &system)
 	}
 	s.kept = &kept{}
 	if err == nil {
 		s.kept.layout, err = layoutIn(&system, s.size)
 	}
 	if s.hugeTLB = s.kept.hugeTLB; err == nil && opts.HugePageSize != 0 && opts.HugePageSize != s.kept.page {
-		log.Warn("the segment's folder decides the size of its pages, so the setting for huge pages has no effect", "folder", opts.Dir)
+		log.Warn("the segment's folder decides the size of its pages, so the setting for huge pages has no effect", "folder", opts.Folder.Path)
 	}
 	if err == nil {
 		err = s.takeUp(opts, log)
@@ -76,10 +84,10 @@ func (s *Segment) keepIn(opts Options, log *slog.Logger) error {
 	if s.Resumes() != 0 {
 		log.Info("took up a segment's file with its values", "file", s.kept.path)
 	} else if err == nil {
-		err = s.createKept(opts.Dir)
+		err = s.createKept(opts.Folder.Path)
 	}
 	if err != nil {
-		return fmt.Errorf("keep a segment of %s in %s: %w", setting.FormatSize(s.size), opts.Dir, err)
+		return fmt.Errorf("keep a segment of %s in %s: %w", setting.FormatSize(s.size), opts.Folder.Path, err)
 	}
 	return nil
 }
@@ -97,7 +105,7 @@ func keptFiles(dir string) (files []fs.FileInfo, err error) {
 // takeUp looks for a file that no holder has, and whose values the master knows. It removes those of its size that are of
 // no use. If it finds none, it removes one of another size, which this holder may have had before it was resized.
 func (s *Segment) takeUp(opts Options, log *slog.Logger) error {
-	files, err := keptFiles(opts.Dir)
+	files, err := keptFiles(opts.Folder.Path)
 	removed := false
 	for _, fitting := range []bool{true, false} {
 		for _, file := range files {
@@ -107,11 +115,11 @@ func (s *Segment) takeUp(opts Options, log *slog.Logger) error {
 			if fitting != (file.Size() == s.kept.fileSize()) {
 				continue
 			}
-			if s.kept.path = filepath.Join(opts.Dir, file.Name()); s.openKept(0) != nil {
+			if s.kept.path = filepath.Join(opts.Folder.Path, file.Name()); s.openKept(0) != nil {
 				continue // It is another holder's or another user's, or has just gone.
 			}
 			var flaw error
-			if flaw, err = s.resume(opts.Known); flaw != nil {
+			if flaw, err = s.resume(opts.Folder.Known); flaw != nil {
 				log.Warn("a segment's file is emptied, and its values are lost", "file", s.kept.path, "why", flaw)
 				removed, err = true, os.Remove(s.kept.path)
 			}

@@ -35,14 +35,14 @@ type keeper struct {
 func newKeeper(t *testing.T) *keeper { return &keeper{t: t, dir: testutil.TmpfsDir(t)} }
 
 func (k *keeper) options() Options {
-	return Options{Dir: k.dir, Logger: slog.New(slog.DiscardHandler), Known: func(regions ...transport.RegionID) (transport.RegionID, error) {
+	return Options{Logger: slog.New(slog.DiscardHandler), Folder: &Folder{Path: k.dir, Known: func(regions ...transport.RegionID) (transport.RegionID, error) {
 		for _, region := range regions {
 			if _, ok := k.known.Load(region); ok {
 				return region, nil
 			}
 		}
 		return 0, nil
-	}}
+	}}}
 }
 
 func (k *keeper) open(size int64) *Segment {
@@ -185,7 +185,7 @@ func TestAFolderThatWillNotDoIsRefusedWithTheCure(t *testing.T) {
 	if _, err := New(1<<49, options); !errors.Is(err, ErrNoMemory) {
 		t.Errorf("too large a segment gave %v", err)
 	}
-	options.Dir = "/proc"
+	options.Folder.Path = "/proc"
 	if _, err := New(MinSize, options); err == nil || !strings.Contains(err.Error(), "neither tmpfs nor hugetlbfs") {
 		t.Errorf("another file system gave %v", err)
 	}

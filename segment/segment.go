@@ -50,11 +50,8 @@ type Options struct {
 	// is a multiple of the file's page size. The file must not shrink meanwhile.
 	File   string
 	Offset int64
-	// Dir keeps the segment in a file of that folder, on tmpfs or hugetlbfs. If one from
-	// an earlier holder is there, Known is asked which of its ids the master has the
-	// records of, and returns 0 for none.
-	Dir   string
-	Known func(...transport.RegionID) (transport.RegionID, error)
+	// Folder, if set, keeps the segment in a file that outlives its process.
+	Folder *Folder
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }
@@ -66,7 +63,7 @@ type Segment struct {
 	fd      int
 	hugeTLB bool
 	inFile  bool
-	kept    *kept // nil without Options.Dir
+	kept    *kept // nil without Options.Folder
 	mapping *Mapping
 
 	populated  atomic.Int64 // every page below this offset exists
@@ -114,7 +111,7 @@ func (s *Segment) acquire(opts Options, log *slog.Logger) error {
 	if s.inFile {
 		return s.openFile(opts.File, opts.Offset)
 	}
-	if opts.Dir != "" {
+	if opts.Folder != nil {
 		return s.keepIn(opts, log)
 	}
 	// The kernel itself reserves hugetlb pages, or refuses.

@@ -58,6 +58,8 @@ type Table struct {
 	// published counts the buffers that were ever published.
 	published uint64
 	room      room
+	// lastWriters could write to a kept segment when the table closed. It can no longer tell when they stop.
+	lastWriters []uint64
 }
 
 // Region is exposed memory.
@@ -196,13 +198,15 @@ func (t *Table) Fence(r transport.Roster) (remaining []uint64) {
 			remaining = append(remaining, l.writer.Session)
 		}
 	}
+	mappers := slices.Clone(t.lastWriters)
 	for _, region := range t.regions {
 		if region.Segment != nil && !region.withdrawn && region.Segment.Resumes() != 0 {
-			remaining = append(remaining, slices.DeleteFunc(region.Segment.Mappers(), func(session uint64) bool {
-				return !r.Revokes(transport.Writer{Cluster: r.Cluster, Session: session})
-			})...)
+			mappers = append(mappers, region.Segment.Mappers()...)
 		}
 	}
+	remaining = append(remaining, slices.DeleteFunc(mappers, func(session uint64) bool {
+		return !r.Revokes(transport.Writer{Cluster: r.Cluster, Session: session})
+	})...)
 	t.mu.Unlock()
 	for _, l := range cut {
 		l.left.Wait()
@@ -235,8 +239,14 @@ func (t *Table) Close() {
 	for _, l := range t.links {
 		l.stop(ErrClosed)
 	}
-	for id := range t.regions {
-		ids = append(ids, id)
+	for id, region := range t.regions {
+		if ids = append(ids, id); region.Segment == nil || region.withdrawn || !region.Segment.Kept() {
+			continue
+		}
+		t.lastWriters = append(t.lastWriters, region.Segment.Mappers()...)
+		for _, l := range t.links {
+			t.lastWriters = append(t.lastWriters, l.writer.Session) // It may be about to get its mapping.
+		}
 	}
 	t.mu.Unlock()
 	for _, id := range ids {

@@ -22,7 +22,7 @@ const KeptFormat = 2
 // keeping is the part of a Segment that is kept.
 type keeping struct {
 	kept bool
-	// These are the versions of the topology and the roster in which it was last taken up, or later ones after a restore.
+	// These are the versions of the topology and the roster in which it was last taken up.
 	resumedIn, resumedInRoster uint64
 }
 
@@ -120,12 +120,12 @@ func (a *applier) forgetAway() error {
 	return nil
 }
 
-// appendKept writes the last of a snapshot's tables: the ids of the mounted segments that are kept, and those that are away.
+// appendKept writes the last of a snapshot's tables: the mounted segments that are kept, and those that are away.
 func (v *View) appendKept(b []byte) []byte {
 	mounted := matching(v.segments, func(seg *Segment) bool { return seg.kept })
 	b = wire.AppendUints(b, uint64(len(mounted)))
 	for _, seg := range mounted {
-		b = wire.AppendUints(b, uint64(seg.Id))
+		b = wire.AppendUints(b, uint64(seg.Id), seg.resumedIn, seg.resumedInRoster)
 	}
 	b = wire.AppendUints(b, uint64(len(v.away)))
 	for _, seg := range inOrder(v.away) {
@@ -137,7 +137,7 @@ func (v *View) appendKept(b []byte) []byte {
 func (s *restorer) readKept(r *wire.Reader) {
 	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
 		if seg := s.segments[r.Uint32()]; seg != nil && s.keptByRegion[seg.Region] == nil {
-			seg.keeping, s.keptByRegion[seg.Region] = keeping{true, s.counters.Topology, s.counters.Roster}, seg
+			seg.keeping, s.keptByRegion[seg.Region] = keeping{true, r.Uint(), r.Uint()}, seg
 		} else {
 			r.Fail()
 		}

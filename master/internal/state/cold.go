@@ -73,8 +73,11 @@ func (r *ranking) stillCold(item coldItem) index.ID {
 	return item.id
 }
 
-func (r *ranking) holdBack(away wire.SegmentID, item coldItem) {
-	r.cold.heldBack[away] = append(r.cold.heldBack[away], item)
+// holdBack keeps an object out of line until any of those segments is no longer away.
+func (r *ranking) holdBack(away []wire.SegmentID, item coldItem) {
+	for _, seg := range away {
+		r.cold.heldBack[seg] = append(r.cold.heldBack[seg], item)
+	}
 	r.objects.Extra(item.id).ParkedAt = inColdList
 }
 

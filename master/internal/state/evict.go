@@ -87,7 +87,7 @@ func (pl *placer) nextVictim() (index.ID, *wire.Object, wire.Status) {
 		o := &pl.victim
 		*o, _ = pl.standing(id)
 		switch {
-		case len(o.Replicas) == 0 && pl.waitingOn(id) != 0:
+		case len(o.Replicas) == 0 && pl.waitingOn(id) != nil:
 			pl.ranking.holdBack(pl.waitingOn(id), coldItem{id: id, since: pl.now.Time})
 		case len(o.Replicas) == 0:
 			return id, o, wire.Status_STATUS_OK

@@ -1,7 +1,7 @@
 // This file has the leader's part in segments that outlive their holders; see replicated/kept.go.
 //
 // Invariant: a replica on a segment that is away counts again only if its object has listed it all along. Whatever
-// removes, replaces or rewrites the value meanwhile drops that replica. See testdata/kept.txt.
+// removes or replaces the value meanwhile drops that replica. See testdata/kept.txt.
 
 package state
 
@@ -45,17 +45,26 @@ func (p *Plan) planResume(c *session, request *wire.MountRequest, described *wir
 	return nil
 }
 
-// waitingOn returns a segment that is away and has a part of an object's replicas, or 0 if there is none that could come back.
-func (r *reader) waitingOn(id index.ID) wire.SegmentID {
+// waitingOn returns, for each replica of an object that is lost but could come back, a segment of it that is away.
+func (r *reader) waitingOn(id index.ID) (away []wire.SegmentID) {
 	if id == index.None || !r.AnyAway() {
-		return 0
+		return nil
 	}
 	for _, replica := range r.Object(id, &r.spareDecoder).Replicas {
 		if i := slices.IndexFunc(replica.Extents, func(e wire.Extent) bool { return r.Away(e.Segment) != nil }); i >= 0 && !r.Forgotten(replica) {
-			return replica.Extents[i].Segment
+			away = append(away, replica.Extents[i].Segment)
 		}
 	}
-	return 0
+	return away
+}
+
+// recoverable is like standing, but leaves in the replicas that could come back.
+func (r *reader) recoverable(id index.ID) wire.Object {
+	o := r.object(id)
+	if o.Replicas = slices.DeleteFunc(o.Replicas, r.Forgotten); o.Spilled() && r.Disk(o.OnDisk.Disk) == nil {
+		o.OnDisk = wire.OnDisk{}
+	}
+	return o
 }
 
 // ageAbsences counts the time for which each segment has been away under this leader, and reports whether any is overdue.

@@ -31,9 +31,14 @@ func TestAReleasedClientSeesASegmentLeaveBeforeItComesBack(t *testing.T) {
 	region, err := r.mountKept(r.open(""), "b", 64, 0)
 	r.must(err)
 	before := hear()
+	// It would take a segment that is left out for gone, and stop waiting for its writes to that holder to end.
+	r.mount(r.open(""), "x", "", 64)
+	r.mount(r.open(""), "y", "", 64)
+	r.restoreLeader()
+	restored := hear()
 	_, err = r.mountKept(r.open(""), "c", 64, region)
 	r.must(err)
-	if got := [...]string{before, hear(), hear(), hear()}; got != [...]string{"ab", "a", "ac", ""} {
+	if got := [...]string{before, restored, hear(), hear(), hear()}; got != [...]string{"ab", "abxy", "axy", "acxy", ""} {
 		t.Fatalf("it is told of %q", got)
 	}
 }

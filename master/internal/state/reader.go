@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 
 	"github.com/mooncake/mooncake/internal/wire"
@@ -88,11 +89,11 @@ func (r *reader) leaving(replica wire.Replica) bool {
 	})
 }
 
-// on returns a function that reports whether a replica, which is not lost, has bytes on a segment of that
+// on returns a function that reports whether a replica, which is not forgotten, has bytes on a segment of that
 // name.
 func (r *reader) on(name string) func(wire.Replica) bool {
 	return func(replica wire.Replica) bool {
-		return slices.ContainsFunc(replica.Extents, func(e wire.Extent) bool { return r.Segment(e.Segment).Address == name })
+		return slices.ContainsFunc(replica.Extents, func(e wire.Extent) bool { return cmp.Or(r.Segment(e.Segment), r.Away(e.Segment)).Address == name })
 	}
 }
 

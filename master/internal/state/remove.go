@@ -34,10 +34,8 @@ func (p *Plan) removeKey(c *session, id index.ID, key []byte, request *wire.Remo
 		p.delete(id)
 		return wire.Status_STATUS_OK
 	}
+	o = p.recoverable(id)
 	before := len(o.Replicas)
-	if away := p.Away(p.waitingOn(id)); away != nil && away.Address == request.Segment {
-		before++ // The rewrite drops that replica.
-	}
 	o.Replicas = slices.DeleteFunc(o.Replicas, p.on(request.Segment))
 	if o.Spilled() && p.Disk(o.OnDisk.Disk).Address == request.Segment {
 		o.OnDisk = wire.OnDisk{}
@@ -52,7 +50,7 @@ func (p *Plan) removeKey(c *session, id index.ID, key []byte, request *wire.Remo
 // mayReturn reports whether a value that is absent has a copy with a holder that is away. It must be removed like any
 // other, or it would come back with that holder.
 func (p *Plan) mayReturn(id index.ID, o *wire.Object) bool {
-	return o.Spilled() || p.waitingOn(id) != 0
+	return o.Spilled() || p.waitingOn(id) != nil
 }
 
 func (p *Plan) removable(id index.ID, o *wire.Object, force bool) wire.Status {

@@ -146,7 +146,7 @@ func (p *Plan) sweep() {
 			continue
 		}
 		if o := p.object(id); slices.ContainsFunc(o.Replicas, p.Forgotten) || o.Spilled() && p.Disk(o.OnDisk.Disk) == nil {
-			o, _ = p.standing(id)
+			o = p.recoverable(id)
 			p.rewrite(id, &o)
 		}
 	}
