@@ -87,7 +87,7 @@ func (o *options) flags() []cli.Flag {
 		cliflag.Switch("enable_offload", "let holders keep evicted values on their disks", &config.Offload),
 		cliflag.Switch("offload_on_evict", "write a value to disk only when it is evicted, not soon after its put", &config.OffloadOnEvict),
 		cliflag.Duration("offload_wait", "how long a put waits for a slow disk; a bare number is seconds", time.Second, &config.OffloadWait),
-		cliflag.Duration("offload_ttl", "how long to remember what an absent holder's disk has; a bare number is seconds",
+		cliflag.Duration("offload_ttl", "how long to remember what an absent holder's disk or kept segment has; a bare number is seconds",
 			time.Second, &config.OffloadTTL),
 		cliflag.Switch("promotion_on_hit", "bring values back to memory that are read from disk", &o.promote),
 		cliflag.Int("promotion_admission_threshold", "how many reads that takes", &config.PromoteAfter),
