@@ -35,11 +35,12 @@ func (c *call) drain() *cli.Command {
 			}
 			return c.withStore(ctx, func(store *client.Client) error {
 				report, err := store.DrainWith(ctx, segment, options)
-				if errors.Is(err, context.Canceled) && options.Disk {
+				switch {
+				case errors.Is(err, context.Canceled) && options.Disk:
 					return errors.New("interrupted; the drain goes on, but run this again to be sure of the disk")
-				} else if errors.Is(err, context.Canceled) {
+				case errors.Is(err, context.Canceled):
 					return errors.New("interrupted; the drain goes on")
-				} else if err != nil {
+				case err != nil:
 					return err
 				}
 				fields := map[string]any{"drained": segment}
