@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"strings"
 	"time"
 
@@ -71,7 +72,7 @@ type Config struct {
 
 // ReadEnv applies the engine's variables, MC_STORE_USE_HUGEPAGE,
 // MC_STORE_HUGEPAGE_SIZE, MC_STORE_CHECKSUM, MC_STORE_HANDOVER_MS,
-// MC_STORE_SEGMENT_DIR, MC_RPC_TIMEOUT_MS and MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES.
+// MC_STORE_SEGMENT_DIR, MC_RPC_TIMEOUT_MS and those that limit the disk tier.
 // The lookup function is like os.LookupEnv.
 func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 	useHuge, hugeSize := c.HugePageSize != 0, cmp.Or(c.HugePageSize, defaultHugePage)
@@ -81,7 +82,7 @@ func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 	err := errors.Join(
 		setting.FromEnv(lookup, "MC_STORE_USE_HUGEPAGE", setting.ParseBool, &useHuge),
 		setting.FromEnv(lookup, "MC_STORE_HUGEPAGE_SIZE", setting.ParseSize, &hugeSize),
-		setting.FromEnv(lookup, "MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES", setting.ParseSize, &c.DiskLimit),
+		c.readDiskLimit(lookup),
 		setting.FromEnv(lookup, "MC_STORE_CHECKSUM", setting.ParseBool, &c.Checksum),
 		setting.FromEnv(lookup, "MC_STORE_HANDOVER_MS", setting.ParseMilliseconds, &c.HandOver),
 		setting.FromEnv(lookup, "MC_STORE_SEGMENT_DIR", func(dir string) (string, error) { return strings.TrimSpace(dir), nil }, &c.SegmentDir),
@@ -91,6 +92,22 @@ func (c *Config) ReadEnv(lookup func(string) (string, bool)) error {
 	}
 	if c.HugePageSize = 0; useHuge {
 		c.HugePageSize = hugeSize
+	}
+	return nil
+}
+
+// readDiskLimit takes the least of the limits that are set.
+func (c *Config) readDiskLimit(lookup setting.Env) error {
+	var limits []int64
+	for _, name := range []string{"MOONCAKE_OFFLOAD_TOTAL_SIZE_LIMIT_BYTES", "MOONCAKE_OFFLOAD_BUCKET_MAX_TOTAL_SIZE",
+		"MOONCAKE_OFFLOAD_BUCKET_MAX_PHYSICAL_BYTES"} {
+		var limit int64
+		if err := setting.FromEnv(lookup, name, setting.ParseSize, &limit); err != nil {
+			return err
+		} else if limit > 0 {
+			limits = append(limits, limit)
+			c.DiskLimit = slices.Min(limits)
+		}
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -71,14 +72,43 @@ func TestMasterFlagsThatEndIt(t *testing.T) {
 		"--version":                           {0, sys.Version},
 		"--help":                              {0, "--default_kv_lease_ttl"},
 		"--rpc_prot=1":                        {1, "did you mean --rpc_port"},
+		"--start_empty --peers=a:1,b:1":       {1, "for a lone master"},
 		"--client_ttl=soon":                   {1, "client_ttl"},
 		"--enable_http_metadata_server=maybe": {1, "enable_http_metadata_server"},
 	} {
-		m := proctest.LaunchMaster(t, proctest.Port(t), flag)
+		m := proctest.LaunchMaster(t, proctest.Port(t), strings.Fields(flag)...)
 		if code := m.Wait(); code != c.code || !strings.Contains(m.Log(), c.text) {
 			t.Errorf("%s: exit code %d, want %d and %q in its output", flag, code, c.code, c.text)
 		}
 	}
+}
+
+func TestEveryFlagOfMooncakeIsKnown(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"master", "client"} {
+		names, err := os.ReadFile("testdata/mooncake-0.3.14-" + command + "-flags")
+		must(t, err)
+		var flags []string
+		for name := range strings.FieldsSeq(string(names)) {
+			// These act as they are read, or print help.
+			if !regexp.MustCompile(`^(help(|full|short|xml|package)|flagfile|(try)?fromenv|config_path|version)$`).MatchString(name) {
+				flags = append(flags, "--"+name+"=0")
+			}
+		}
+		if p := proctest.Start(t, proctest.Binary(t, "mooncake_"+command), append(flags, "--version")...); p.Wait() != 0 || len(flags) < 30 {
+			t.Errorf("with %d flags, the %s says %s", len(flags), command, p.Log())
+		}
+	}
+}
+
+func TestTheTermsInForceAreShown(t *testing.T) {
+	t.Parallel()
+	m := launchWith(t, proctest.Port(t), []string{"MC_FORCE_TPC=1"}, "--default_kv_lease_ttl=7000", "--client_ttl=9",
+		"--client_active_ttl_sec=20", "--client_suspicion_ttl_sec=5")
+	m.AwaitLog("default_kv_lease_ttl=7s client_ttl=25s")
+	m.AwaitLog("nearest=MC_FORCE_TCP")
+	checkReply(t, get, m.URL+"/", "", 200, "for 7s (default_kv_lease_ttl). A client is expired after 25s")
+	checkReply(t, get, m.URL+"/version", "", 200, `"version":"`+sys.Version)
 }
 
 func TestMasterPages(t *testing.T) {

@@ -79,7 +79,9 @@ func TestSegmentAndDrainRoutes(t *testing.T) {
 	m.Await("ends the drain", func() error { return replyHas(jobs+"/query?job_id="+job.ID, "SUCCEEDED") })
 	checkReply(t, get, jobs+"/query?job_id="+job.ID, "", 200, fmt.Sprintf(`"succeeded_units":%d`, len(keys)))
 	checkReply(t, get, jobs+"/query?job_id=9"+job.ID, "", 404, "JOB_NOT_FOUND")
-	checkReply(t, get, status+leaving.Name, "", 404, "SEGMENT_NOT_FOUND")
+	checkReply(t, get, status+leaving.Name, "", 200, `"status":3,"status_name":"DRAINED"`)
+	checkReply(t, get, status+"z", "", 404, "SEGMENT_NOT_FOUND")
+	checkReply(t, get, m.URL+"/metrics", "", 200, "\nmaster_total_capacity_bytes 8388608\n")
 	checkSegments(t, m, staying.Name)
 	checkAll(t, c, keys, placedSize)
 }

@@ -7,10 +7,7 @@ import (
 	"log/slog"
 	"math"
 	"net"
-	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/mooncake/mooncake/eviction"
@@ -33,8 +30,13 @@ type Config struct {
 	// MetadataAddress serves /metadata. Empty turns it off.
 	MetadataAddress string
 	// DataDir holds the log and snapshots. Empty means a folder named after the
-	// port, under $XDG_STATE_HOME/mooncake.
+	// port: in Volume if that is set, and otherwise under $XDG_STATE_HOME/mooncake.
+	// If the latter cannot be written, a lone master takes temporary space.
 	DataDir string
+	// Volume is a folder that outlasts this host or container, and may hold other files.
+	Volume string
+	// StartEmpty discards the state in the data folder. It is for a lone master.
+	StartEmpty bool
 	// SyncAlways syncs each log entry to disk before answering, so that the cache
 	// also outlives a power loss under a lone master.
 	SyncAlways bool
@@ -118,6 +120,9 @@ func (c *Config) check() error {
 		return err
 	}
 	switch {
+	case c.StartEmpty && len(c.Peers) > 0:
+		return errors.New("--start_empty is for a lone master, since a member of a group copies the others' state; " +
+			"leave it out, and empty the cache with POST /api/v1/remove_all?force=true")
 	case !slices.Contains([]string{"", eviction.Learned, eviction.LRU, state.NoEviction}, c.EvictionPolicy):
 		return fmt.Errorf("--eviction_policy: there is no eviction policy %q; choose %s, %s or %s",
 			c.EvictionPolicy, eviction.Learned, eviction.LRU, state.NoEviction)
@@ -148,16 +153,4 @@ func (c *Config) check() error {
 		return errors.New("the log size that leads to a snapshot (--snapshot_after) must be above 0")
 	}
 	return nil
-}
-
-func defaultDataDir(port int) (string, error) {
-	base := os.Getenv("XDG_STATE_HOME")
-	if !filepath.IsAbs(base) {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return "", fmt.Errorf("there is no default data folder (%w); give one with --data_dir", err)
-		}
-		base = filepath.Join(home, ".local", "state")
-	}
-	return filepath.Join(base, "mooncake", "master-"+strconv.Itoa(port)), nil
 }

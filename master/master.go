@@ -93,7 +93,7 @@ func (m *Master) start(config Config, fail func(error)) (err error) {
 		return err
 	}
 	if config.DataDir == "" {
-		if config.DataDir, err = defaultDataDir(m.main.Addr().(*net.TCPAddr).Port); err != nil {
+		if config.DataDir, err = config.chooseDataDir(m.main.Addr().(*net.TCPAddr).Port); err != nil {
 			return err
 		}
 	}
@@ -107,8 +107,8 @@ func (m *Master) start(config Config, fail func(error)) (err error) {
 				TTL: config.OffloadTTL, PromoteAfter: uint8(config.PromoteAfter)}},
 		SnapshotAfter: config.SnapshotAfter, ResetAtEntry: config.ResetAtEntry, Now: sys.Now, Logger: config.Logger,
 		Fail: func(err error) { fail(fmt.Errorf("%s: %w", config.DataDir, err)) },
-	}, node.Config{Dir: config.DataDir, SyncAlways: config.SyncAlways, Fail: fail, Security: config.Security, Logger: config.Logger},
-		slices.Compact(slices.Sorted(slices.Values(config.Peers))))
+	}, node.Config{Dir: config.DataDir, StartEmpty: config.StartEmpty, SyncAlways: config.SyncAlways, Fail: fail,
+		Security: config.Security, Logger: config.Logger}, slices.Compact(slices.Sorted(slices.Values(config.Peers))))
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,8 @@ func (m *Master) start(config Config, fail func(error)) (err error) {
 	m.port = socket.ServeMaster(m.main, m.service.Handlers(control.Handle), config.Security, config.Logger)
 	m.serveHTTP(config, m.pages, web.Handler(m.service))
 	m.serveHTTP(config, m.metadata, httpserve.Metadata())
-	config.Logger.Info("master started", "address", m.Addr(), "http", m.HTTPAddr(), "data_dir", config.DataDir)
+	config.Logger.Info("master started", "address", m.Addr(), "http", m.HTTPAddr(), "data_dir", config.DataDir,
+		"default_kv_lease_ttl", config.LeaseTTL, "client_ttl", config.ClientTTL)
 	return nil
 }
 

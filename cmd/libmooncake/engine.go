@@ -37,6 +37,7 @@ func sharedEngine(handle uint64) (*engine.Engine, error) {
 
 //export mooncakeGoEngineOpen
 func mooncakeGoEngineOpen(name, metadata, protocol, devices *C.char) C.mooncake_engine {
+	warnOfUnread()
 	e := transfer.New(getenv)
 	if !e.Open(C.GoString(name), C.GoString(metadata), C.GoString(protocol), C.GoString(devices)) {
 		return 0

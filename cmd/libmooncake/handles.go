@@ -49,6 +49,7 @@ func mooncakeGoCreate() C.mooncake_store { return create(false) }
 func mooncakeGoCreateStrict() C.mooncake_store { return create(true) }
 
 func create(strict bool) C.mooncake_store {
+	warnOfUnread()
 	handle := C.mooncake_store(lastHandle.Add(1))
 	stores.Store(handle, compat.New(host, strict))
 	return handle

@@ -15,6 +15,7 @@ package main
 /*
 #cgo CFLAGS: -I${SRCDIR}/../../include
 #include <stdlib.h>
+extern char **environ;
 */
 import "C"
 
@@ -22,6 +23,9 @@ import (
 	"runtime"
 	"runtime/debug"
 	"unsafe"
+
+	"github.com/mooncake/mooncake/cmd/libmooncake/internal/compat"
+	"github.com/mooncake/mooncake/internal/setting"
 )
 
 // maxProcs caps the threads that run Go code. Eight ranks share a host, and by
@@ -49,6 +53,16 @@ func getenv(name string) (string, bool) {
 	defer C.free(unsafe.Pointer(cName))
 	value := C.getenv(cName)
 	return C.GoString(value), value != nil
+}
+
+// warnOfUnread goes through the host program's present environment.
+func warnOfUnread() {
+	var entries []string
+	for at := C.environ; at != nil && *at != nil; at = (**C.char)(unsafe.Add(unsafe.Pointer(at), unsafe.Sizeof(*at))) {
+		entries = append(entries, C.GoString(*at))
+	}
+	log, _ := compat.NewLogger(getenv) // The store or the engine reports a bad level.
+	setting.WarnOfUnread(log, entries)
 }
 
 func main() {}

@@ -1,6 +1,7 @@
 package monitoring
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/client"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 	"github.com/mooncake/mooncake/internal/testutil/storetest"
 )
 
@@ -35,6 +37,12 @@ func TestAPoolInUseLogsNothing(t *testing.T) {
 	}
 	fetch(t, m.HTTPAddr(), "/")
 	must(t, c.Close())
+	proctest.Eventually(t, "the log has the newest format", func() error {
+		if s := scrape(t, m.HTTPAddr()); s["mooncake_raft_format"] != s["mooncake_raft_newest_format"] {
+			return errors.New("it has not")
+		}
+		return nil
+	})
 	if later := logged()[len(atStart):]; later != "" || atStart == "" {
 		t.Errorf("the start logged\n%s\nand puts, gets and evictions\n%s", atStart, later)
 	}

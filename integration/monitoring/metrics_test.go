@@ -56,6 +56,8 @@ func TestEachKeyOfEachCallCountsOnce(t *testing.T) {
 		`master_value_size_bytes_bucket{le="4096"}`: 3, `master_value_size_bytes_sum`: 8000,
 		`master_put_start_requests_total`: 2, `master_put_start_failures_total`: 1, `master_batch_put_end_items_total`: 3,
 		`master_batch_get_replica_list_requests_total`: 2, `master_batch_exist_key_items_total`: 4, `master_mount_segment_requests_total`: 1,
+		`mem_cache_nums_`: 4, `file_cache_nums_`: 0, `mem_cache_hit_bytes_total`: 2000, `master_put_start_alloc_failures_total`: 1,
+		`master_client_liveness_active_clients`: 2, `ha_standby_state`: 7,
 	})
 	if summary := fetch(t, m.HTTPAddr(), "/metrics/summary"); !strings.Contains(summary, "Keys: 4 (soft-pinned: 1) | Clients: 2 | Gets: hit=2, miss=2, error=1") {
 		t.Errorf("the summary is %s", summary)
@@ -87,6 +89,37 @@ func TestEachKeyOfEachCallCountsOnce(t *testing.T) {
 		}
 		return err
 	})
+}
+
+func TestMooncakesRarerRequestsAreCounted(t *testing.T) {
+	t.Parallel()
+	config := storetest.MasterConfig(t)
+	config.ClientTTL = 3 * time.Second
+	m := storetest.Master(t, config)
+	c := storetest.Client(t, client.Config{SegmentSize: mib}, m.Addr())
+	put(t, c, client.PutOptions{}, 10, "a", "b")
+	put(t, c, client.PutOptions{}, 10, "a")
+	put(t, c, client.PutOptions{}, 10, "a", "b", "c")
+	control(t, m, func(ctx context.Context, master wire.ControlClient) error {
+		session, err := master.OpenSession(ctx, &wire.OpenSessionRequest{Nonce: 1})
+		must(t, err)
+		_, err = master.StartTask(ctx, &wire.StartTaskRequest{Session: session, Id: make([]byte, 16), Key: []byte("z"), Targets: []string{"t"}})
+		must(t, err)
+		_, err = master.GetTask(ctx, &wire.GetTaskRequest{Session: session, Id: make([]byte, 16)})
+		return err
+	})
+	proctest.Eventually(t, "the session without heartbeats expires", func() error {
+		if scrape(t, m.HTTPAddr())["master_client_liveness_offline_transitions_total"] == 0 {
+			return errors.New("it has not")
+		}
+		return nil
+	})
+	s := reported(t, m, c)
+	s.check(t, scraped{`master_put_start_object_already_exists_total`: 1, `master_batch_put_start_object_already_exists_total`: 2,
+		`master_create_copy_task_failures_total`: 1, `master_create_move_task_requests_total`: 0, `master_query_task_failures_total`: 1})
+	if s["master_client_liveness_suspected_transitions_total"]-s["master_client_liveness_recoveries_total"] < 1 || s["mooncake_process_rss_bytes"] < mib {
+		t.Errorf("the metrics are %v", s)
+	}
 }
 
 func TestARepeatedReportCountsOnce(t *testing.T) {
@@ -139,9 +172,11 @@ func TestTheDiskTierIsCounted(t *testing.T) {
 	must(t, err)
 	s := reported(t, m, c)
 	s.check(t, scraped{`mooncake_evictions_total{fate="on_disk"}`: 2, `mooncake_disk_hits_total`: 1, `mem_cache_hit_nums_`: 0,
-		`mooncake_transferred_bytes_total{direction="read",path="disk"}`: mib})
+		`mooncake_transferred_bytes_total{direction="read",path="disk"}`: mib, `file_cache_hit_bytes_total`: mib,
+		`master_total_file_capacity_bytes`: 64 * mib, `mem_cache_nums_`: 4})
 	used := fmt.Sprintf("mooncake_disk_used_bytes{segment=%q}", c.Name())
-	if moved := s[`mooncake_tier_moved_bytes_total{to="disk"}`]; moved < 2*mib || s[used] < 2*mib {
+	if moved := s[`mooncake_tier_moved_bytes_total{to="disk"}`]; moved < 2*mib || s[used] < 2*mib ||
+		s["master_allocated_file_size_bytes"] != s[used] || s["file_cache_nums_"]*mib != s[used] {
 		t.Errorf("%v bytes have moved to the disk, which has %v", moved, s[used])
 	}
 	proctest.Eventually(t, "a value that is read again comes back", func() error {

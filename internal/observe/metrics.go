@@ -4,12 +4,16 @@
 package observe
 
 import (
+	"bytes"
+	"compress/gzip"
+	"io"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/prometheus/common/expfmt"
 )
 
 // MetricsHandler serves the collectors' metrics, with those of the process. It has a
@@ -21,7 +25,39 @@ func MetricsHandler(own ...prometheus.Collector) http.Handler {
 		s.Counter("mooncake_log_lines_dropped_total", "Lines of the log that were dropped because its output was blocked.", droppedLines.Load())
 	}))
 	registry.MustRegister(own...)
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		families, err := registry.Gather()
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		var page bytes.Buffer
+		for _, family := range families {
+			_, _ = expfmt.MetricFamilyToText(&page, family) // Gather has checked it.
+		}
+		w.Header().Set("Content-Type", string(expfmt.NewFormat(expfmt.TypeTextPlain)))
+		out := io.Writer(w)
+		if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
+			w.Header().Set("Content-Encoding", "gzip")
+			packed := gzip.NewWriter(w)
+			defer packed.Close()
+			out = packed
+		}
+		_, _ = out.Write(inDigits(page.Bytes()))
+	})
+}
+
+// inDigits rewrites values such as 6.7108864e+07 without the exponent, since scripts read their digits.
+func inDigits(page []byte) (plain []byte) {
+	for line := range bytes.Lines(page) {
+		start := bytes.LastIndexByte(line, ' ') + 1
+		if line[0] != '#' && bytes.Contains(line[start:], []byte("e+")) {
+			value, _ := strconv.ParseFloat(string(line[start:len(line)-1]), 64)
+			line = append(strconv.AppendFloat(line[:start:start], value, 'f', -1, 64), '\n')
+		}
+		plain = append(plain, line...)
+	}
+	return plain
 }
 
 // Collector is a prometheus.Collector that is called at each scrape.

@@ -114,6 +114,7 @@ type Settings struct{ r *reader }
 
 // Warn logs the settings that were accepted and have no effect.
 func (s Settings) Warn(log *slog.Logger) {
+	setting.WarnOfUnread(log, os.Environ())
 	r := s.r
 	ignored := slices.DeleteFunc(slices.Sorted(maps.Keys(r.given)), func(name string) bool { return r.own[name] != nil })
 	if len(ignored) > 0 {

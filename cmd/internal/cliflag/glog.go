@@ -42,7 +42,8 @@ func GlogMain(d Dialect, app *cli.App, run func(*cli.Context, *slog.Logger) erro
 	}
 	d.Gflags = true
 	d.Ignored = slices.Concat(d.Ignored, strings.Fields(`alsologtoemail log_backtrace_at log_link logbuflevel logbufsecs
-		logemaillevel logfile_mode logmailer mmap_arena_pool_size vmodule`))
+		logemaillevel logfile_mode logmailer mmap_arena_pool_size vmodule
+		helpmatch helpon tab_completion_columns tab_completion_word`))
 	d.IgnoredSwitches = slices.Concat(d.IgnoredSwitches, strings.Fields(`colorlogtostderr drop_log_memory log_prefix
 		stop_logging_if_full_disk symbolize_stacktrace use_mmap_arena_allocator`))
 	d.Main(app, action)

@@ -7,23 +7,23 @@ import (
 	"github.com/mooncake/mooncake/cmd/internal/cliflag"
 )
 
-// dialect covers the flags of Mooncake 0.3.13's master.
+// dialect covers the flags of Mooncake 0.3.14's master.
 var dialect = cliflag.Dialect{
 	File: "config_path",
-	// A file's rpc_port becomes the weaker of the two flags, so that either outranks it.
-	Keys:   map[string]string{"client_live_ttl_sec": "client_ttl", "rpc_port": "port"},
+	// Where two flags mean the same, a file's key becomes the weaker one, so that either outranks it.
+	Keys:   map[string]string{"client_live_ttl_sec": "client_ttl", "client_active_ttl_sec": "client_ttl", "rpc_port": "port"},
 	Refuse: refuse,
 	Ignored: strings.Fields(`
-		max_threads rpc_thread_num rpc_conn_timeout_seconds
+		max_threads rpc_thread_num handler_worker_thread_num rpc_conn_timeout_seconds
 		allocation_strategy memory_allocator put_start_discard_timeout_sec put_start_release_timeout_sec
 
-		cluster_id etcd_endpoints ha_backend_connstring ha_backend_type pod_name pod_namespace
+		cluster_id etcd_endpoints ha_backend_connstring ha_backend_type ha_leader_lease_ttl_sec pod_name pod_namespace
 		batch_oplog_retry_timeout_sec oplog_batch_max_entries oplog_poll_interval_ms
 
 		snapshot_backup_dir snapshot_catalog_backend_connstring snapshot_catalog_backend_type
 		snapshot_catalog_store_connstring snapshot_catalog_store_type snapshot_child_timeout_seconds
 		snapshot_interval_seconds snapshot_object_store_type snapshot_payload_backend_type
-		snapshot_payload_store_type snapshot_retention_count
+		snapshot_payload_store_type snapshot_retention_count snapshot_chunk_object_count
 
 		root_fs_dir global_file_segment_size quota_bytes offload_cap_ratio offloading_queue_limit
 		promotion_max_per_heartbeat promotion_queue_limit
@@ -40,10 +40,11 @@ var dialect = cliflag.Dialect{
 		kv_events_additional_salt kv_events_backend_id kv_events_bind_endpoint kv_events_block_size
 		kv_events_dp_rank kv_events_lora_name kv_events_model_name kv_events_queue_capacity kv_events_tenant_id
 
-		tenant_quota_connector_type tenant_quota_connector_uri`),
+		tenant_quota_connector_type tenant_quota_connector_uri tenant_eviction_high_watermark_ratio
+		weight_import_idle_timeout_ms`),
 	IgnoredSwitches: strings.Fields(`
 		rpc_enable_tcp_no_delay enable_metric_reporting enable_metadata_cleanup_on_timeout
-		enable_ha enable_oplog enable_snapshot enable_snapshot_restore
+		enable_ha enable_oplog enable_oplog_snapshot weight_management_oplog_capability_confirmed
 		enable_disk_eviction offload_force_evict
 		enable_cxl enable_multi_tenants enable_kv_events kv_events_emit_legacy_compat kv_events_emit_object_key`),
 }

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -19,8 +20,9 @@ import (
 )
 
 const (
-	defaultPort   = 50051
-	startPatience = 8 * time.Second
+	defaultPort    = 50051
+	startPatience  = 8 * time.Second
+	volumeVariable = "MOONCAKE_SNAPSHOT_LOCAL_PATH"
 )
 
 // options holds the flags that are not fields of the master's own settings.
@@ -29,6 +31,8 @@ type options struct {
 	host, iface, metricsHost, metadataHost   string
 	port, oldPort, metricsPort, metadataPort int
 	serveMetadata, promote                   bool
+	snapshots, restores                      bool
+	activeTTL, suspicionTTL                  time.Duration
 	sync                                     string
 }
 
@@ -61,6 +65,9 @@ func (o *options) flags() []cli.Flag {
 
 		&cli.StringFlag{Name: "data_dir", Destination: &config.DataDir, Usage: "folder for the log and snapshots",
 			DefaultText: "$XDG_STATE_HOME/mooncake/master-PORT"},
+		cliflag.Switch("start_empty", "discard what the data folder has, so that the cache starts empty", &config.StartEmpty),
+		cliflag.Switch("enable_snapshot", "keep the data folder in $"+volumeVariable+", unless --data_dir is given", &o.snapshots),
+		cliflag.Switch("enable_snapshot_restore", "the same", &o.restores),
 		cliflag.Text("raft_sync",
 			"always: sync each log entry, to keep the cache through a power loss; auto: a lone master does not", &o.sync),
 		cliflag.Size("snapshot_after", "size of log that leads to a snapshot", &config.SnapshotAfter),
@@ -81,6 +88,8 @@ func (o *options) flags() []cli.Flag {
 		cliflag.Ratio("eviction_ratio", "share of the pool by which such eviction goes below the watermark", &config.EvictionRatio),
 		cliflag.Duration("client_ttl", "silence after which a client's segment is dropped; a bare number is seconds",
 			time.Second, &config.ClientTTL),
+		cliflag.Duration("client_active_ttl_sec", "Mooncake's newer name of --client_ttl, which it outranks", time.Second, &o.activeTTL),
+		cliflag.Duration("client_suspicion_ttl_sec", "time that is added to --client_ttl", time.Second, &o.suspicionTTL),
 		cliflag.Int("max_keys", "number of keys past which puts of new ones are refused", &config.MaxKeys),
 		cliflag.Size("repair_rate", "bytes a second that each holder copies to restore lost replicas", &config.RepairRate),
 
@@ -110,6 +119,18 @@ func (o *options) run(c *cli.Context, log *slog.Logger) (err error) {
 			log.Warn("ignoring --eviction_policy, since a watermark of 1 with --eviction_ratio=0 means never to evict")
 		}
 		o.EvictionPolicy = "none"
+	}
+	if c.IsSet("client_active_ttl_sec") {
+		o.ClientTTL = o.activeTTL
+	}
+	o.ClientTTL += o.suspicionTTL
+	switch volume, asked := strings.TrimSpace(os.Getenv(volumeVariable)), o.snapshots || o.restores; {
+	case asked && o.DataDir == "" && volume != "":
+		o.Volume = volume
+	case volume != "":
+		log.Warn("ignoring " + volumeVariable + ", which counts only with --enable_snapshot and without --data_dir")
+	case asked && o.DataDir == "":
+		log.Warn("snapshots go to the default data folder; to put them on a volume, set " + volumeVariable + " or --data_dir")
 	}
 	if !o.promote {
 		o.PromoteAfter = 0

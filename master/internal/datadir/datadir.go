@@ -100,11 +100,25 @@ func (d *Dir) load() error {
 	if err != nil || boot == d.label.UnsyncedIn {
 		return err
 	}
+	d.Dropped = true
+	return d.dropStores()
+}
+
+func (d *Dir) dropStores() error {
 	if err := os.RemoveAll(d.Stores()); err != nil {
 		return err
 	}
-	d.Dropped, d.label.Started, d.label.UnsyncedIn = true, false, ""
+	d.label.Started, d.label.UnsyncedIn = false, ""
 	return d.save()
+}
+
+// Empty makes the folder as good as new. It first names a boot that never was, so that Open finishes the job after a crash.
+func (d *Dir) Empty() error {
+	d.label.Member, d.label.UnsyncedIn = rand.Text(), "none"
+	if err := d.save(); err != nil {
+		return err
+	}
+	return d.dropStores()
 }
 
 // create labels the folder as ours, if it is empty.

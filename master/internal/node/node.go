@@ -33,6 +33,7 @@ const (
 // Config configures a Node.
 type Config struct {
 	Dir        string
+	StartEmpty bool
 	SyncAlways bool
 	// Alone makes a new folder a group of one. Otherwise it waits for Found, or for a leader.
 	Alone    bool
@@ -89,7 +90,11 @@ func Start(config Config) (_ *Node, err error) {
 	if n.dir, err = datadir.Open(config.Dir, config.BootID); err != nil {
 		return nil, err
 	}
-	if n.dir.Dropped {
+	if config.StartEmpty {
+		if err := n.dir.Empty(); err != nil {
+			return nil, err
+		}
+	} else if n.dir.Dropped {
 		config.Logger.Warn("the host went down while the log was not synced, so the cache starts empty; " +
 			"--raft_sync=always or a group of masters keeps it through that")
 	}

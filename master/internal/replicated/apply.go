@@ -49,6 +49,8 @@ type Observer interface {
 	Mounted(seg *Segment)
 	// Left reports that a kept segment has lost its holder.
 	Left(id wire.SegmentID)
+	// Drained reports that a segment which was being drained is about to be unmounted.
+	Drained(seg *Segment)
 	// Dropped reports that a segment or a disk has gone, with all copies on it.
 	Dropped(id wire.SegmentID)
 	// HolderChanged reports that a disk has lost its holder, or has a new one.
@@ -263,6 +265,9 @@ func (a *applier) unmount() error {
 	gone := a.segments[a.r.Uint32()]
 	if err := a.check(gone != nil); err != nil {
 		return err
+	}
+	if gone.Draining() {
+		a.observer.Drained(gone)
 	}
 	gone.holder.segments = without(gone.holder.segments, gone)
 	a.drop(gone)

@@ -155,7 +155,9 @@ func (a *applier) demote() error {
 		return err
 	}
 	o := a.vacate(id, cool)
+	a.census.count(o, -1)
 	o.Replicas = nil
+	a.census.count(o, 1)
 	a.encoded = o.Append(a.encoded[:0])
 	a.rewrite(id, hash, o, a.encoded)
 	return nil

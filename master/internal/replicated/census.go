@@ -9,6 +9,8 @@ type census struct {
 	pinEnds  map[uint64]int
 	pinsFrom uint64
 	pinned   int
+	// These count the objects that list such a copy.
+	inMemory, spilled int
 }
 
 func newCensus() census {
@@ -17,7 +19,11 @@ func newCensus() census {
 
 // count adds an object, or with a sign of -1 takes it away. The zero object counts for nothing.
 func (c *census) count(o *wire.Object, sign int) {
+	if len(o.Replicas) > 0 {
+		c.inMemory += sign
+	}
 	if o.Spilled() {
+		c.spilled += sign
 		c.onDisk[o.OnDisk.Disk] += uint64(sign) * o.OnDisk.Size
 		if c.onDisk[o.OnDisk.Disk] == 0 {
 			delete(c.onDisk, o.OnDisk.Disk)
@@ -31,6 +37,9 @@ func (c *census) count(o *wire.Object, sign int) {
 		}
 	}
 }
+
+// KeysByTier counts the keys that have a replica in memory, and those that have a copy on disk.
+func (v *View) KeysByTier() (inMemory, onDisk int) { return v.census.inMemory, v.census.spilled }
 
 // BytesOnDisk is the size of the values that have a copy on that disk.
 func (v *View) BytesOnDisk(disk wire.SegmentID) uint64 { return v.census.onDisk[disk] }

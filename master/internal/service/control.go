@@ -91,7 +91,11 @@ func (c control) GetDrain(_ context.Context, request *wire.GetDrainRequest) (*wi
 }
 
 func (c control) Unmount(ctx context.Context, request *wire.UnmountRequest) (*wire.Done, error) {
-	return &wire.Done{}, toStatus(c.s.proposeFor(ctx, func(p *state.Plan) error { return p.Unmount(request) }))
+	err := c.s.proposeFor(ctx, func(p *state.Plan) error { return p.Unmount(request) })
+	if !request.Drain {
+		c.s.ledger.note(&c.s.ledger.Unmount, err)
+	}
+	return &wire.Done{}, toStatus(err)
 }
 
 func (c control) StartTask(_ context.Context, request *wire.StartTaskRequest) (*wire.TaskReply, error) {
@@ -103,7 +107,19 @@ func (c control) StartTask(_ context.Context, request *wire.StartTaskRequest) (*
 			return true, err
 		})
 	}
+	if request.Source == "" {
+		c.noteTask(&c.s.ledger.Copy, reply, err)
+	} else {
+		c.noteTask(&c.s.ledger.Move, reply, err)
+	}
 	return reply, toStatus(err)
+}
+
+func (c control) noteTask(counter *Tried, reply *wire.TaskReply, err error) {
+	if err == nil && wire.Status(reply.Status) != wire.Status_STATUS_OK {
+		err = state.ErrInvalid
+	}
+	c.s.ledger.note(counter, err)
 }
 
 func (c control) GetTask(_ context.Context, request *wire.GetTaskRequest) (*wire.TaskReply, error) {
@@ -115,6 +131,7 @@ func (c control) GetTask(_ context.Context, request *wire.GetTaskRequest) (*wire
 	if reply.Task == nil {
 		reply.Status = uint32(wire.Status_STATUS_NO_TASK)
 	}
+	c.noteTask(&c.s.ledger.GetTask, reply, err)
 	return reply, toStatus(err)
 }
 

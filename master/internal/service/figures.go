@@ -25,6 +25,7 @@ const (
 // number of segments and sessions, not of keys.
 type Figures struct {
 	state.Stats
+	Settings   state.Config
 	Requests   Requests
 	SoftPinned int
 	// History is oldest first, and ends with the present.
@@ -59,7 +60,7 @@ type history struct {
 // Figures returns the present figures. Clients report their calls in heartbeats, so the last half second may
 // be missing; see AwaitReports.
 func (s *Service) Figures() *Figures {
-	f := &Figures{}
+	f := &Figures{Settings: s.config.State}
 	s.history.mu.Lock()
 	f.History = slices.Clone(s.history.samples)
 	s.history.mu.Unlock()

@@ -65,6 +65,7 @@ func (s *Service) takeOver(term uint64) {
 	s.mu.Lock()
 	if s.broken == nil {
 		s.state.TakeOver(term, s.config.Now())
+		s.beganEmpty.Store(s.state.Counters().Cluster == 0)
 		found := newProposal(func(p *state.Plan) error { return p.Found(rand.Uint64() | 1) })
 		s.queue = append([]*proposal{found}, s.queue...)
 		s.config.Logger.Info("serving as the leader", "term", term, "keys", s.state.Objects().Len())
@@ -110,6 +111,7 @@ func (s *Service) upkeep() (more bool) {
 		return false
 	}
 	for _, name := range expired {
+		s.ledger.note(&s.ledger.Expired, nil)
 		s.config.Logger.Warn("a client fell silent and was expired, with any segment it held", "client", name,
 			"client_ttl", s.config.State.ClientTTL)
 	}
@@ -132,7 +134,7 @@ func (s *Service) advanceFormat() {
 			}
 			return p.AdvanceFormat(format)
 		}
-		if format > role.Format && s.propose(advance) == nil {
+		if format > role.Format && s.propose(advance) == nil && !s.beganEmpty.Load() {
 			s.config.Logger.Info("every member has been upgraded, so the log has moved to a newer format, which earlier "+
 				"releases do not read", "format", format)
 		}

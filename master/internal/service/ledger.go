@@ -12,8 +12,11 @@ import (
 // Requests counts what this member has answered as the leader. A call that is tried several times counts each
 // time here, but once in a client's own report.
 type Requests struct {
-	PutStart, PutEnd, Locate, Exist Keyed
-	Remove, RemoveAll, Mount, Ping  Tried
+	PutStart, PutEnd, Locate, Exist, Clear Keyed
+	// In PutsPresent, a key counts as failed if it was present.
+	PutsPresent                                             Keyed
+	Remove, RemoveAll, RemoveMatching, Mount, Unmount, Ping Tried
+	Copy, Move, GetTask, Fetch, Expired                     Tried
 	// These count the keys of existence checks. Leading counts those that came before their check's first
 	// absent key.
 	Present, Leading, Absent uint64
@@ -45,11 +48,15 @@ func (k *Keyed) note(keys, failed int) {
 	case keys == 1:
 		k.Single.add(1, failed)
 	case keys > 1:
-		k.Batches.note(failed == keys)
-		k.Items.add(keys, failed)
-		if 0 < failed && failed < keys {
-			k.Partial++
-		}
+		k.noteBatch(keys, failed)
+	}
+}
+
+func (k *Keyed) noteBatch(keys, failed int) {
+	k.Batches.note(failed == keys)
+	k.Items.add(keys, failed)
+	if 0 < failed && failed < keys {
+		k.Partial++
 	}
 }
 
@@ -97,8 +104,16 @@ func (r *Requests) noteInvalid(request *wire.Request) {
 	}
 	r.PutStart.note(committed, 0)
 	r.PutEnd.note(committed, committed)
-	if request.Change.GetPurge() != nil {
-		r.RemoveAll.note(true)
+	if purge := request.Change.GetPurge(); purge != nil {
+		r.notePurge(purge, true)
+	}
+}
+
+func (r *Requests) notePurge(purge *wire.Purge, failed bool) {
+	if purge.Pattern == "" {
+		r.RemoveAll.note(failed)
+	} else {
+		r.RemoveMatching.note(failed)
 	}
 }
 
@@ -124,6 +139,7 @@ func (r *Requests) noteChange(change *wire.Change, outcome *wire.Outcome) {
 	if statuses := outcome.Committed; len(statuses) > 0 {
 		keys := len(statuses) - count(statuses, wire.Status_STATUS_AGAIN)
 		r.PutStart.note(keys, 0)
+		r.PutsPresent.note(keys, count(statuses, wire.Status_STATUS_EXISTS))
 		r.PutEnd.note(keys, keys-count(statuses, wire.Status_STATUS_OK)-count(statuses, wire.Status_STATUS_EXISTS))
 	}
 	if statuses := outcome.Reserved; change.Reserve.GetKeys() != nil {
@@ -132,13 +148,21 @@ func (r *Requests) noteChange(change *wire.Change, outcome *wire.Outcome) {
 			refused += count(statuses, wire.Status_STATUS_WAIT)
 		}
 		r.PutStart.note(refused+count(statuses, wire.Status_STATUS_EXISTS), refused)
+		r.PutsPresent.note(len(statuses), count(statuses, wire.Status_STATUS_EXISTS))
 	}
 	if statuses := outcome.Removed; len(statuses) > 0 {
 		keys := len(statuses) - count(statuses, wire.Status_STATUS_AGAIN)
-		r.Remove.add(keys, keys-count(statuses, wire.Status_STATUS_OK))
+		if failed := keys - count(statuses, wire.Status_STATUS_OK); !change.Remove.Own {
+			r.Remove.add(keys, failed)
+		} else if keys > 0 {
+			r.Clear.noteBatch(keys, failed)
+		}
 	}
 	if change.Purge != nil && change.Purge.Cursor == nil {
-		r.RemoveAll.note(false)
+		r.notePurge(change.Purge, false)
+	}
+	if change.Fetch {
+		r.Fetch.note(false)
 	}
 }
 

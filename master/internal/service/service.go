@@ -92,6 +92,8 @@ type Service struct {
 	broken         error // why the state is unusable
 	queue          []*proposal
 	leaderLeaseEnd sys.Time
+	// beganEmpty is set while this member leads a cluster that it founded, in which a newer format is no news.
+	beganEmpty atomic.Bool
 	// inFlight has the proposals that wait for the entry in flight, and inFlightFor is that entry's age; see watchEntry.
 	inFlight    []*proposal
 	inFlightFor int

@@ -21,6 +21,8 @@ type Counts struct {
 	Refused           Refusals
 	// DiskBypasses counts the times that a put gave up on a slow disk.
 	DiskBypasses uint64
+	// Silences counts the times that a client fell silent, and Recoveries those that it was then heard again.
+	Silences, Recoveries uint64
 	// Stored is the values committed. Sizes has them by SizeBounds, with the larger ones last.
 	Stored Amount
 	Sizes  [len(SizeBounds) + 1]uint64

@@ -20,6 +20,8 @@ import (
 const (
 	// talliesLast is how long the leader remembers a drain that has ended.
 	talliesLast = time.Hour
+	// maxDrainedNames is how many drained holders each member remembers, for scripts that wait for a drain.
+	maxDrainedNames = 4096
 	// maxFruitless is how many passes in a row may fail to move anything. Each tries other hosts.
 	maxFruitless = 3
 )

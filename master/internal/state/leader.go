@@ -58,6 +58,7 @@ type Leader struct {
 // clientNotes is what the leader has heard from one client.
 type clientNotes struct {
 	silence time.Duration
+	quiet   bool // whether it was silent at the last tick
 	heardAt sys.Time
 	waiting int // how many of its calls wait for this master; see Attend
 	version string

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"slices"
+
 	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
@@ -39,6 +41,7 @@ func (s *observer) postTopology(change *wire.Topology) {
 func (s *observer) Mounted(seg *segment) {
 	s.postTopology(&wire.Topology{Segments: []*wire.Segment{seg.Segment}})
 	s.noteMounted(seg)
+	s.drainedNames = slices.DeleteFunc(s.drainedNames, func(name string) bool { return name == seg.Address })
 	if s.leader != nil {
 		delete(s.leader.absences, seg.Id)
 	}
@@ -60,6 +63,10 @@ func (s *observer) Left(id wire.SegmentID) {
 	s.postTopology(&wire.Topology{Segments: []*wire.Segment{{Id: id}}})
 	delete(s.newcomers, id)
 	delete(s.traffic, id)
+}
+
+func (s *observer) Drained(seg *segment) {
+	s.drainedNames = append(s.drainedNames[max(0, len(s.drainedNames)+1-maxDrainedNames):], seg.Address)
 }
 
 func (s *observer) Dropped(id wire.SegmentID) {

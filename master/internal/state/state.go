@@ -98,6 +98,8 @@ type member struct {
 	// lastReports has the sequence number of each session's last report that is in counts. Like
 	// counts it outlasts a takeover, so that a report which is sent again is not counted twice.
 	lastReports map[uint64]uint64
+	// drainedNames has the latest names whose segments were drained, and that have mounted none since.
+	drainedNames []string
 }
 
 func (c *Config) complete() {

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"slices"
+
 	"github.com/mooncake/mooncake/internal/observe"
 	"github.com/mooncake/mooncake/internal/wire"
 )
@@ -8,12 +10,16 @@ import (
 // Stats is a summary of the state.
 type Stats struct {
 	Keys, Sessions int
-	Capacity, Used uint64
+	// InMemory and OnDisk count the keys that have such a copy, and Silent the sessions that miss heartbeats.
+	InMemory, OnDisk, Silent int
+	Capacity, Used           uint64
 	// SetAside is the part of Used that waits for writers to be cut off.
 	SetAside uint64
 	Segments []SegmentStats
 	// Disks lists those whose holders are there. Their Used is the size of the values on them.
 	Disks []SegmentStats
+	// Drained names holders that were lately drained.
+	Drained []string
 	// Versions counts the clients that this leader has heard from, by their release.
 	Versions map[string]uint64
 	Counts
@@ -38,7 +44,8 @@ const maxVersions = 16
 // Stats summarises the state.
 func (s *State) Stats() Stats {
 	stats := Stats{Keys: s.objects.Len(), Sessions: s.SessionCount(), SetAside: s.Totals().SetAside, Counts: s.counts,
-		Versions: map[string]uint64{}}
+		Versions: map[string]uint64{}, Drained: slices.Clone(s.drainedNames)}
+	stats.InMemory, stats.OnDisk = s.KeysByTier()
 	for _, seg := range s.Segments() {
 		described := s.describe(seg.Segment, seg.Holder(), seg.Size-seg.Available())
 		described.Draining = seg.Draining()
@@ -49,6 +56,9 @@ func (s *State) Stats() Stats {
 		stats.Disks = append(stats.Disks, s.describe(d.Segment, d.Holder(), s.BytesOnDisk(d.Id)))
 	}
 	for c := range s.Sessions() {
+		if s.leader.silent(c) {
+			stats.Silent++
+		}
 		version := s.versionOf(c)
 		if version == "" {
 			continue

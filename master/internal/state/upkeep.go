@@ -36,8 +36,14 @@ func (l *Leader) Tick(now sys.Time) (due bool) {
 			notes.silence += step
 		}
 		notes.repairCredit = min(l.config.RepairRate, notes.repairCredit+int64(float64(l.config.RepairRate)*step.Seconds()))
-		if notes.silence >= silentAfter {
+		wasQuiet := notes.quiet
+		if notes.quiet = notes.silence >= silentAfter; notes.quiet {
 			l.quiet = append(l.quiet, c)
+		}
+		if notes.quiet && !wasQuiet {
+			l.counts.Silences++
+		} else if wasQuiet && !notes.quiet {
+			l.counts.Recoveries++
 		}
 		due = due || notes.silence >= l.config.ClientTTL
 	}

@@ -31,7 +31,7 @@ func charts(f *service.Figures) []chart {
 	ratio := func(x float64) string { return decimal(100*x) + "%" }
 	rate := func(x float64) string { return size(uint64(x)) + "/s" }
 	values := func(x float64) string { return decimal(x) + "/s" }
-	hits := draw("Hit ratio of gets", f.History, 1, ratio,
+	hits := draw("Gets that found their key", f.History, 1, ratio,
 		series{"hits", func(g service.Sample, _ float64) float64 { return share(g.Hits, g.Gets) }})
 	prefixes := draw("Prefix hit ratio", f.History, 1, ratio,
 		series{"prefix hits", func(g service.Sample, _ float64) float64 { return share(g.Leading, g.Checked) }})
@@ -41,7 +41,8 @@ func charts(f *service.Figures) []chart {
 	if f.Recent().Checked == 0 {
 		prefixes.Headline = "no checks"
 	}
-	return []chart{hits, prefixes,
+	// The first leads the page. An engine gets only what it has just found, so nearly all its gets hit.
+	return []chart{prefixes, hits,
 		draw("Throughput", f.History, 1<<10, rate,
 			series{"read", func(g service.Sample, seconds float64) float64 { return float64(g.Read) / seconds }},
 			series{"written", func(g service.Sample, seconds float64) float64 { return float64(g.Written) / seconds }}),

@@ -17,7 +17,10 @@ func (h routes) collect(s observe.Sink) {
 	if !role.Serving {
 		f.Stats, f.SoftPinned = state.Stats{Counts: f.Counts}, 0
 	}
-	mooncakeMetrics(s, f)
+	mooncakePool(s, f)
+	mooncakeRequests(s, &f.Requests)
+	mooncakeLog(s, role)
+	mooncakeProcess(s)
 	useMetrics(s, f)
 	spaceMetrics(s, f)
 }
@@ -104,42 +107,4 @@ type refusal struct {
 
 func refusals(r state.Refusals) []refusal {
 	return []refusal{{"no_holder", r.NoHolder}, {"too_large", r.TooLarge}, {"leased", r.Leased}, {"writing", r.Writing}, {"pinned", r.Pinned}}
-}
-
-// mooncakeMetrics gives the metrics that have Mooncake's names. The two that each segment has are in
-// spaceMetrics.
-func mooncakeMetrics(s observe.Sink, f *service.Figures) {
-	s.Gauge("master_allocated_bytes", "Memory in use.", float64(f.Used))
-	s.Gauge("master_total_capacity_bytes", "Memory mounted.", float64(f.Capacity))
-	s.Gauge("master_key_count", "Keys.", float64(f.Keys))
-	s.Gauge("master_soft_pin_key_count", "Keys whose soft pins last.", float64(f.SoftPinned))
-	s.Gauge("master_active_clients", "Clients with a session.", float64(f.Sessions))
-	s.Histogram("master_value_size_bytes", "Sizes of the values stored.", f.Sizes[:],
-		func(i int) float64 { return float64(state.SizeBounds[i]) }, float64(f.Stored.Bytes))
-
-	s.Counter("master_attempted_evictions_total", "Times that a value found no free space.", f.EvictionTries)
-	s.Counter("master_successful_evictions_total", "Times that eviction then made space.", f.EvictionTries-f.EvictionFailures)
-	s.Counter("master_evicted_key_count", "Values evicted from memory.", f.Evicted.Values)
-	s.Counter("master_evicted_size_bytes", "The size of the values evicted from memory.", f.Evicted.Bytes)
-
-	s.Counter("total_get_nums_", "Keys of gets.", f.Clients.Gets())
-	s.Counter("valid_get_nums_", "Keys of gets that hit.", f.Clients.Hits)
-	s.Counter("mem_cache_hit_nums_", "Keys of gets that hit in memory.", f.Clients.Hits-f.Clients.DiskHits)
-	s.Counter("file_cache_hit_nums_", "Keys of gets that hit on a disk.", f.Clients.DiskHits)
-
-	r := &f.Requests
-	tried := func(op string, t service.Tried) {
-		s.Counter("master_"+op+"_requests_total", "Requests of this kind.", t.All)
-		s.Counter("master_"+op+"_failures_total", "Requests of this kind that failed for every key.", t.Failed)
-	}
-	for op, t := range map[string]service.Tried{"remove": r.Remove, "remove_all": r.RemoveAll, "mount_segment": r.Mount, "ping": r.Ping} {
-		tried(op, t)
-	}
-	for op, k := range map[string]service.Keyed{"put_start": r.PutStart, "put_end": r.PutEnd, "get_replica_list": r.Locate, "exist_key": r.Exist} {
-		tried(op, k.Single)
-		tried("batch_"+op, k.Batches)
-		s.Counter("master_batch_"+op+"_partial_successes_total", "Batches that failed for some keys.", k.Partial)
-		s.Counter("master_batch_"+op+"_items_total", "Keys of batches.", k.Items.All)
-		s.Counter("master_batch_"+op+"_failed_items_total", "Keys of batches that failed.", k.Items.Failed)
-	}
 }

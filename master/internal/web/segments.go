@@ -66,10 +66,12 @@ func (h routes) querySegment(w http.ResponseWriter, r *http.Request) {
 }
 
 func (h routes) segmentStatus(_ http.ResponseWriter, r *http.Request) (fields, error) {
-	segments, err := h.named(r.URL.Query().Get("segment"))
-	if err != nil {
+	name := r.URL.Query().Get("segment")
+	number, status := 3, "DRAINED"
+	if segments, err := h.named(name); err == nil {
+		number, status = statusOf(segments[0])
+	} else if !slices.Contains(h.Stats().Drained, name) {
 		return nil, err
 	}
-	number, name := statusOf(segments[0])
-	return fields{"segment": segments[0].Name, "status": number, "status_name": name}, nil
+	return fields{"segment": name, "status": number, "status_name": status}, nil
 }

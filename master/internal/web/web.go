@@ -9,6 +9,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/httpserve"
 	"github.com/mooncake/mooncake/internal/observe"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/master/internal/service"
 )
 
@@ -23,6 +24,9 @@ func Handler(s *service.Server) http.Handler {
 	mux.HandleFunc("GET /role", h.role)
 	mux.HandleFunc("GET /ha_status", h.haStatus)
 	mux.HandleFunc("GET /leader", h.leader)
+	mux.HandleFunc("GET /version", func(w http.ResponseWriter, _ *http.Request) {
+		httpserve.JSON(w, http.StatusOK, fields{"version": sys.Version, "display_version": sys.Version + " (mooncake-go)"})
+	})
 
 	mux.HandleFunc("GET /{$}", h.page)
 	mux.Handle("GET /metrics", observe.MetricsHandler(observe.Collector(h.collect)))
