@@ -26,3 +26,11 @@ bench = partial(become, "mooncake_bench")
 ctl = partial(become, "mooncakectl")
 rest_server = partial(become, "mc_store_rest_server")
 metadata_server = partial(become, "mooncake_http_metadata_server")
+
+
+def engine_bench() -> NoReturn:
+    sys.exit("transfer_engine_bench is not offered by mooncake-go; run `mooncake_bench engine`")
+
+
+def topology_dump() -> NoReturn:
+    sys.exit("transfer_engine_topology_dump is not offered by mooncake-go; run `mooncakectl doctor`")

@@ -1,6 +1,7 @@
-"""The options of a put."""
+"""The options of a put, and of an existence check."""
 
 import ctypes
+import warnings
 from dataclasses import dataclass, field
 from enum import IntEnum
 from operator import index
@@ -31,6 +32,16 @@ class ObjectDataType(IntEnum):
 
 
 @dataclass(slots=True)
+class ExistOptions:
+    prefetch_to_memory: bool = False
+
+
+def check_exist_options(options: ExistOptions) -> None:
+    if options.prefetch_to_memory:
+        warnings.warn("prefetch_to_memory has no effect: values come back from disk once they are read", stacklevel=3)
+
+
+@dataclass(slots=True)
 class ReplicateConfig:
     """Where a put's values go, and how long they stay."""
 
@@ -46,6 +57,10 @@ class ReplicateConfig:
     nof_replica_num: int = 0
     dfs_replica_num: int = 0
     preferred_nof_segments: list[str] = field(default_factory=list)
+    session_ids: list[str] | None = None
+    residency_affinity_ids: list[str] | None = None
+    preferred_hca_names: list[str] | None = None
+    per_key_preferred_hca_names: list[list[str]] | None = None
 
     @property
     def with_soft_pin(self) -> bool:
@@ -70,6 +85,8 @@ def put_options(config: ReplicateConfig | None, flags: int = 0) -> _abi.PutOptio
         raise TypeError(f"config must be a ReplicateConfig, not {type(config).__name__}")
     if config.nof_replica_num or config.dfs_replica_num:
         raise _convert.RejectedError("NVMe-oF and DFS replicas are not offered; leave their numbers at 0")
+    if config.residency_affinity_ids or config.preferred_hca_names or config.per_key_preferred_hca_names:
+        warnings.warn("residency_affinity_ids and the preferred HCA names have no effect", stacklevel=1)
     preferred = [config.preferred_segment] if config.preferred_segment else config.preferred_segments
     if config.prefer_alloc_in_same_node and not flags & _abi.OWN_SEGMENT:
         raise _convert.RejectedError("this put does not take prefer_alloc_in_same_node; set preferred_segment instead")

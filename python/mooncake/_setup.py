@@ -36,8 +36,11 @@ def setup(
     tenant_id: str = "default",
     enable_client_http_server: bool = False,
     client_http_port: int = 9300,
+    enable_embedded_master: bool = False,
 ) -> tuple[Mapping[str, object], object]:
     """Has the method's name because Python's TypeError for a missing argument shows it."""
+    if enable_embedded_master:
+        raise RejectedError("enable_embedded_master is not offered; run mooncake_master, or use mooncake.Store.local()")
     texts = {
         "local_hostname": local_hostname,
         "metadata_server": metadata_server,

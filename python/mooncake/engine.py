@@ -10,12 +10,17 @@ import weakref
 from collections.abc import Sequence
 from enum import IntEnum
 from operator import index
+from typing import TYPE_CHECKING
 
-from . import _convert
-from ._abi import ENGINE_FAILED, ENGINE_PENDING
+from . import _convert, _not_offered
+from ._abi import ENGINE_FAILED, ENGINE_OVERLAP, ENGINE_PENDING
+from ._engine_arrays import ArrayCalls
 from ._native import lib
 
 __all__ = ["InnerTransferEngine", "TransferEngine", "TransferOpcode"]
+
+SUPPORT_CUDA = True
+SUPPORT_EFA = SUPPORT_HIP = SUPPORT_INTRA_NVLINK = SUPPORT_MNNVL = SUPPORT_MULTI_PROTOCOL = SUPPORT_MUSA = False
 
 _UNEQUAL = "the lists differ in length; pass one entry per buffer in each"
 
@@ -53,11 +58,11 @@ class InnerTransferEngine:
         return self._owner._handle
 
 
-class TransferEngine:
+class TransferEngine(ArrayCalls):
     """One end of transfers. It closes when it is collected, or at exit.
 
-    In transfers, `buffer` is always the local side. `transport_hint` and `location` are not used: the path is chosen
-    per peer, and the kind of memory is detected.
+    In transfers, `buffer` is always the local side. `transport_hint`, `nic_hint` and `location` are not used: the path
+    is chosen per peer, and the kind of memory is detected.
     """
 
     TransferOpcode = TransferOpcode
@@ -65,6 +70,7 @@ class TransferEngine:
     def __init__(self) -> None:
         self._handle = 0
         self._opening = threading.Lock()
+        self._shared: dict[int, bool] = {}  # whether peers reach each registered buffer
 
     def initialize(self, local_hostname: str, metadata_server: str, protocol: str, device_name: str, /) -> int:
         texts = [_text(text) for text in (local_hostname, metadata_server, protocol, device_name)]
@@ -93,9 +99,14 @@ class TransferEngine:
 
     # Memory
 
-    def register_memory(self, buffer_addr: int, capacity: int, location: str = "*") -> int:
+    def register_memory(
+        self, buffer_addr: int, capacity: int, location: str = "*", remote_accessible: bool = True
+    ) -> int:
         """Lets peers read and write the buffer. Gives -7 for an overlap."""
-        return self.batch_register_memory([buffer_addr], [capacity])
+        if remote_accessible:
+            return self.batch_register_memory([buffer_addr], [capacity])
+        # The local side of a transfer needs no registration.
+        return ENGINE_OVERLAP if self._shared.setdefault(_word(buffer_addr), False) else 0
 
     def batch_register_memory(
         self, buffer_addresses: Sequence[int], capacities: Sequence[int], location: str = "*"
@@ -104,14 +115,17 @@ class TransferEngine:
         addresses, sizes = _convert.words(buffer_addresses), _convert.words(capacities)
         if len(addresses) != len(sizes):
             return self._reject("register_memory", _UNEQUAL)
-        return int(lib.engine_register(self._handle, len(capacities), addresses, sizes))
+        if not (code := int(lib.engine_register(self._handle, len(capacities), addresses, sizes))):
+            self._shared.update(dict.fromkeys(buffer_addresses, True))
+        return code
 
     def unregister_memory(self, addr: int, /) -> int:
         """Once this returns, no peer touches the buffer. Gives -3 for an unknown address."""
         return self.batch_unregister_memory([addr])
 
     def batch_unregister_memory(self, addrs: Sequence[int], /) -> int:
-        return int(lib.engine_unregister(self._handle, len(addrs), _convert.words(addrs)))
+        shared = [addr for addr in addrs if self._shared.pop(addr, True)]
+        return int(lib.engine_unregister(self._handle, len(shared), _convert.words(shared)))
 
     def allocate_managed_buffer(self, length: int, /) -> int:
         """Returns the address of registered host memory, or 0."""
@@ -143,6 +157,7 @@ class TransferEngine:
         opcode: int,
         notify: None = None,
         transport_hint: str = "",
+        nic_hint: str = "",
     ) -> int:
         if notify is not None:
             raise TypeError("notify must be None: notifications are not offered")
@@ -156,6 +171,7 @@ class TransferEngine:
         peer_buffer_addresses: Sequence[int],
         lengths: Sequence[int],
         transport_hint: str = "",
+        nic_hint: str = "",
     ) -> int:
         return self.batch_transfer_sync(target_hostname, buffers, peer_buffer_addresses, lengths, Write)
 
@@ -166,6 +182,7 @@ class TransferEngine:
         peer_buffer_addresses: Sequence[int],
         lengths: Sequence[int],
         transport_hint: str = "",
+        nic_hint: str = "",
     ) -> int:
         return self.batch_transfer_sync(target_hostname, buffers, peer_buffer_addresses, lengths, Read)
 
@@ -178,16 +195,29 @@ class TransferEngine:
         opcode: int,
         notify: None = None,
         transport_hint: str = "",
+        nic_hint: str = "",
     ) -> int:
         return self.batch_transfer_sync(target_hostname, [buffer], [peer_buffer_address], [length], opcode, notify)
 
     def transfer_sync_write(
-        self, target_hostname: str, buffer: int, peer_buffer_address: int, length: int, transport_hint: str = ""
+        self,
+        target_hostname: str,
+        buffer: int,
+        peer_buffer_address: int,
+        length: int,
+        transport_hint: str = "",
+        nic_hint: str = "",
     ) -> int:
         return self.transfer_sync(target_hostname, buffer, peer_buffer_address, length, Write)
 
     def transfer_sync_read(
-        self, target_hostname: str, buffer: int, peer_buffer_address: int, length: int, transport_hint: str = ""
+        self,
+        target_hostname: str,
+        buffer: int,
+        peer_buffer_address: int,
+        length: int,
+        transport_hint: str = "",
+        nic_hint: str = "",
     ) -> int:
         return self.transfer_sync(target_hostname, buffer, peer_buffer_address, length, Read)
 
@@ -201,6 +231,7 @@ class TransferEngine:
         lengths: Sequence[int],
         opcode: int,
         transport_hint: str = "",
+        nic_hint: str = "",
     ) -> int:
         """The local memory is in use until the id's result has been taken."""
         batch = self._batch(opcode, target_hostname, buffers, peer_buffer_addresses, lengths)
@@ -213,6 +244,7 @@ class TransferEngine:
         peer_buffer_addresses: Sequence[int],
         lengths: Sequence[int],
         transport_hint: str = "",
+        nic_hint: str = "",
     ) -> int:
         return self.batch_transfer_async(target_hostname, buffers, peer_buffer_addresses, lengths, Write)
 
@@ -223,11 +255,18 @@ class TransferEngine:
         peer_buffer_addresses: Sequence[int],
         lengths: Sequence[int],
         transport_hint: str = "",
+        nic_hint: str = "",
     ) -> int:
         return self.batch_transfer_async(target_hostname, buffers, peer_buffer_addresses, lengths, Read)
 
     def transfer_submit_write(
-        self, target_hostname: str, buffer: int, peer_buffer_address: int, length: int, transport_hint: str = ""
+        self,
+        target_hostname: str,
+        buffer: int,
+        peer_buffer_address: int,
+        length: int,
+        transport_hint: str = "",
+        nic_hint: str = "",
     ) -> int:
         return self.batch_transfer_async(target_hostname, [buffer], [peer_buffer_address], [length], Write)
 
@@ -266,3 +305,14 @@ class TransferEngine:
 
     def _reject(self, call: str, reason: str) -> int:
         return int(lib.py_engine_reject(self._handle, call.encode(), reason.encode()))
+
+    if not TYPE_CHECKING:  # where it would make every name valid
+
+        def __getattr__(self, name: str) -> object:
+            raise _not_offered.missing(f"{type(self).__name__!r} object", name, _not_offered.ENGINE_METHODS)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise _not_offered.missing(f"module {__name__!r}", name, _not_offered.IN_ENGINE_MODULE)

@@ -264,3 +264,50 @@ def test_the_c_example(tmp_path):
     link = [f"-L{package}/lib", f"-Wl,-rpath,{package}/lib", "-lmooncake"]
     run(["gcc", *flags, ROOT / "examples/c/transfer.c", *link, "-o", tmp_path / "program"])
     assert run([tmp_path / "program"]).stdout == "the peer holds: hello\n"
+
+
+def test_arrays_and_pages_move_what_they_name():
+    here, there = start(), start()
+    source, sink = np.arange(200, dtype=np.uint8), np.zeros(200, np.uint8)
+    assert there.register_memory(address(sink), sink.nbytes) == 0
+    pages = np.array([1, 3]), np.array([2, 5], np.uint64), np.array([[address(source), 7, address(sink), 11, 2]])
+    assert here.batch_transfer_sync_write_pages(name(there), *pages) == 0
+    assert {int(at): sink[at] for at in sink.nonzero()[0]} == {22: 7, 23: 8, 55: 21, 56: 22}
+
+    source[:] = 0
+    assert here.batch_transfer_sync_read_pages(name(there), *pages, max_batch_size=1) == 0
+    assert source.nonzero()[0].tolist() == [7, 8, 21, 22]
+
+    arrays = [np.array([number]) for number in (address(source) + 7, address(sink) + 100, 2)]
+    assert here.batch_transfer_sync_write_arrays(name(there), *arrays, nic_hint="mlx5_0") == 0
+    source[:] = 0
+    assert here.get_batch_transfer_status([here.batch_transfer_async_read_arrays(name(there), *arrays)]) == 0
+    assert source[7:9].tolist() == sink[100:102].tolist() == [7, 8]
+    assert here.batch_transfer_sync_read_arrays(name(there), *[np.array([], np.int64)] * 3) == 0
+
+
+@pytest.mark.parametrize(
+    ("lengths", "error"),
+    [
+        ([1], TypeError),
+        (np.array([1], np.int32), TypeError),
+        (np.array([1.0]), TypeError),
+        (np.array([1], ">i8"), TypeError),
+        (np.arange(4)[::2], TypeError),
+        (np.array([-1]), ValueError),
+        (np.array([1, 2]), ValueError),
+    ],
+)
+def test_a_bad_array_raises(lengths, error):
+    with pytest.raises(error):
+        TransferEngine().batch_transfer_sync_write_arrays("127.0.0.1:1", np.array([8]), np.array([8]), lengths)
+
+
+def test_memory_that_is_not_remote_accessible_stays_closed():
+    here, there = start(), start()
+    source, private = np.ones(8, np.uint8), np.zeros(8, np.uint8)
+    assert there.register_memory(address(private), 8, remote_accessible=False) == 0
+    assert here.transfer_sync_write(name(there), address(source), address(private), 8) == -1 and not private.any()
+    assert [there.unregister_memory(address(private)) for _ in range(2)] == [0, -3]
+    assert there.register_memory(address(private), 8) == 0
+    assert there.register_memory(address(private), 8, remote_accessible=False) == -7

@@ -20,7 +20,6 @@ def by_page(layers):
 
 def test_features_that_engines_probe_for_are_absent(store):
     assert not hasattr(MooncakeDistributedStore, "set_request_context")
-    assert not hasattr(ReplicateConfig, "session_ids") and not hasattr(ReplicateConfig(), "session_ids")
     assert "enable_egm_store_pool" not in store.setup.__doc__
 
 
@@ -42,6 +41,7 @@ def test_sglang_backs_up_a_host_pool(pair, noise):
 
     config = ReplicateConfig()
     config.group_ids = [f"sglang-hicache:{page // 2}" for page in range(10)]
+    config.session_ids = ["conversation"] * 10
     assert writer.batch_put_from(KEYS[:10], [address(page) for page in source[:10]], [SLICE] * 10, config) == [0] * 10
     assert reader.batch_is_exist(KEYS) == [1] * 10 + [0] * 6
     assert reader.batch_get_into(KEYS, [address(page) for page in sink], [SLICE] * PAGES) == [SLICE] * 10 + [-704] * 6

@@ -13,24 +13,27 @@ from operator import index
 from typing import TYPE_CHECKING, Any, overload
 
 from .. import _abi, _not_offered, _results, _setup
-from .._config import ObjectDataType, ReplicateConfig, SoftPinAction
-from .._convert import Key, RejectedError, encode, word
+from .._config import ExistOptions, ObjectDataType, ReplicateConfig, SoftPinAction, check_exist_options
+from .._convert import Key, RejectedError, encode, listed, word
 from .._native import lib
 from .._numa import bind_to_numa_node
 from .._results import BufferHandle, Descriptor, DiskDescriptor, MemoryDescriptor, ReplicaDescriptor, ReplicaStatus
 from ._allocator import MooncakeHostMemAllocator
 from ._manage import Management, QueryTaskResponse, TaskStatus, TaskType
+from ._reads import RangedReadSnapshot
 from ._tensors import Tensors
 
 __all__ = [
     "BufferHandle",
     "Descriptor",
     "DiskDescriptor",
+    "ExistOptions",
     "MemoryDescriptor",
     "MooncakeDistributedStore",
     "MooncakeHostMemAllocator",
     "ObjectDataType",
     "QueryTaskResponse",
+    "RangedReadSnapshot",
     "ReplicaDescriptor",
     "ReplicaStatus",
     "ReplicateConfig",
@@ -39,6 +42,10 @@ __all__ = [
     "TaskType",
     "bind_to_numa_node",
 ]
+
+# Mooncake's module has the members of these too.
+for _enum in ObjectDataType, ReplicaStatus, TaskType, TaskStatus:
+    globals().update(_enum.__members__)
 
 
 class MooncakeDistributedStore(Tensors, Management):
@@ -63,6 +70,7 @@ class MooncakeDistributedStore(Tensors, Management):
         tenant_id: str = "default",
         enable_client_http_server: bool = False,
         client_http_port: int = 9300,
+        enable_embedded_master: bool = False,
     ) -> int: ...
 
     def setup(self, *args: Any, **kwargs: Any) -> int:
@@ -110,18 +118,39 @@ class MooncakeDistributedStore(Tensors, Management):
 
     # Lookup and removal.
 
-    def is_exist(self, key: Key, /) -> int:
+    def is_exist(self, key: Key, options: ExistOptions | None = None) -> int:
         """Gives 1, 0, or a negative code. Only 1 is true as a condition."""
+        if options:
+            check_exist_options(options)
         key = encode(key)
         found: int = lib.py_exists_one(self._handle, key, len(key))
         return found if found >= 0 else _results.FailedCheck(found)
 
-    def batch_is_exist(self, keys: Sequence[Key]) -> list[int]:
+    def batch_is_exist(self, keys: Sequence[Key], options: ExistOptions | None = None) -> list[int]:
+        if options:
+            check_exist_options(options)
         return self._batch(lib.exists, keys)
 
-    def batch_probe_key(self, keys: Sequence[Key]) -> list[int]:
-        """`batch_is_exist` without a lease."""
-        return self._batch(lib.peek, keys)
+    def probe_key(self, key: Key) -> int:
+        return self._batch(lib.peek, (key,))[0]
+
+    def batch_probe_key(self, keys: Sequence[Key], policy: str = "none", candidate_size: int = 1) -> list[int]:
+        """`batch_is_exist` without a lease. "LastHitOnly" leases the last whole group of `candidate_size` keys."""
+        if policy == "none":
+            return self._batch(lib.peek, keys)
+        if policy != "LastHitOnly":
+            raise ValueError(f'there is no policy {policy!r}; give "none" or "LastHitOnly"')
+        keys = listed(keys)
+        if candidate_size < 1 or len(keys) % candidate_size:
+            error = RejectedError(f"{len(keys)} keys do not make groups of {candidate_size}; change candidate_size")
+            return [self._reject("probe", error)] * len(keys)
+        found, whole = self._batch(lib.peek, keys), [1] * candidate_size
+        for start in reversed(range(0, len(keys), candidate_size)):
+            if found[group := slice(start, start + candidate_size)] == whole:
+                found[group] = self._batch(lib.exists, keys[group])
+                if found[group] == whole:  # Otherwise one has been evicted since.
+                    break
+        return found
 
     def get_size(self, key: Key, /) -> int:
         return self._batch(lib.sizes, (key,))[0]

@@ -16,6 +16,10 @@ from .._results import BufferHandle, release_with
 Fragments: TypeAlias = Sequence[Sequence[Sequence[int]]]
 
 
+class RangedReadSnapshot:
+    """It holds nothing: each read looks its keys up, and so never uses a place that is out of date."""
+
+
 class Reads(Handle):
     # Reads into new objects.
 
@@ -69,6 +73,22 @@ class Reads(Handle):
         except RejectedError as error:
             return [self._reject("get", error)] * len(keys)
         return self._batch(lib.get, keys, slices, None)
+
+    def prepare_get_into_ranges_snapshot(self, keys: Sequence[Key]) -> RangedReadSnapshot:
+        """Leases the values."""
+        self._batch(lib.exists, keys)
+        return RangedReadSnapshot()
+
+    def get_into_ranges_from_snapshot(
+        self,
+        snapshot: RangedReadSnapshot,
+        buffer_ptrs: Sequence[int],
+        all_keys: Sequence[Sequence[Key]],
+        all_dst_offsets: Fragments,
+        all_src_offsets: Fragments,
+        all_sizes: Fragments,
+    ) -> list[list[list[int]]]:
+        return self.get_into_ranges(buffer_ptrs, all_keys, all_dst_offsets, all_src_offsets, all_sizes)
 
     def get_into_ranges(
         self,
