@@ -51,6 +51,8 @@ class Reply(NamedTuple):
 
 
 class Server:
+    HEALTH, HTTP_FLAGS = "/health", "--"
+
     def __init__(self, installed, folder, arguments, environment):
         self.port, self.stopped = next(PORTS), False
         self.log = folder / "server.log"
@@ -64,7 +66,12 @@ class Server:
             **ENVIRONMENT,
             **environment,
         }
-        command = [installed.python, *arguments, "--host=127.0.0.1", f"--port={self.port}"]
+        command = [
+            installed.python,
+            *arguments,
+            f"{self.HTTP_FLAGS}host=127.0.0.1",
+            f"{self.HTTP_FLAGS}port={self.port}",
+        ]
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
                 command, cwd=folder, env=environment, stdout=log, stderr=log, start_new_session=True
@@ -82,7 +89,7 @@ class Server:
         while True:
             assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text()[-5000:]
             with contextlib.suppress(OSError):
-                fetch(self.port, "/health")
+                fetch(self.port, self.HEALTH)
                 return self
             time.sleep(0.2)
 
@@ -193,6 +200,60 @@ class VllmWithLmcache(Vllm):
         }
         environment = {"LMCACHE_CONFIG_FILE": "lmcache.yaml", "LMCACHE_TRACK_USAGE": "false"}
         super().__init__(installed, folder, transfer, environment)
+
+
+class LmcacheServer(Server):
+    """LMCache's multiprocess server, with the store as its second tier."""
+
+    HEALTH, HTTP_FLAGS = "/healthcheck", "--http-"
+
+    def __init__(self, installed, folder, pool):
+        self.request_port = next(PORTS)
+        adapter = {
+            "type": "native_plugin",
+            "module_path": "mooncake.lmcache",
+            "class_name": "Connector",
+            "adapter_params": {"master_server_address": pool.address, "local_hostname": "127.0.0.1"},
+        }
+        arguments = [
+            installed.python.with_name("lmcache"),
+            "server",
+            "--host=127.0.0.1",
+            f"--port={self.request_port}",
+            "--disable-observability",
+            "--l1-size-gb=0.25",
+            "--no-l1-use-lazy",
+            "--eviction-policy=LRU",
+            "--supported-transfer-mode=engine_driven",
+            f"--l2-adapter={json.dumps(adapter)}",
+        ]
+        super().__init__(installed, folder, arguments, {"LMCACHE_TRACK_USAGE": "false"})
+
+
+class VllmWithLmcacheServer(Vllm):
+    """Each instance has a server of its own, so that the two share nothing but the store."""
+
+    def __init__(self, installed, folder, pool):
+        (folder / "lmcache").mkdir()
+        self.beside = LmcacheServer(installed, folder / "lmcache", pool)
+        transfer = {
+            "kv_connector": "LMCacheMPConnector",
+            "kv_connector_module_path": "lmcache.integration.vllm.lmcache_mp_connector",
+            "kv_role": "kv_both",
+            "kv_load_failure_policy": "recompute",
+            "kv_connector_extra_config": {
+                "lmcache.mp.host": "tcp://127.0.0.1",
+                "lmcache.mp.port": self.beside.request_port,
+            },
+        }
+        with contextlib.ExitStack() as failing:
+            failing.enter_context(self.beside).ready()
+            super().__init__(installed, folder, transfer, {"LMCACHE_TRACK_USAGE": "false"})
+            failing.pop_all()
+
+    def stop(self):
+        with self.beside:
+            super().stop()
 
 
 class Sglang(Server):

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import pytest
 from pool import Pool
-from servers import PREFIX, TOKEN_BYTES, Reply, Sglang, VllmWithLmcache, VllmWithStore, prompt
+from servers import PREFIX, TOKEN_BYTES, Reply, Sglang, VllmWithLmcache, VllmWithLmcacheServer, VllmWithStore, prompt
 
 from support import wait_until
 
-ENGINES = {"vllm": VllmWithStore, "lmcache": VllmWithLmcache, "sglang": Sglang}
+ENGINES = {"vllm": VllmWithStore, "lmcache": VllmWithLmcache, "multiprocess": VllmWithLmcacheServer, "sglang": Sglang}
 
 
 class Stored(NamedTuple):
