@@ -6,6 +6,7 @@ run:
     - pebblegozstd
     - rdma
     - gpu
+    - deploy
     - browser
     - upgrade
     - simulation

@@ -5,7 +5,16 @@ ARCHES  := x86_64 aarch64
 DIST    := dist
 VERSION := $(shell sed -n 's/^const Version = "\(.*\)"/\1/p' internal/sys/version.go)
 
-.PHONY: dist licences
+.PHONY: dist licences test-deploy
+
+# The Helm chart against an API server, and the dashboard and the alerts against Prometheus. It needs micromamba.
+DEPLOY_TOOLS := kubernetes-helm=4.2.0 kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 prometheus=2.34.0
+test-deploy: $(TOOLS)/deploy/.ready
+	PATH="$(<D)/bin:$$PATH" $(GO) test -count=1 -tags '$(TAGS) deploy' -run 'Chart|Prometheus' ./integration ./integration/monitoring
+
+$(TOOLS)/deploy/.ready:
+	micromamba create -q -y -p $(@D) --override-channels -c conda-forge $(DEPLOY_TOOLS)
+	touch $@
 
 # What must go with the binaries: this project's licence, and those of all that they link.
 licences:
@@ -33,7 +42,7 @@ dist-%: $(VENV)/.ready
 	rm -rf $(BUILD)/$(ARCHIVE) && mkdir -p $(DIST)
 	$(TARGET) $(MAKE) build licences BUILD=$(BUILD)/$(ARCHIVE)
 	cp -rL include docs README.md $(BUILD)/$(ARCHIVE)
-	cp -r --parents deploy/systemd deploy/kubernetes.yaml $(BUILD)/$(ARCHIVE)
+	cp -r --parents deploy/systemd deploy/helm deploy/monitoring $(BUILD)/$(ARCHIVE)
 	tar -C $(BUILD) --sort=name --owner=0 --group=0 --numeric-owner -czf $(DIST)/$(ARCHIVE).tar.gz $(ARCHIVE)
 	$(TARGET) $(VENV)/bin/python -m hatchling build --target wheel --directory $(DIST)
 	$(TARGET) $(VENV)/bin/python deploy/try_release.py --version=$(VERSION) --cc='$(DIST_CC)' --emulator=$(EMULATOR) \

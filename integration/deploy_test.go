@@ -2,9 +2,7 @@ package integration
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"os"
@@ -13,9 +11,6 @@ import (
 	"strings"
 	"testing"
 
-	"go.yaml.in/yaml/v3"
-
-	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
 
@@ -62,92 +57,6 @@ func checkHolder(t *testing.T, holder *proctest.Process, variables []string, add
 		t.Errorf("the doctor says:\n%s", p.Log())
 	}
 	holder.Kill()
-}
-
-type probe struct {
-	HTTPGet struct{ Path string } `yaml:"httpGet"`
-}
-
-type container struct {
-	Image     string
-	Command   []string
-	Env       []struct{ Name, Value string }
-	Liveness  probe `yaml:"livenessProbe"`
-	Readiness probe `yaml:"readinessProbe"`
-}
-
-func containersOf(t *testing.T, manifest string) map[string]container {
-	containers := map[string]container{}
-	for decoder := yaml.NewDecoder(strings.NewReader(manifest)); ; {
-		var object struct {
-			Kind string
-			Spec struct {
-				Template struct {
-					Spec struct{ Containers []container }
-				}
-			}
-		}
-		err := decoder.Decode(&object)
-		if errors.Is(err, io.EOF) {
-			return containers
-		}
-		must(t, err)
-		for _, c := range object.Spec.Template.Spec.Containers {
-			if containers[object.Kind] = c; c.Image != "mooncake-go:"+sys.Version {
-				t.Errorf("the %s has the image %s, and the release is %s", object.Kind, c.Image, sys.Version)
-			}
-		}
-	}
-}
-
-// expand does what the kubelet does. The fields come from elsewhere than the manifest.
-func (c container) expand(names *strings.Replacer, fields map[string]string) (variables, words []string) {
-	var known []string
-	for _, variable := range c.Env {
-		value := names.Replace(strings.NewReplacer(known...).Replace(variable.Value + fields[variable.Name]))
-		known, variables = append(known, "$("+variable.Name+")", value), append(variables, variable.Name+"="+value)
-	}
-	for _, word := range c.Command {
-		words = append(words, strings.NewReplacer(known...).Replace(word))
-	}
-	return variables, words
-}
-
-func TestTheKubernetesManifestStartsAGroupAndAHolder(t *testing.T) {
-	t.Parallel()
-	containers := containersOf(t, deployed(t, "kubernetes.yaml"))
-	fields := map[string]string{"NAMESPACE": "serving", "NODE_IP": "127.0.0.1", "MC_AUTH_TOKEN": "a token that is only for this test"}
-	var ports, pages, pairs []string
-	for i := range 3 {
-		ports, pages = append(ports, freePort(t)), append(pages, freePort(t))
-		pairs = append(pairs, fmt.Sprintf("mooncake-master-%d.mooncake-master.serving.svc:50051", i), "127.0.0.1:"+ports[i])
-	}
-	names, master, holder := strings.NewReplacer(pairs...), containers["StatefulSet"], containers["DaemonSet"]
-	variables, words := master.expand(names, fields)
-	onlyLoopback(t, variables)
-	var masters []*proctest.Process
-	for i := range ports {
-		masters = append(masters, launch(t, variables, words, "=50051", "="+ports[i], "=9003", "="+pages[i]))
-	}
-	for i, m := range masters {
-		awaitPage(m, pages[i], master.Liveness.HTTPGet.Path)
-		awaitPage(m, pages[i], master.Readiness.HTTPGet.Path)
-	}
-
-	variables, words = holder.expand(names, fields)
-	onlyLoopback(t, variables)
-	data, health := freePort(t), freePort(t)
-	p := launch(t, variables, words, "]:12300", "]:"+data, "=50052", "="+freePort(t), "=9300", "="+health, "=16GiB", "=8MiB")
-	awaitPage(p, health, holder.Readiness.HTTPGet.Path)
-	checkHolder(t, p, variables, "127.0.0.1:"+data)
-}
-
-// onlyLoopback keeps a name that the manifest has changed from being looked up.
-func onlyLoopback(t *testing.T, variables []string) {
-	t.Helper()
-	if !slices.ContainsFunc(variables, regexp.MustCompile(`^MOONCAKE_MASTER=(127\.0\.0\.1:\d+,?){3}$`).MatchString) {
-		t.Fatalf("the masters are not the StatefulSet's three pods: %q", variables)
-	}
 }
 
 func TestTheSystemdUnitsStartAMasterAndAHolder(t *testing.T) {

@@ -1,13 +1,16 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mooncake/mooncake/client"
+	"github.com/mooncake/mooncake/engine"
 	"github.com/mooncake/mooncake/internal/testutil/proctest"
 )
 
@@ -133,4 +136,20 @@ func TestGroupRefusesARemovalThatWouldStopIt(t *testing.T) {
 		t.Errorf("one member is down, and mooncakectl says:\n%s", table)
 	}
 	g.remove(t, standbys[0])
+}
+
+func TestClientsAreToldThatANewGroupLacksAMember(t *testing.T) {
+	t.Parallel()
+	g := planGroup(t, 3)
+	for _, m := range g[:2] {
+		m.launch(t, g)
+		m.role(t)
+	}
+	proctest.Eventually(t, "a client is told", func() error {
+		_, err := client.Open(t.Context(), client.Config{Masters: []string{g.addresses()}, Timeout: time.Second, Engine: engine.Config{Host: "127.0.0.1:0"}})
+		if !errors.Is(err, client.ErrUnavailable) || !strings.Contains(err.Error(), "only once all of its members run") {
+			return fmt.Errorf("it gets %w", err)
+		}
+		return nil
+	})
 }

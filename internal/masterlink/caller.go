@@ -160,7 +160,8 @@ func noSoonerThan(deadline time.Time, d time.Duration) time.Time {
 }
 
 func (c *Caller) unavailable(cause error) error {
-	if errors.Is(cause, socket.ErrDenied) || errors.Is(cause, socket.ErrFull) || errors.Is(cause, errStalled) || errors.Is(cause, errQueued) {
+	if errors.Is(cause, socket.ErrDenied) || errors.Is(cause, socket.ErrFull) || errors.Is(cause, errStalled) || errors.Is(cause, errQueued) ||
+		errors.Is(cause, errUnformed) {
 		return fmt.Errorf("%w at %v: %w", ErrUnavailable, c.seeds, cause)
 	}
 	return fmt.Errorf("%w at %v: %w; start mooncake_master there, or check the address and the network",

@@ -65,7 +65,8 @@ func (p *poll) run(ctx context.Context) {
 	for counted, afterHangUp := false, slowPoll; ctx.Err() == nil; {
 		dialled, pause := time.Now(), slowPoll
 		answered, err := p.converse(ctx)
-		if err != nil {
+		// That a new group lacks a member says more than that the member refuses connections.
+		if err != nil && (answered || !errors.Is(*p.failure.Load(), errUnformed)) {
 			p.failure.Store(&err)
 		}
 		if !answered && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
@@ -138,6 +139,8 @@ func notServing(address string, role *wire.Role) error {
 	switch {
 	case role.Stalled():
 		return fmt.Errorf("the disk of %s %w", address, errStalled)
+	case role.LastIndex == 0 && len(role.Peers) > 1:
+		return fmt.Errorf("%s, of the peers %v, %w", address, role.Peers, errUnformed)
 	case role.Following:
 		return fmt.Errorf("%s follows a leader that does not answer this host", address)
 	}

@@ -17,8 +17,9 @@ import (
 
 // These causes name their own cure.
 var (
-	errStalled = errors.New("hangs or is very slow; see that master's log")
-	errQueued  = errors.New("this client's earlier calls have not been answered; the master is stalled or overloaded")
+	errStalled  = errors.New("hangs or is very slow; see that master's log")
+	errUnformed = errors.New("is in no group yet; a new group forms only once all of its members run, so start any that is missing")
+	errQueued   = errors.New("this client's earlier calls have not been answered; the master is stalled or overloaded")
 )
 
 // leader is a member that said it serves.

@@ -1,14 +1,16 @@
 """The README and the docs: their code runs, their commands' flags exist, and their links lead somewhere."""
 
 import functools
+import os
 import re
 import shlex
+import shutil
 import sys
 import textwrap
 
 import pytest
 
-from support import BIN, ROOT, blocks, run
+from support import BIN, ROOT, blocks, reserve_port, run
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 COMMANDS = {folder.name for folder in (ROOT / "cmd").iterdir()} - {"internal", "libmooncake"}
@@ -52,3 +54,18 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], path
+
+
+@pytest.mark.skipif(not (shutil.which("curl") and shutil.which("openssl")), reason="the recipe needs curl and openssl")
+def test_the_tls_recipe_works_with_curl(tmp_path):
+    make, use = (code for code in blocks("docs/security.md", "sh") if "key.pem" in code)
+    with reserve_port() as rpc, reserve_port() as http:
+        port = str(http.getsockname()[1])
+        script = f"""{make}
+            {BIN}/mooncake_master --rpc_address=127.0.0.1 --rpc_port={rpc.getsockname()[1]} --data_dir=data \\
+                --metrics_host=127.0.0.1 --metrics_port={port} &
+            trap 'kill $!; wait' EXIT
+            until curl -sf http://127.0.0.1:{port}/ready; do kill -0 $!; sleep 0.1; done
+            {use.replace("9003", port)}"""
+        assert "Keys: 0" in run(["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"no_proxy": "*"}).stdout
+    assert (tmp_path / "browser.p12").stat().st_size
