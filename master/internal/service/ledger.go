@@ -150,7 +150,8 @@ func (r *Requests) noteChange(change *wire.Change, outcome *wire.Outcome) {
 		r.PutStart.note(refused+count(statuses, wire.Status_STATUS_EXISTS), refused)
 		r.PutsPresent.note(len(statuses), count(statuses, wire.Status_STATUS_EXISTS))
 	}
-	if statuses := outcome.Removed; len(statuses) > 0 {
+	// An empty change that settles an abandoned one gets that one's outcome.
+	if statuses := outcome.Removed; change.Remove != nil {
 		keys := len(statuses) - count(statuses, wire.Status_STATUS_AGAIN)
 		if failed := keys - count(statuses, wire.Status_STATUS_OK); !change.Remove.Own {
 			r.Remove.add(keys, failed)
