@@ -25,18 +25,26 @@ licences:
 dist: $(addprefix dist-,$(ARCHES))
 	cd $(DIST) && sha256sum mooncake?go-$(VERSION)-* >SHA256SUMS
 
-dist-%: FOREIGN  = $(filter-out $(shell uname -m),$*)
-dist-%: DIST_CC  = $(if $(FOREIGN),$*-linux-gnu-gcc,$(CC))
-dist-%: EMULATOR = $(if $(FOREIGN),qemu-$*)
+# Compilers that link against glibc 2.28, whatever the host has. They would also write their own folder into each program.
+CROSS := $(TOOLS)/glibc-2.28
+$(CROSS)/.ready:
+	micromamba create -q -y -p $(@D) --override-channels -c conda-forge auditwheel=6.6.0 \
+		gcc_impl_linux-64=14 gcc_impl_linux-aarch64=14 sysroot_linux-64=2.28 sysroot_linux-aarch64=2.28
+	sed -i 's/-rpath [^ }]*//' $(@D)/lib/gcc/*/*/specs
+	touch $@
+
+dist-%: EMULATOR = $(if $(filter-out $(shell uname -m),$*),qemu-$*)
+# Only libibverbs' headers come from the host. They suit every architecture.
+dist-%: DIST_CC  = $(CROSS)/bin/$*-conda-linux-gnu-gcc -idirafter /usr/include
 dist-%: ARCHIVE  = mooncake-go-$(VERSION)-linux-$*
-dist-%: SYSROOT  = $(realpath $(dir $(shell $(DIST_CC) -print-file-name=libc.so.6))..)
-# The wheel's build runs a Go program, which is then foreign too. As PIE, the commands
+dist-%: WHEEL    = $(DIST)/mooncake_go-$(VERSION)-py3-none-manylinux_2_28_$*.whl
+# The wheel's build runs a Go program, which may then be foreign too. As PIE, the commands
 # share their compiled packages with the library, which halves a cold build.
-dist-%: TARGET   = GOARCH=$(subst x86_64,amd64,$(subst aarch64,arm64,$*)) _PYTHON_HOST_PLATFORM=linux-$* \
-	$(if $(FOREIGN),CC=$(DIST_CC) QEMU_LD_PREFIX=$(SYSROOT) GOFLAGS="$$GOFLAGS $(SHARED) -exec=$(EMULATOR)")
-dist-%: $(VENV)/.ready
-	@for tool in $(DIST_CC) $(EMULATOR); do command -v $$tool >/dev/null || { \
-		echo "$$tool is missing; install it (docs/deployment.md), or leave $* out of ARCHES" >&2; exit 1; }; done
+dist-%: TARGET   = GOARCH=$(subst x86_64,amd64,$(subst aarch64,arm64,$*)) _PYTHON_HOST_PLATFORM=manylinux_2_28_$* CC='$(DIST_CC)' \
+	$(if $(EMULATOR),QEMU_LD_PREFIX=$(CROSS)/$*-conda-linux-gnu/sysroot GOFLAGS="$$GOFLAGS $(SHARED) -exec=$(EMULATOR)")
+dist-%: $(VENV)/.ready $(CROSS)/.ready
+	@for tool in $(EMULATOR); do command -v $$tool >/dev/null || { \
+		echo "$$tool is missing; install qemu-user, or leave $* out of ARCHES" >&2; exit 1; }; done
 	@$(DIST_CC) -E -include infiniband/verbs.h - </dev/null >/dev/null || { \
 		echo "a release must have RDMA; install libibverbs-dev or rdma-core-devel" >&2; exit 1; }
 	rm -rf $(BUILD)/$(ARCHIVE) && mkdir -p $(DIST)
@@ -46,4 +54,4 @@ dist-%: $(VENV)/.ready
 	tar -C $(BUILD) --sort=name --owner=0 --group=0 --numeric-owner -czf $(DIST)/$(ARCHIVE).tar.gz $(ARCHIVE)
 	$(TARGET) $(VENV)/bin/python -m hatchling build --target wheel --directory $(DIST)
 	$(TARGET) $(VENV)/bin/python deploy/try_release.py --version=$(VERSION) --cc='$(DIST_CC)' --emulator=$(EMULATOR) \
-		$(DIST)/$(ARCHIVE).tar.gz $(DIST)/mooncake_go-$(VERSION)-py3-none-linux_$*.whl
+		--auditwheel=$(CROSS)/bin/auditwheel $(DIST)/$(ARCHIVE).tar.gz $(WHEEL)

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shlex
 import socket
 import subprocess
@@ -76,6 +77,15 @@ def check_versions(launch: Words, cc: Words, version: str, archive: Path, packag
         expect(f"{home.name}/lib/libmooncake.so", run([*launch, program]), version)
 
 
+def check_portable(auditwheel: str, wheel: Path, package: Path) -> None:
+    verdict = " ".join(run([auditwheel, "show", wheel]).decode().split())
+    needs = re.search(r'following platform tag: "manylinux_2_(\d+)_', verdict)
+    if not needs or int(needs[1]) > 28:
+        sys.exit(f"{wheel.name} does not keep to its tag: {verdict}")
+    if re.search(rb"\(R(UN)?PATH\)", run(["readelf", "--dynamic", *package.glob("lib/*")])):
+        sys.exit(f"{wheel.name} looks for libraries in a folder of this host")
+
+
 def check_pool(launch: Words, commands: Path) -> None:
     with tempfile.TemporaryDirectory() as data, reserved_port() as port, reserved_port() as pages:
         address = f"--master_server_address=127.0.0.1:{port}"
@@ -93,7 +103,7 @@ def check_pool(launch: Words, commands: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in "--version", "--cc", "--emulator":
+    for name in "--version", "--cc", "--emulator", "--auditwheel":
         parser.add_argument(name, required=True)
     parser.add_argument("archive", type=Path)
     parser.add_argument("wheel", type=Path)
@@ -112,6 +122,7 @@ def main() -> None:
         for licences, home in (archive, archive), (in_wheel, package):
             if missing := missing_licences(licences, [*home.glob("bin/*"), *home.glob("lib/*")]):
                 sys.exit(f"the licence files in {licences.name} lack {', '.join(missing)}")
+        check_portable(args.auditwheel, args.wheel, package)
         check_versions(launch, cc, args.version, archive, package)
         check_pool(launch, archive / "bin")
     print(f"{args.archive} and {args.wheel} ({size / 1e6:.1f} MB) work, and report {args.version}")

@@ -14,7 +14,7 @@ TORCH_LIST   := python/tests/requirements-torch.txt
 TORCH        := $(abspath $(ENVS))/torch-$(call digest,$(TORCH_LIST),$(ABI))
 ENGINES_LIST := python/tests/engines/requirements.txt
 ENGINES      := $(abspath $(ENVS))/engines-$(call digest,$(ENGINES_LIST),$(ABI))
-PEER_VENV    := $(BUILD)/peer-$(lastword $(subst ==, ,$(PEER)))
+PEER_VENV    := $(BUILD)/peer-$(lastword $(subst ==, ,$(CUDA_PEER)))
 
 MODEL         := HuggingFaceTB/SmolLM2-135M-Instruct
 SERVING_LISTS := $(addprefix python/tests/serving/,environment.yml requirements.txt requirements-vllm.txt)
@@ -36,7 +36,7 @@ test-serving: $(SERVING)/.ready wheel-in-venv
 	$(ISOLATED_PYTEST) python/tests/serving/test_*.py --installed=$(SERVING) $(ARGS)
 
 # Ours beside Mooncake's wheel. ARGS may give --seeds and --first-seed.
-DIFFERENTIAL := $(VENV)/bin/python -m pytest python/tests/differential/test_*.py --peer=$(PEER_VENV)
+DIFFERENTIAL := LD_LIBRARY_PATH=$(abspath $(PEER_VENV))/cuda $(VENV)/bin/python -m pytest python/tests/differential/test_*.py --peer=$(PEER_VENV)
 test-differential: wheel-in-venv $(PEER_VENV)/.ready
 	$(DIFFERENTIAL) -k 'not tensor' $(ARGS)
 
@@ -68,7 +68,12 @@ $(SERVING)/.ready:
 		--include '*.json' --include model.safetensors
 	touch $@
 
+# This release is built only for CUDA. It gets the real runtime, and a driver whose every call says that there is no device.
 $(PEER_VENV)/.ready:
 	$(PYTHON) -m venv --clear $(PEER_VENV)
-	$(PEER_VENV)/bin/python $(PIP) install $(PEER)
+	$(PEER_VENV)/bin/python $(PIP) install $(CUDA_PEER) 'nvidia-cuda-runtime==13.*'
+	mkdir $(PEER_VENV)/cuda
+	cp $(PEER_VENV)/lib/python*/site-packages/nvidia/cu13/lib/libcudart.so.13 $(PEER_VENV)/cuda
+	(cd $(PEER_VENV)/lib/python*/site-packages/mooncake && nm -Du mooncake_master mooncake_client *.so) | \
+		sed -n 's/.* \(cu[A-Z]\w*\)$$/int \1(void) { return 100; }/p' | sort -u | $(CC) -shared -fPIC -xc - -o $(PEER_VENV)/cuda/libcuda.so.1
 	touch $@

@@ -3,7 +3,6 @@
 Each case says what both sides give, and test_differences.py holds them to it. docs/migrating.md has the same list.
 """
 
-import array
 import sys
 import time
 from pathlib import Path
@@ -101,14 +100,16 @@ def an_upsert_follows_its_replica_count(store, master):
     return len(other.get_replica_desc("key"))
 
 
-@differs(mooncake=0, ours=-706)
-def a_new_member_shares_its_groups_lease(store, master):
-    config = ReplicateConfig()
-    config.group_ids = ["group"]
-    store.put("first", b"value", config)
-    store.get("first")
-    store.put("second", b"value", config)
-    return store.remove("second")
+@differs(mooncake=-706, ours=0)
+def a_put_of_an_existing_key_leases_nothing(store, master):
+    store.put("key", b"value")
+    store.put("key", b"value")
+    return store.remove("key")
+
+
+@differs(mooncake=-12, ours=-600)
+def an_unknown_buffer_is_a_bad_argument(store, master):
+    return store.unregister_buffer(registered(store).at(8))
 
 
 @differs(mooncake=-600, ours=0)
@@ -136,25 +137,11 @@ def a_key_repeated_in_a_put_keeps_its_first_value(store, master):
     return store.get("key")
 
 
-@differs(mooncake=b"\0v", ours=b"vv")
-def a_key_repeated_in_a_get_fills_each_buffer(store, master):
-    memory = registered(store)
-    store.put("key", b"v")
-    assert store.batch_get_into(["key", "key"], [memory.at(0), memory.at(1)], [1, 1]) == [1, 1]
-    return bytes(memory.bytes[:2])
-
-
 @differs(mooncake=[-800], ours=[5])
 def slices_may_total_more_than_the_value(store, master):
     memory = registered(store)
     store.put("key", b"value")
     return store.batch_get_into_multi_buffers(["key"], [[memory.at(0), memory.at(8)]], [[4, 4]])
-
-
-@differs(mooncake=3, ours=24)
-def wide_items_are_stored_whole(store, master):
-    store.put("key", array.array("q", [1, 2, 3]))
-    return store.get_size("key")
 
 
 @differs(mooncake=[b""], ours=[])

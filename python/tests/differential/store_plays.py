@@ -49,13 +49,15 @@ class Pool:
         return getattr(self.store, self.random.choice(methods))
 
     def write(self, *methods):
-        """As `call`, for puts and upserts. Only Mooncake carries a lease over an upsert, so one is taken after it."""
+        """As `call`, for writes. Only Mooncake leases what a put finds or an upsert leaves, so this does too."""
         method = self.random.choice(methods)
 
         def call(keys, *args, **kwargs):
+            listed = keys if isinstance(keys, list) else [keys]
+            self.store.batch_is_exist(listed)
             getattr(self.store, method)(keys, *args, **kwargs)
             if "upsert" in method:
-                self.store.batch_is_exist(keys if isinstance(keys, list) else [keys])
+                self.store.batch_is_exist(listed)
 
         return call
 
@@ -131,7 +133,7 @@ class Values(Pool):
         self.write("put_from", "upsert_from")(self.key(), self.somewhere(), size, self.config())
 
     def step_put_from_with_metadata(self):
-        self.store.put_from_with_metadata(
+        self.write("put_from_with_metadata")(
             self.key(), self.somewhere(), self.somewhere(), self.size(), 64, self.config()
         )
 
@@ -144,7 +146,7 @@ class Values(Pool):
         keys = self.keys()
         sizes = [[length for _, length in self.cut(self.size())] for _ in keys]
         addresses = [[self.somewhere() for _ in row] for row in sizes]
-        self.store.batch_put_from_multi_buffers(keys, addresses, sizes, self.config())
+        self.write("batch_put_from_multi_buffers")(keys, addresses, sizes, self.config())
 
     def step_ask_about_a_key(self):
         key = "" if self.sometimes() else self.key()
@@ -198,14 +200,14 @@ class Values(Pool):
 
     def step_register(self):
         spare = Memory("spare", 64 * KiB)
-        store = self.store
+        store, registered = self.store, []
         for _ in range(4):
-            address = spare.at(self.random.choice([0, 4 * KiB, 32 * KiB]))
-            if self.sometimes(0.6):
-                store.register_buffer(address, self.random.choice([0, 4 * KiB, 16 * KiB]))
-            else:
-                store.unregister_buffer(address)
-        for offset in 0, 4 * KiB, 32 * KiB:
+            if registered and self.sometimes(0.4):
+                store.unregister_buffer(spare.at(registered.pop(0)))
+            offset = self.random.choice([0, 4 * KiB, 32 * KiB])
+            if store.register_buffer(spare.at(offset), self.random.choice([0, 4 * KiB, 16 * KiB])) == 0:
+                registered.append(offset)
+        for offset in registered:
             store.unregister_buffer(spare.at(offset))
 
     def step_pass_a_wrong_type(self):
@@ -277,7 +279,7 @@ class Sessions(Pool):
             case 1:
                 self.store.batch_get_into(keys, self.slots(keys), [SLOT] * len(keys))
             case 2:
-                self.store.remove(key, self.sometimes(0.5))
+                self.store.remove(key, True)
 
     def step_start_twice(self):
         key, first, second = self.key(), self.store, self.store
