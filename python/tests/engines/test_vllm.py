@@ -70,7 +70,7 @@ class Instance:
                 initialize_model_parallel()
             layout = resolve_kv_cache_layout(config, [["LBHNC"]], layers[0].values())
             groups = planning.get_global_kv_cache_groups(config, layers)
-            [cache_config] = planning.get_kv_cache_configs(config, layers, [4 * MiB], groups)
+            _, [cache_config] = planning.plan_kv_cache(config, layers, [4 * MiB], groups)
             config.cache_config.num_gpu_blocks = cache_config.num_blocks
             self.caches = allocate_kv_cache(cache_config, torch.device("cpu"), layout)
             self.worker = KVConnectorFactory.create_connector(config, KVConnectorRole.WORKER, cache_config)
