@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,9 +16,9 @@ import (
 // launchWith starts a master under env(1). Each gets a new state folder and new temporary space, as a new pod would.
 func launchWith(t *testing.T, port int, variables []string, flags ...string) *proctest.Master {
 	pages := proctest.Port(t)
-	line := append(variables, proctest.Binary(t, "mooncake_master"), "--rpc_address=127.0.0.1", fmt.Sprint("--rpc_port=", port),
-		"--metrics_host=127.0.0.1", fmt.Sprint("--metrics_port=", pages))
-	return &proctest.Master{Process: proctest.Start(t, "env", append(line, flags...)...),
+	line := []string{proctest.Binary(t, "mooncake_master"), "--rpc_address=127.0.0.1", fmt.Sprint("--rpc_port=", port),
+		"--metrics_host=127.0.0.1", fmt.Sprint("--metrics_port=", pages)}
+	return &proctest.Master{Process: proctest.Start(t, "env", slices.Concat(variables, line, flags)...),
 		Addr: fmt.Sprint("127.0.0.1:", port), URL: fmt.Sprint("http://127.0.0.1:", pages)}
 }
 
@@ -81,5 +82,15 @@ func TestAMasterStartsEmptyIfAsked(t *testing.T) {
 	start := func() *proctest.Master { return proctest.LaunchMaster(t, port, folder, "--start_empty") }
 	if keepsAKey(t, start(), start) {
 		t.Error("the key is kept")
+	}
+}
+
+func TestNobodyJoinsAMasterThatStartsEmpty(t *testing.T) {
+	t.Parallel()
+	g := planGroup(t, 2)
+	g[0].launch(t, nil, "--start_empty")
+	g[0].AwaitReady()
+	if g[1].launch(t, g); g[1].Wait() != 1 || !strings.Contains(g[1].Log(), "restart it without that flag") {
+		t.Errorf("the joiner logs %s", g[1].Log())
 	}
 }

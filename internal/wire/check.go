@@ -17,6 +17,9 @@ const (
 // Check refuses a request that is malformed or past a limit. The master's state
 // machine relies on it.
 func (r *Request) Check() error {
+	if kinds := [...]bool{r.Lookup != nil, r.List != nil, r.DiskPoll != nil, r.Change != nil}; slices.Contains(kinds[slices.Index(kinds[:], true)+1:], true) {
+		return errors.New("a request is of more than one kind")
+	}
 	if l := r.Lookup; l != nil {
 		return errors.Join(l.Keys.check(1), atMost("avoided segments", len(l.Avoid), maxHints))
 	}

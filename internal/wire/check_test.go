@@ -24,3 +24,14 @@ func TestCheckRefusesMalformedRequests(t *testing.T) {
 		}
 	}
 }
+
+func TestARequestIsOfOneKind(t *testing.T) {
+	for _, r := range []*Request{{List: &List{}}, {DiskPoll: &DiskPoll{}}} {
+		if err := r.Check(); err != nil {
+			t.Fatal(err)
+		}
+		if r.Change = (&Change{}); r.Check() == nil {
+			t.Errorf("%v passes", r)
+		}
+	}
+}

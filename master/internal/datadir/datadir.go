@@ -63,7 +63,10 @@ func Open(path string, bootID func() (string, error)) (*Dir, error) {
 		return nil, err
 	}
 	d := &Dir{path: path, dir: dir, readBootID: bootID}
-	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+	if err = unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil && d.logIsOpen() {
+		err = unix.EWOULDBLOCK
+	}
+	if err != nil {
 		cure := "give a --data_dir on a local disk"
 		if errors.Is(err, unix.EWOULDBLOCK) {
 			cure = "another master uses it; give each its own --data_dir"
@@ -74,6 +77,17 @@ func Open(path string, bootID func() (string, error)) (*Dir, error) {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
+}
+
+// logIsOpen looks at Pebble's own lock. On NFS other hosts see that one, but not the lock on a folder.
+func (d *Dir) logIsOpen() bool {
+	file, err := os.Open(filepath.Join(d.Stores(), "log", "LOCK"))
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	return unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
 }
 
 // load reads the label, and drops the stores if the host went down under an unsynced log.

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 func must(t *testing.T, err error) {
@@ -164,4 +166,15 @@ func TestAnUnsyncedLogNeedsABootID(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAFolderWhoseLogAnotherHostHasOpenIsKept(t *testing.T) {
+	path := t.TempDir()
+	d := open(t, path, "one host")
+	must(t, errors.Join(d.MarkUnsynced(), d.Close(), os.MkdirAll(d.Stores()+"/log", 0o700)))
+	lock, err := vfs.Default.Lock(d.Stores() + "/log/LOCK")
+	must(t, err)
+	defer lock.Close()
+	_, err = Open(path, boot("another"))
+	wantError(t, err, "another master uses it")
 }

@@ -26,6 +26,10 @@ func (g *Group) endChange() { <-g.changing }
 // Join is the leader's answer to a master that wants its place. A new one starts
 // without a vote, and replaces the member that had its address.
 func (g *Group) Join(ctx context.Context, request *wire.JoinRequest) error {
+	if g.StartsEmpty {
+		return fmt.Errorf("%w: this master has --start_empty, so its next start would found a second cluster; "+
+			"restart it without that flag", ErrRefused)
+	}
 	if err := g.beginChange(ctx); err != nil {
 		return err
 	}

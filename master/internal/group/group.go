@@ -55,6 +55,8 @@ type Group struct {
 	Node Node
 	// Peers is sorted, and empty for a master that was given none.
 	Peers []string
+	// StartsEmpty is set for a master that discards its folder at each start, and so must stay alone.
+	StartsEmpty bool
 	// Role is what this member would tell another.
 	Role func() *wire.Role
 	// Fail is told when this member must stop.

@@ -27,7 +27,7 @@ func Start(config Config, member node.Config, peers []string) (*Server, error) {
 		// Raft reports a failed restore without its cause.
 		return nil, errors.Join(s.broken, err)
 	}
-	s.group = &group.Group{Node: s.node, Peers: peers, Role: s.Role, Fail: member.Fail, Logger: config.Logger}
+	s.group = &group.Group{Node: s.node, Peers: peers, StartsEmpty: member.StartEmpty, Role: s.Role, Fail: member.Fail, Logger: config.Logger}
 	s.start(raftLog{s.node, s.group})
 	s.running.Go(func() { s.group.Run(s.life) })
 	go s.group.ResignWhenStalled(s.closed) // It outlasts s.life, since Close too may wait for the disk.

@@ -42,7 +42,8 @@ func (p *Plan) removeKey(c *session, id index.ID, key []byte, request *wire.Remo
 	} else if len(o.Replicas) == before {
 		return wire.Status_STATUS_NOT_FOUND
 	}
-	o.Wanted = min(o.Wanted, uint32(max(1, len(o.Replicas)))) // Otherwise repair would restore the replica.
+	standing := slices.DeleteFunc(slices.Clone(o.Replicas), p.Lost)
+	o.Wanted = min(o.Wanted, uint32(max(1, len(standing)))) // Otherwise repair would restore the replica.
 	p.rewrite(id, &o)
 	return wire.Status_STATUS_OK
 }
