@@ -13,8 +13,10 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -37,7 +39,7 @@ const (
 
 // Options configures a Disk.
 type Options struct {
-	// Limit bounds the bytes in the files. With 0 it is 32 times Memory, and at most half of what is available.
+	// Limit bounds the bytes in the folder, the index included. With 0 it is 32 times Memory, and at most half of what is available.
 	Limit, Memory int64
 	Logger        *slog.Logger
 }
@@ -84,7 +86,7 @@ func Open(root string, options Options) (_ *Disk, err error) {
 	if err := d.openFiles(); err != nil {
 		return nil, err
 	}
-	if d.index, err = openIndex(d.dir, d.log); err != nil {
+	if d.index, err = openIndex(d.dir, cmp.Or(d.limit, defaultShare*options.Memory), d.log); err != nil {
 		if d.spare() < 0 && !errors.Is(err, unix.ENOSPC) { // Pebble may give only the text of the cause.
 			err = fmt.Errorf("%w (%w)", err, unix.ENOSPC)
 		}
@@ -128,7 +130,14 @@ func (d *Disk) Dir() string { return d.dir }
 // Limit is how many bytes the disk may hold. A value may have half as many.
 func (d *Disk) Limit() int64 { return d.limit }
 
+// used asks the file system about the index, since Pebble's own count leaves out the space that it allocates ahead.
 func (d *Disk) used() (bytes int64) {
+	parts, _ := os.ReadDir(filepath.Join(d.dir, indexFolder)) // A disk that fails shows in the next write.
+	for _, part := range parts {
+		if info, err := part.Info(); err == nil {
+			bytes += info.Sys().(*syscall.Stat_t).Blocks * 512
+		}
+	}
 	for _, f := range d.files {
 		bytes += f.allocated
 	}
@@ -144,9 +153,10 @@ func (d *Disk) spare() int64 {
 	return int64(fs.Bavail)*fs.Bsize - min(maxReserve, int64(fs.Blocks)*fs.Bsize/reserveShare)
 }
 
-// Crowded reports whether the oldest file must go before that many bytes are appended.
+// Crowded reports whether the oldest file must go before that many bytes are appended. It leaves room for
+// the index to start another log.
 func (d *Disk) Crowded(bytes int64) bool {
-	return len(d.files) > 0 && (d.used()+bytes > d.limit || d.spare() < bytes)
+	return len(d.files) > 0 && (d.used()+bytes+d.limit/memTablesPerLimit+minMemTable > d.limit || d.spare() < bytes)
 }
 
 // Records returns up to n records that follow after, in the order of their files.

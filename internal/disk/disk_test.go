@@ -218,6 +218,35 @@ func TestDroppingTakesRecordAndBytes(t *testing.T) {
 	}
 }
 
+func TestTheLimitCoversTheWholeFolder(t *testing.T) {
+	const size = 256 << 10
+	root := t.TempDir()
+	d, err := Open(root, Options{Limit: MinLimit})
+	must(t, err)
+	defer func() { must(t, d.Close()) }()
+	_, err = d.Join(cluster)
+	must(t, err)
+	for range 2 * MinLimit / size {
+		for d.Crowded(size) {
+			must(t, d.DropOldest())
+		}
+		(&rig{Disk: d}).store(t, size)
+		var taken int64
+		must(t, filepath.WalkDir(d.Dir(), func(path string, _ os.DirEntry, _ error) error {
+			if stat := new(unix.Stat_t); unix.Stat(path, stat) == nil {
+				taken += stat.Blocks * 512
+			}
+			return nil
+		}))
+		if taken > MinLimit {
+			t.Fatalf("the folder takes %d bytes", taken)
+		}
+	}
+	if records, _ := d.Records(Record{}, 1000); d.files[len(d.files)-1].number-d.files[0].number < filesPerLimit*3/4 {
+		t.Errorf("the index leaves room for only %d files, with %d records", len(d.files), len(records))
+	}
+}
+
 func TestNothingOfOneClusterReachesAnother(t *testing.T) {
 	r := open(t, t.TempDir())
 	file, contents := r.store(t, 10)

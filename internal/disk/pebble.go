@@ -25,14 +25,17 @@ const (
 	// damagedFile, in that folder, says that a part of the index could not be read.
 	damagedFile = "damaged"
 	retryPause  = time.Second
+
+	memTablesPerLimit        = 256
+	minMemTable, maxMemTable = 128 << 10, 4 << 20
 )
 
 var errStuck = errors.New("its index has failed; restart the holder once the disk is sound")
 
 // openIndex starts a new index if the old one is damaged. Join then drops the files.
-func openIndex(dir string, log *slog.Logger) (*index, error) {
+func openIndex(dir string, limit int64, log *slog.Logger) (*index, error) {
 	dir = filepath.Join(dir, indexFolder)
-	x, err := tryIndex(dir, log)
+	x, err := tryIndex(dir, limit, log)
 	if err == nil {
 		return x, nil
 	}
@@ -43,10 +46,10 @@ func openIndex(dir string, log *slog.Logger) (*index, error) {
 	if err := os.RemoveAll(dir); err != nil {
 		return nil, err
 	}
-	return tryIndex(dir, log)
+	return tryIndex(dir, limit, log)
 }
 
-func tryIndex(dir string, log *slog.Logger) (*index, error) {
+func tryIndex(dir string, limit int64, log *slog.Logger) (*index, error) {
 	mark := filepath.Join(dir, damagedFile)
 	if _, err := os.Stat(mark); err == nil {
 		return nil, errors.New("a part of it could not be read")
@@ -58,7 +61,9 @@ func tryIndex(dir string, log *slog.Logger) (*index, error) {
 	options := &pebble.Options{
 		// Named, since raising it is a change of stored format.
 		FormatMajorVersion: pebble.FormatWALSyncChunks,
-		Logger:             logger,
+		// Pebble keeps a few logs of this size, which count against the limit.
+		MemTableSize: uint64(min(max(limit/memTablesPerLimit, minMemTable), maxMemTable)),
+		Logger:       logger,
 		EventListener: &pebble.EventListener{
 			BackgroundError: func(err error) {
 				if !opened.Load() && !pebble.IsCorruptionError(err) {
