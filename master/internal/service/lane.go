@@ -62,12 +62,18 @@ func receive(framer *wire.Framer, place *socket.Place) *wire.Request {
 	return request
 }
 
-// betweenCalls runs once a reply has been sent, when the lane would otherwise spin until its next call. If
-// other calls are being answered it yields to them. It then brings the eviction policy up to date.
+// betweenCalls runs once a reply has been sent, when the lane would otherwise spin until its next call. It brings the
+// eviction policy up to date. In a busy master that means the calls of all lanes, which this one must not wait for.
 func (s *Service) betweenCalls() {
-	if s.answering.Load() > 0 {
-		runtime.Gosched() // A call that waited for this one is queued to run after this goroutine.
+	if s.answering.Load() == 0 {
+		s.rank()
+		return
 	}
+	runtime.Gosched() // A call that waited for this one is queued to run after this goroutine.
+	go s.rank()
+}
+
+func (s *Service) rank() {
 	if s.mu.TryRLock() {
 		s.state.Rank()
 		s.mu.RUnlock()
