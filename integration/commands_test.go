@@ -83,6 +83,24 @@ func TestCommandsRefuseByName(t *testing.T) {
 	}
 }
 
+func TestEveryCommandWarnsOfAVariableThatNothingReads(t *testing.T) {
+	t.Parallel()
+	closed := fmt.Sprint("127.0.0.1:", proctest.Port(t))
+	for command, flags := range map[string]string{
+		"mooncakectl":                   "status --master_server_address=" + closed,
+		"mooncake_bench":                "--threads=0",
+		"mooncake_http_metadata_server": "--host=127.0.0.1 --port=0",
+	} {
+		p := proctest.Start(t, "env", append([]string{"MC_FORCE_TPC=1", "MC_RPC_TIMEOUT_MS=50", proctest.Binary(t, command)}, strings.Fields(flags)...)...)
+		p.AwaitLog("nearest=MC_FORCE_TCP")
+		if command == "mooncake_http_metadata_server" {
+			p.Terminate()
+		} else {
+			p.Wait()
+		}
+	}
+}
+
 func TestAHolderServesItsOwnRoutes(t *testing.T) {
 	t.Parallel()
 	m, pages := proctest.StartMaster(t), proctest.Port(t)

@@ -99,7 +99,7 @@ func DefaultConfig() Config {
 		LeaseTTL:        10 * time.Second,
 		ClientTTL:       10 * time.Second,
 		SoftPinTTL:      30 * time.Minute,
-		MaxSoftPinTTL:   24 * time.Hour,
+		MaxSoftPinTTL:   7 * 24 * time.Hour,
 		EvictSoftPinned: true,
 		MaxKeys:         250_000_000,
 		RepairRate:      128 << 20,

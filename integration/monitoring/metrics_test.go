@@ -122,6 +122,27 @@ func TestMooncakesRarerRequestsAreCounted(t *testing.T) {
 	}
 }
 
+func TestTheStepsOfPutsAndTasksAreCounted(t *testing.T) {
+	t.Parallel()
+	m := startMaster(t, time.Millisecond)
+	a, b := storetest.Client(t, client.Config{SegmentSize: mib}, m.Addr()), storetest.Client(t, client.Config{SegmentSize: mib}, m.Addr())
+	put(t, a, client.PutOptions{Replicas: 3}, 10, "partial")
+	put(t, a, client.PutOptions{PreferredSegments: []string{a.Name()}}, 20, "moved")
+	_, err := a.StartMove(t.Context(), "moved", a.Name(), b.Name())
+	must(t, err)
+	uploads, errs := a.StartUploads(t.Context(), []client.UploadItem{{Key: "revoked", Size: 30}}, client.PutOptions{})
+	must(t, errs[0], a.AbortUploads(t.Context(), uploads))
+	want := scraped{"master_put_start_partial_allocations_total": 1, "master_move_start_requests_total": 1, "master_move_end_requests_total": 1,
+		"master_update_task_requests_total": 1, "master_put_revoke_requests_total": 1}
+	proctest.Eventually(t, "the move has ended and the space is back", func() error {
+		if s := scrape(t, m.HTTPAddr()); s["master_update_task_requests_total"] == 0 || s["master_put_revoke_requests_total"] == 0 {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	reported(t, m, a, b).check(t, want)
+}
+
 func TestARepeatedReportCountsOnce(t *testing.T) {
 	t.Parallel()
 	m := startMaster(t, time.Second)

@@ -72,8 +72,8 @@ class ReplicateConfig:
         self.soft_pin_action = SoftPinAction.ENABLE if pinned else SoftPinAction.PRESERVE
 
 
-def put_options(config: ReplicateConfig | None, flags: int = 0) -> _abi.PutOptions | None:
-    """Returns the library's options, or None for its defaults.
+def put_options(config: ReplicateConfig | None, keys: int, flags: int) -> _abi.PutOptions | None:
+    """Returns the library's options for a put of so many keys, or None for its defaults.
 
     A put that honours prefer_alloc_in_same_node passes OWN_SEGMENT in `flags`; for any other, that option is refused.
     """
@@ -85,6 +85,8 @@ def put_options(config: ReplicateConfig | None, flags: int = 0) -> _abi.PutOptio
         raise TypeError(f"config must be a ReplicateConfig, not {type(config).__name__}")
     if config.nof_replica_num or config.dfs_replica_num:
         raise _convert.RejectedError("NVMe-oF and DFS replicas are not offered; leave their numbers at 0")
+    if config.session_ids is not None and len(config.session_ids) != keys:
+        raise _convert.RejectedError(f"{keys} keys came with {len(config.session_ids)} session_ids; give one for each")
     if config.residency_affinity_ids or config.preferred_hca_names or config.per_key_preferred_hca_names:
         warnings.warn("residency_affinity_ids and the preferred HCA names have no effect", stacklevel=1)
     preferred = [config.preferred_segment] if config.preferred_segment else config.preferred_segments

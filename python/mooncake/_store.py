@@ -116,7 +116,7 @@ class Store(Handle):
             raise RejectedError(f'pin is {pin!r}; give "hard", "soft" or None')
         config = ReplicateConfig(replicas, with_hard_pin=pin == "hard")
         config.with_soft_pin = pin == "soft"
-        options = put_options(config, _abi.REPLACE if replace else 0)
+        options = put_options(config, len(keys), _abi.REPLACE if replace else 0)
         for code in self._batch(lib.py_put, keys, _tensor.slices(values), options, 0):
             _checked(code)
 

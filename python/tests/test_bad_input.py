@@ -170,6 +170,8 @@ def test_a_check_without_a_master_gives_a_code_that_is_no_hit(own_master, monkey
     own_master.kill()
     found = store.is_exist("k")
     assert (found, bool(found), store.batch_is_exist(["k"])) == (-900, False, [-900])
+    probed = store.probe_key("k")
+    assert (probed, bool(probed)) == (-900, False)
     store.close()
 
 

@@ -41,6 +41,8 @@ def test_sglang_backs_up_a_host_pool(pair, noise):
 
     config = ReplicateConfig()
     config.group_ids = [f"sglang-hicache:{page // 2}" for page in range(10)]
+    config.session_ids = ["conversation"] * 9
+    assert writer.batch_put_from(KEYS[:10], [pool] * 10, [SLICE] * 10, config) == [-600] * 10
     config.session_ids = ["conversation"] * 10
     assert writer.batch_put_from(KEYS[:10], [address(page) for page in source[:10]], [SLICE] * 10, config) == [0] * 10
     assert reader.batch_is_exist(KEYS) == [1] * 10 + [0] * 6

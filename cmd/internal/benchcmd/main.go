@@ -92,6 +92,7 @@ func measuring(measure func(*cli.Context, showFunc, *slog.Logger) (report, error
 		if err != nil {
 			return err
 		}
+		setting.WarnOfUnread(logger, os.Environ())
 		progress := newProgress(os.Stderr)
 		report, err := measure(c, progress.show, logger)
 		progress.clear()

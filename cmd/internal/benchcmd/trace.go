@@ -63,6 +63,7 @@ func (o *traceOptions) run(c *cli.Context) (err error) {
 	if o.Logger, err = bench.NewLogger(); err != nil {
 		return err
 	}
+	setting.WarnOfUnread(o.Logger, os.Environ())
 	path := c.Args().First()
 	t, err := o.read(path)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -74,6 +75,7 @@ func (c *call) readEnv() error {
 	level := slog.LevelWarn
 	err := setting.FromEnv(c.Env, "MC_LOG_LEVEL", observe.ParseLogLevel, &level)
 	c.config.Logger = observe.JoinLogs(observe.LogHandler(c.Err, level))
+	setting.WarnOfUnread(c.config.Logger, os.Environ())
 	return errors.Join(err, c.config.ReadEnv(c.Env))
 }
 

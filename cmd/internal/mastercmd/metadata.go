@@ -42,6 +42,7 @@ func serveMetadata(c *cli.Context, address string, log *slog.Logger) error {
 	if c.Args().Present() {
 		return fmt.Errorf("%q is not a flag; write --host=HOST or --port=PORT", c.Args().First())
 	}
+	setting.WarnOfUnread(log, os.Environ())
 	var sec security.Config
 	if err := sec.ReadEnv(os.LookupEnv); err != nil {
 		return err

@@ -40,6 +40,12 @@ func (s *Server) Dialer() socket.Dialer { return s.node.Dialer() }
 // Ready reports whether another member may now be stopped; see group.Group.Ready.
 func (s *Server) Ready(ctx context.Context) bool { return s.group.Ready(ctx) }
 
+// Lag is the number of committed entries that Raft has yet to hand to this member's state.
+func (s *Server) Lag() uint64 {
+	applied := s.node.AppliedIndex()
+	return max(applied, s.node.CommitIndex()) - applied
+}
+
 // raftLog implements replicatedLog.
 type raftLog struct {
 	*node.Node

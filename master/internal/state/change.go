@@ -39,11 +39,14 @@ func (p *Plan) Change(ref *wire.Session, change *wire.Change, matches *wire.List
 		return nil, err
 	}
 
+	var revoked uint64
 	for _, id := range change.Release {
 		if res := c.Reservation(id); res != nil && res.UsedIn != p {
+			revoked += wire.Flag(!res.Stash())
 			p.release(c, res)
 		}
 	}
+	p.counts.noteRevoked(revoked)
 	if change.Commit != nil {
 		outcome.Committed = p.commit(c, change.Commit)
 	}

@@ -131,6 +131,7 @@ func (p *Plan) adopt(c *session, copied *wire.Copy) {
 	switch {
 	case asked != nil:
 		delete(p.tasks.running, res.ID)
+		p.counts.stepsOf(asked.task).Ended++
 		p.completeStep(asked, &o)
 	case len(o.Replicas) > 1:
 		p.repair.copied = true

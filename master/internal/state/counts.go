@@ -19,6 +19,19 @@ type Counts struct {
 	// Spilled is the values written to disks, and Promoted those brought back.
 	Spilled, Promoted Amount
 	Refused           Refusals
+	// PromotionsQueued counts the values that were to be brought back.
+	PromotionsQueued uint64
+	// Partial counts the values that got fewer replicas than they asked for.
+	Partial uint64
+	// Revokes counts the changes that gave back one reservation of a put or a copy, BatchRevokes those that gave back
+	// more, and BatchRevoked their reservations.
+	Revokes, BatchRevokes, BatchRevoked uint64
+	// SetAsides counts the reservations that sessions had when they ended, and Reclaims those that were freed later.
+	SetAsides, Reclaims uint64
+	// Remounts counts the kept segments that were taken up.
+	Remounts      uint64
+	Copies, Moves Steps
+	TasksEnded    uint64
 	// DiskBypasses counts the times that a put gave up on a slow disk.
 	DiskBypasses uint64
 	// Silences counts the times that a client fell silent, and Recoveries those that it was then heard again.
@@ -26,6 +39,24 @@ type Counts struct {
 	// Stored is the values committed. Sizes has them by SizeBounds, with the larger ones last.
 	Stored Amount
 	Sizes  [len(SizeBounds) + 1]uint64
+}
+
+// Steps counts the steps of tasks that were handed to a holder, and those that it then made or gave back.
+type Steps struct{ Started, Ended, Revoked uint64 }
+
+func (c *Counts) stepsOf(t *task) *Steps {
+	if t.Move {
+		return &c.Moves
+	}
+	return &c.Copies
+}
+
+func (c *Counts) noteRevoked(reservations uint64) {
+	if reservations == 1 {
+		c.Revokes++
+	} else if reservations > 1 {
+		c.BatchRevokes, c.BatchRevoked = c.BatchRevokes+1, c.BatchRevoked+reservations
+	}
 }
 
 // Amount is a number of values and their size.

@@ -42,6 +42,7 @@ func (p *Plan) planResume(c *session, request *wire.MountRequest, described *wir
 	described.Id = earlier.Id
 	p.tail.Resume(c, described)
 	p.resumed++
+	p.counts.Remounts++
 	return nil
 }
 

@@ -30,6 +30,7 @@ func (s *observer) Ending(c *session) {
 	delete(s.lastReports, c.ID())
 	if s.leader != nil {
 		delete(s.leader.clients, c.ID())
+		s.counts.SetAsides += uint64(c.ReservationCount())
 	}
 }
 

@@ -190,6 +190,7 @@ func (l *Leader) enqueuePromotion(target *segment, j job) bool {
 		return false
 	}
 	work.promotions, work.jobBytes = append(work.promotions, j), work.jobBytes+j.size
+	l.counts.PromotionsQueued++
 	return true
 }
 

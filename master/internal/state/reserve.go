@@ -79,6 +79,7 @@ func (pl *placer) place(size uint64) ([]wire.Replica, wire.Status) {
 			if len(pl.replicas) == 0 {
 				return nil, status
 			}
+			pl.counts.Partial++
 			break
 		}
 		replica := wire.Replica{ID: pl.nextID, Extents: slices.Clip(pl.extents[first:])}

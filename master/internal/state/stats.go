@@ -12,7 +12,9 @@ type Stats struct {
 	Keys, Sessions int
 	// InMemory and OnDisk count the keys that have such a copy, and Silent the sessions that miss heartbeats.
 	InMemory, OnDisk, Silent int
-	Capacity, Used           uint64
+	// Ended counts the sessions that stay only for their space, and Promoting the values that wait to come back from a disk.
+	Ended, Promoting int
+	Capacity, Used   uint64
 	// SetAside is the part of Used that waits for writers to be cut off.
 	SetAside uint64
 	Segments []SegmentStats
@@ -49,6 +51,9 @@ func (s *State) Stats() Stats {
 	for _, seg := range s.Segments() {
 		described := s.describe(seg.Segment, seg.Holder(), seg.Size-seg.Available())
 		described.Draining = seg.Draining()
+		if s.leader != nil && s.leader.copies[seg.Id] != nil {
+			stats.Promoting += len(s.leader.copies[seg.Id].promotions)
+		}
 		stats.Segments = append(stats.Segments, described)
 		stats.Capacity, stats.Used = stats.Capacity+seg.Size, stats.Used+described.Used
 	}
@@ -58,6 +63,8 @@ func (s *State) Stats() Stats {
 	for c := range s.Sessions() {
 		if s.leader.silent(c) {
 			stats.Silent++
+		} else if c.EndedIn() != 0 {
+			stats.Ended++
 		}
 		version := s.versionOf(c)
 		if version == "" {

@@ -134,6 +134,7 @@ func (pl *placer) orderStep(st *step) (*wire.Order, []wire.Replica) {
 	switch status {
 	case wire.Status_STATUS_OK:
 		pl.tasks.running[grant[0].ID] = st
+		pl.counts.stepsOf(st.task).Started++
 		pl.advance(st.task, wire.Task_PHASE_RUNNING, "")
 	case wire.Status_STATUS_NO_SPACE:
 		pl.advance(st.task, wire.Task_PHASE_FAILED, st.target.Address+" cannot make room")
@@ -167,6 +168,7 @@ func (p *Plan) retryStep(reservation uint64) {
 		return
 	}
 	delete(p.tasks.running, reservation)
+	p.counts.stepsOf(st.task).Revoked++
 	st.tries++
 	if st.tries < maxStepTries {
 		p.queue(st)
@@ -189,6 +191,7 @@ func (l *Leader) setPhase(t *task, phase wire.Task_Phase, message string, now sy
 	}
 	ts := &l.tasks
 	t.steps = nil
+	l.counts.TasksEnded++
 	delete(ts.open, t)
 	ts.busy[t.version]--
 	if ts.busy[t.version] == 0 {

@@ -110,6 +110,7 @@ func (p *Plan) reclaim(c *session) {
 	for res := range c.Reservations() {
 		if p.effort > 0 && p.fenced(c, res) {
 			p.effort--
+			p.counts.Reclaims++
 			p.release(c, res)
 		}
 	}

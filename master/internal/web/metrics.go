@@ -18,8 +18,8 @@ func (h routes) collect(s observe.Sink) {
 		f.Stats, f.SoftPinned = state.Stats{Counts: f.Counts}, 0
 	}
 	mooncakePool(s, f)
-	mooncakeRequests(s, &f.Requests)
-	mooncakeLog(s, role)
+	mooncakeRequests(s, &f.Requests, &f.Counts)
+	mooncakeLog(s, role, h.Lag())
 	mooncakeProcess(s)
 	useMetrics(s, f)
 	spaceMetrics(s, f)

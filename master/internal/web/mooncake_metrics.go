@@ -26,7 +26,8 @@ func mooncakePool(s observe.Sink, f *service.Figures) {
 		func(i int) float64 { return float64(state.SizeBounds[i]) }, float64(f.Stored.Bytes))
 
 	s.Gauge("master_active_clients", "Clients with a session.", float64(f.Sessions))
-	s.Gauge("master_client_liveness_active_clients", "Clients that send heartbeats.", float64(f.Sessions-f.Silent))
+	s.Gauge("master_client_liveness_active_clients", "Clients that send heartbeats.", float64(f.Sessions-f.Silent-f.Ended))
+	s.Gauge("master_client_liveness_offline_clients", "Clients that have gone, and whose space is still set aside.", float64(f.Ended))
 	s.Gauge("master_client_liveness_suspected_clients", "Clients that miss heartbeats, and have not expired.", float64(f.Silent))
 	s.Counter("master_client_liveness_suspected_transitions_total", "Times that a client fell silent.", f.Silences)
 	s.Counter("master_client_liveness_recoveries_total", "Times that a silent client was heard again.", f.Recoveries)
@@ -36,6 +37,11 @@ func mooncakePool(s observe.Sink, f *service.Figures) {
 	s.Counter("master_successful_evictions_total", "Times that eviction then made space.", f.EvictionTries-f.EvictionFailures)
 	s.Counter("master_evicted_key_count", "Values evicted from memory.", f.Evicted.Values)
 	s.Counter("master_evicted_size_bytes", "The size of the values evicted from memory.", f.Evicted.Bytes)
+	s.Counter("master_put_start_partial_allocations_total", "Values that got fewer replicas than they asked for.", f.Partial)
+	s.Counter("master_put_start_discard_cnt", "Reservations that were set aside, since their writers had gone.", f.SetAsides)
+	s.Counter("master_put_start_release_cnt", "Those of them that have been freed.", f.Reclaims)
+	s.Gauge("master_promotion_in_flight", "Values that wait to come back from disk.", float64(f.Promoting))
+	s.Counter("master_promotion_admitted_total", "Values that were queued to come back from disk.", f.PromotionsQueued)
 	s.Counter("master_promotion_completed_total", "Values brought back from disk.", f.Promoted.Values)
 	s.Counter("master_promotion_completed_bytes_total", "The size of the values brought back from disk.", f.Promoted.Bytes)
 
@@ -48,7 +54,7 @@ func mooncakePool(s observe.Sink, f *service.Figures) {
 	s.Counter("file_cache_hit_bytes_total", "Bytes that gets read from disks.", fromDisk)
 }
 
-func mooncakeRequests(s observe.Sink, r *service.Requests) {
+func mooncakeRequests(s observe.Sink, r *service.Requests, c *state.Counts) {
 	tried := func(op string, t service.Tried) {
 		s.Counter("master_"+op+"_requests_total", "Requests of this kind.", t.All)
 		s.Counter("master_"+op+"_failures_total", "Requests of this kind that failed for every key.", t.Failed)
@@ -69,12 +75,20 @@ func mooncakeRequests(s observe.Sink, r *service.Requests) {
 		batches(op, k)
 	}
 	batches("replica_clear", r.Clear)
+	// These are parts of other requests here, and cannot fail by themselves.
+	for op, n := range map[string]uint64{"put_revoke": c.Revokes, "remount_segment": c.Remounts, "update_task": c.TasksEnded,
+		"copy_start": c.Copies.Started, "copy_end": c.Copies.Ended, "copy_revoke": c.Copies.Revoked,
+		"move_start": c.Moves.Started, "move_end": c.Moves.Ended, "move_revoke": c.Moves.Revoked} {
+		tried(op, service.Tried{All: n})
+	}
+	batches("put_revoke", service.Keyed{Batches: service.Tried{All: c.BatchRevokes}, Items: service.Tried{All: c.BatchRevoked}})
 	s.Counter("master_put_start_object_already_exists_total", "Single puts whose key was present.", r.PutsPresent.Single.Failed)
 	s.Counter("master_batch_put_start_object_already_exists_total", "Keys of batches of puts that were present.", r.PutsPresent.Items.Failed)
 	s.Counter("master_put_start_alloc_failures_total", "Keys of puts that found no space.", r.PutStart.Single.Failed+r.PutStart.Items.Failed)
 }
 
-func mooncakeLog(s observe.Sink, role *wire.Role) {
+func mooncakeLog(s observe.Sink, role *wire.Role, lag uint64) {
+	s.Gauge("ha_oplog_standby_lag", "Committed entries that this master has yet to apply.", float64(lag))
 	s.Gauge("ha_oplog_last_sequence_id", "The last entry in this master's log.", float64(role.LastIndex))
 	s.Gauge("ha_oplog_applied_sequence_id", "The last entry that this master knows to be committed.", float64(role.CommitIndex))
 	s.Gauge("ha_oplog_pending_entries", "Entries in this master's log that are not known to be committed.",

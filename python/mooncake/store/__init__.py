@@ -132,7 +132,8 @@ class MooncakeDistributedStore(Tensors, Management):
         return self._batch(lib.exists, keys)
 
     def probe_key(self, key: Key) -> int:
-        return self._batch(lib.peek, (key,))[0]
+        [found] = self._batch(lib.peek, (key,))
+        return found if found >= 0 else _results.FailedCheck(found)
 
     def batch_probe_key(self, keys: Sequence[Key], policy: str = "none", candidate_size: int = 1) -> list[int]:
         """`batch_is_exist` without a lease. "LastHitOnly" leases the last whole group of `candidate_size` keys."""

@@ -98,7 +98,8 @@ class Writes(Handle):
         try:
             if len(keys) != len(sizes):
                 raise RejectedError(f"{len(keys)} keys came with {len(sizes)} sizes; pass lists of one length")
-            return self._batch(lib.upload_start, keys, _convert.words(sizes), put_options(config, _own_segment(config)))
+            options = put_options(config, len(keys), _own_segment(config))
+            return self._batch(lib.upload_start, keys, _convert.words(sizes), options)
         except RejectedError as error:
             return [self._reject("put session start", error)] * len(keys)
 
@@ -152,7 +153,7 @@ class Writes(Handle):
     ) -> int:
         key = encode(key)
         try:
-            options = put_options(config, flags)
+            options = put_options(config, 1, flags)
         except RejectedError as error:
             return self._reject("put", error)
         code: int = lib.py_put_one(self._handle, key, len(key), source, size, options, mode)
@@ -167,7 +168,7 @@ class Writes(Handle):
         mode: int = 0,
     ) -> list[int]:
         try:
-            return self._batch(lib.py_put, keys, slices(), put_options(config, flags), mode)
+            return self._batch(lib.py_put, keys, slices(), put_options(config, len(keys), flags), mode)
         except RejectedError as error:
             return [self._reject("put", error)] * len(keys)
 
