@@ -117,9 +117,7 @@ func (c *Config) complete() error {
 	if c.Masters = setting.ParseList(strings.Join(c.Masters, ",")); len(c.Masters) == 0 {
 		c.Masters = []string{masterlink.DefaultAddress}
 	}
-	if c.Tenant == "default" {
-		c.Tenant = ""
-	}
+	c.Tenant = wire.TenantName(c.Tenant)
 	c.Timeout, c.Logger = cmp.Or(c.Timeout, defaultTimeout), observe.LimitLog(c.Logger)
 	c.Engine.Logger = cmp.Or(c.Engine.Logger, c.Logger)
 	if err := masterlink.CheckAddresses(c.Masters); err != nil {

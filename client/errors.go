@@ -34,6 +34,10 @@ var (
 	ErrShortBuffer = errors.New("the buffer is too short")
 	// ErrNoSpace reports that evicting all that may go would not make room.
 	ErrNoSpace = errors.New("no space in the pool")
+	// ErrOverQuota matches ErrNoSpace. The tenant is at its quota, and none of its values may make room.
+	ErrOverQuota = fmt.Errorf("%w for this tenant, which is at its quota; remove some of its values, or raise the quota", ErrNoSpace)
+	// ErrNoQuota matches ErrNoSpace. The master enforces quotas, and does not list the tenant.
+	ErrNoQuota = fmt.Errorf("%w for this tenant, which has no quota; check tenant_id, or add it to the master's quota file", ErrNoSpace)
 	// ErrLeased reports a removal of a value that was looked up a moment ago.
 	ErrLeased = errors.New("the value is leased to a reader; wait for the lease to end, or force the removal")
 	// ErrReadExpired reports a value that went while it was being read.
@@ -89,6 +93,10 @@ func statusError(status byte) error {
 		return ErrTooManyTasks
 	case wire.Status_STATUS_TOO_MANY_KEYS:
 		return errTooManyKeys
+	case wire.Status_STATUS_OVER_QUOTA:
+		return ErrOverQuota
+	case wire.Status_STATUS_NO_QUOTA:
+		return ErrNoQuota
 	default:
 		return errBadReply
 	}

@@ -31,21 +31,29 @@ func (c *Client) ClearReplicas(ctx context.Context, keys []string, segment strin
 }
 
 func (c *Client) remove(ctx context.Context, keys []string, request *wire.Remove) []error {
+	return c.changeEach(ctx, keys, func(s *session, batch *wire.Keys) ([]byte, error) {
+		request.Keys = batch
+		outcome, err := s.change(ctx, &wire.Change{Remove: request})
+		return outcome.GetRemoved(), err
+	})
+}
+
+// changeEach makes a change to stored keys, in batches, and repeats it for those whose status asks for that.
+func (c *Client) changeEach(ctx context.Context, keys []string, change func(*session, *wire.Keys) (statuses []byte, err error)) []error {
 	errs := make([]error, len(keys))
 	c.inBatches(ctx, len(keys), func(i int) error { return checkReadKey(keys[i]) }, func(i int, err error) { errs[i] = err },
 		func(s *session, batch []int) ([]int, error) {
 			for len(batch) > 0 {
-				request.Keys = keysOf(keys, batch)
-				outcome, err := s.change(ctx, &wire.Change{Remove: request})
+				statuses, err := change(s, keysOf(keys, batch))
 				if err != nil {
 					return batch, err
 				}
 				again := batch[:0]
 				for j, i := range batch {
-					if wire.Status(outcome.Removed[j]) == wire.Status_STATUS_AGAIN {
+					if wire.Status(statuses[j]) == wire.Status_STATUS_AGAIN {
 						again = append(again, i)
 					} else {
-						errs[i] = statusError(outcome.Removed[j])
+						errs[i] = statusError(statuses[j])
 					}
 				}
 				batch = again

@@ -235,7 +235,7 @@ func (s *session) sendReleases(ctx context.Context) error {
 
 // change makes a change, and sends along the reservations that wait to be released.
 func (s *session) change(ctx context.Context, change *wire.Change) (*wire.Outcome, error) {
-	change.Release = s.stash.takeReleases()
+	change.Release, change.KnowsQuotas = s.stash.takeReleases(), true
 	outcome, err := s.client.masters.Change(ctx, s.ref, change)
 	if err == nil && (len(outcome.GetCommitted()) != change.Commit.GetKeys().Len() ||
 		len(outcome.GetReserved()) != len(change.Reserve.GetSizes()) ||

@@ -51,7 +51,9 @@ enum mooncake_code {
     MOONCAKE_CHECKSUM = -801,     /* no replica matched the value's checksum (MC_STORE_CHECKSUM) */
     MOONCAKE_UNAVAILABLE = -900,  /* no master answered */
     MOONCAKE_NO_TASK = -1400,
-    MOONCAKE_TOO_MANY_TASKS = -1401
+    MOONCAKE_TOO_MANY_TASKS = -1401,
+    MOONCAKE_OVER_QUOTA = -1700,  /* the tenant is at its quota */
+    MOONCAKE_NO_QUOTA = -1701     /* the master enforces quotas, and does not list the tenant */
 };
 
 /* Names a store. Handles are never reused, and 0 is never one. */
@@ -292,6 +294,18 @@ int mooncake_peek(mooncake_store store, const mooncake_strings *keys, int64_t *r
 
 /* Returns how many keys have a value before the first that has none, or a code. */
 int64_t mooncake_count_leading(mooncake_store store, const mooncake_strings *keys);
+
+/* How many leading keys a host has: in memory or on disk, and in each alone. */
+typedef struct {
+    const char *host; /* NULL ends a list */
+    int64_t blocks, memory, disk;
+} mooncake_host_prefix;
+
+/* The same without a lease. `*hosts` gets those that have the first key, most blocks first, for mooncake_free. */
+int64_t mooncake_query_prefix(mooncake_store store, const mooncake_strings *keys, mooncake_host_prefix **hosts);
+
+/* Gives stored values a soft pin for a term from now, or with 0 ends theirs. A result is 0 if that was done. */
+int mooncake_pin(mooncake_store store, const mooncake_strings *keys, int64_t term_ms, int64_t *results);
 
 /* `*keys` gets the tenant's keys that start with `prefix`, sorted, for mooncake_free. */
 int mooncake_keys(mooncake_store store, const char *prefix, size_t length, mooncake_strings **keys);

@@ -63,8 +63,8 @@ func TestCommandsRefuseByName(t *testing.T) {
 	for line, want := range map[string]string{
 		"mooncake_master --enable-ha true --etcd_endpoints=a:1":                "use --peers=",
 		"mooncake_master --enable_snapshot --snapshot_object_store_type=s3":    "use --data_dir",
-		"mooncake_master --enable_multi_tenants -tenant_quota_connector_uri=q": "quotas would not be enforced",
-		"mooncake_master --enable_kv_events":                                   "no events are published",
+		"mooncake_master --enable_multi_tenants -tenant_quota_connector_uri=q": "open q: no such file",
+		"mooncake_master --enable_kv_events":                                   "needs --kv_events_bind_endpoint",
 		"mooncake_master --allocation_strategy cxl":                            "--global_segment_size",
 		"mooncake_master --rpc_interface=absent0":                              "--rpc_interface: absent0",
 		"mooncake_master --metrics_port=70000":                                 `--metrics_port: "70000" is not a port`,

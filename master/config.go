@@ -13,6 +13,7 @@ import (
 	"github.com/mooncake/mooncake/eviction"
 	"github.com/mooncake/mooncake/internal/socket"
 	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/master/internal/quotafile"
 	"github.com/mooncake/mooncake/master/internal/state"
 	"github.com/mooncake/mooncake/security"
 )
@@ -83,12 +84,60 @@ type Config struct {
 	// PromoteAfter is how many reads from disk bring a value back to memory: 1 to 255, or 0 for never.
 	PromoteAfter int
 
+	Events EventConfig
+	Quotas QuotaConfig
+
 	// Security holds the token and the TLS settings, for every port and for calls to
 	// other masters. Its ReadEnv applies the variables that mooncake_master reads.
 	Security security.Config
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }
+
+// EventConfig configures the stream of events for routers. With the zero value there is none.
+type EventConfig struct {
+	// Endpoint is where ZeroMQ subscribers connect, as in tcp://0.0.0.0:5557. Neither the token nor TLS guards it.
+	Endpoint string
+	// Each event has these as they are. BackendID is required.
+	BackendID, ModelName, Salt, LoRAName string
+	BlockSize, DPRank                    int
+	// OmitLegacy leaves out the fields' older names, and OmitKeys all events that name a key.
+	OmitLegacy, OmitKeys bool
+	// Capacity is how many events a subscriber may fall behind before it is dropped. 0 means 65,536.
+	Capacity int
+}
+
+// QuotaConfig configures tenants' quotas. With the zero value there are none.
+type QuotaConfig struct {
+	// File lists the tenants that may put, with their quotas. The leader takes its changes in as they are made.
+	File string
+	// AtQuota is what a put does when its tenant is at its quota: "evict" the tenant's own values, which empty
+	// also means, "refuse", or "borrow" room that others do not use.
+	AtQuota string
+	// HighWatermark is the share of its quota above which a tenant's values are evicted in the background, or 0.
+	HighWatermark float64
+}
+
+// enforcement checks the settings and the file.
+func (q QuotaConfig) enforcement() (state.Quotas, error) {
+	quotas := state.Quotas{AtQuota: cmp.Or(q.AtQuota, state.Evict), HighWatermark: q.HighWatermark}
+	switch {
+	case q == QuotaConfig{}:
+		return state.Quotas{}, nil
+	case !slices.Contains([]string{state.Evict, state.Refuse, state.Borrow}, quotas.AtQuota):
+		return quotas, fmt.Errorf("--tenant_at_quota is %q; choose %s, %s or %s", q.AtQuota, state.Evict, state.Refuse, state.Borrow)
+	case !(q.HighWatermark >= 0 && q.HighWatermark <= 1):
+		return quotas, fmt.Errorf("--tenant_eviction_high_watermark_ratio is %v; give a share of a quota, from 0 to 1", q.HighWatermark)
+	case q.HighWatermark > 0 && q.AtQuota == state.Borrow:
+		return quotas, errors.New("--tenant_eviction_high_watermark_ratio would evict all that --tenant_at_quota=borrow lends; leave one out")
+	}
+	if _, err := q.read(); err != nil {
+		return quotas, fmt.Errorf("--tenant_quota_connector_uri: %w", err)
+	}
+	return quotas, nil
+}
+
+func (q QuotaConfig) read() (map[string]uint64, error) { return quotafile.Read(q.File) }
 
 // DefaultConfig returns the settings of mooncake_master without flags.
 func DefaultConfig() Config {

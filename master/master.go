@@ -21,6 +21,7 @@ import (
 	"github.com/mooncake/mooncake/internal/socket"
 	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/master/internal/events"
 	"github.com/mooncake/mooncake/master/internal/node"
 	"github.com/mooncake/mooncake/master/internal/service"
 	"github.com/mooncake/mooncake/master/internal/state"
@@ -44,8 +45,9 @@ var errStuck = errors.New("the disk of the data folder does not answer, so the m
 
 // Master is a running master.
 type Master struct {
-	// pages and metadata are nil if they are turned off.
-	main, pages, metadata net.Listener
+	// All but main are nil if they are turned off.
+	main, pages, metadata, subscribers net.Listener
+	publisher                          *events.Publisher
 
 	service *service.Server
 	port    *socket.Server
@@ -66,6 +68,9 @@ func Start(config Config) (*Master, error) {
 	if config.EvictionPolicy == state.NoEviction && (config.EvictionRatio > 0 || 0 < config.EvictionHighWatermark && config.EvictionHighWatermark < 1) {
 		config.Logger.Warn("ignoring --eviction_high_watermark_ratio and --eviction_ratio, since --eviction_policy=none evicts nothing")
 	}
+	if config.EvictionPolicy == state.NoEviction && config.Quotas.AtQuota == state.Borrow {
+		config.Logger.Warn("ignoring --tenant_at_quota=borrow, since --eviction_policy=none could not take the room back")
+	}
 	failed, fail := context.WithCancelCause(context.Background())
 	m := &Master{failed: failed}
 	m.close = sync.OnceValue(func() error {
@@ -82,7 +87,23 @@ func Start(config Config) (*Master, error) {
 	return m, nil
 }
 
-func (m *Master) start(config Config, fail func(error)) (err error) {
+func (m *Master) start(config Config, fail func(error)) error {
+	quotas, err := config.Quotas.enforcement()
+	if err != nil {
+		return err
+	}
+	var readPolicy func() (map[string]uint64, error)
+	if quotas.On() {
+		readPolicy = config.Quotas.read
+	}
+	stream := events.Config(config.Events)
+	streamAddress, err := stream.Address()
+	if err != nil {
+		return err
+	}
+	if m.subscribers, err = listen(streamAddress, "--kv_events_bind_endpoint"); err != nil {
+		return err
+	}
 	if m.main, err = listen(cmp.Or(config.Address, DefaultConfig().Address), "--rpc_port"); err != nil {
 		return err
 	}
@@ -102,10 +123,10 @@ func (m *Master) start(config Config, fail func(error)) (err error) {
 		State: state.Config{LeaseTTL: config.LeaseTTL, ClientTTL: config.ClientTTL, SoftPinTTL: config.SoftPinTTL,
 			MaxSoftPinTTL: config.MaxSoftPinTTL, EvictSoftPinned: config.EvictSoftPinned, RepairRate: config.RepairRate,
 			EvictionPolicy: config.EvictionPolicy, EvictionHighWatermark: config.EvictionHighWatermark, EvictionRatio: config.EvictionRatio,
-			MaxKeys: config.MaxKeys,
+			MaxKeys: config.MaxKeys, Quotas: quotas,
 			Offload: state.Offload{Refused: !config.Offload, OnEvict: config.OffloadOnEvict, Wait: config.OffloadWait,
 				TTL: config.OffloadTTL, PromoteAfter: uint8(config.PromoteAfter)}},
-		SnapshotAfter: config.SnapshotAfter, ResetAtEntry: config.ResetAtEntry, Now: sys.Now, Logger: config.Logger,
+		SnapshotAfter: config.SnapshotAfter, ResetAtEntry: config.ResetAtEntry, Now: sys.Now, Logger: config.Logger, ReadPolicy: readPolicy,
 		Fail: func(err error) { fail(fmt.Errorf("%s: %w", config.DataDir, err)) },
 	}, node.Config{Dir: config.DataDir, StartEmpty: config.StartEmpty, SyncAlways: config.SyncAlways, Fail: fail,
 		Security: config.Security, Logger: config.Logger}, slices.Compact(slices.Sorted(slices.Values(config.Peers))))
@@ -119,7 +140,14 @@ func (m *Master) start(config Config, fail func(error)) (err error) {
 	wire.RegisterControlServer(m.grpc, m.service.Control())
 	go func() { _ = m.grpc.Serve(control) }()
 	m.port = socket.ServeMaster(m.main, m.service.Handlers(control.Handle), config.Security, config.Logger)
-	m.serveHTTP(config, m.pages, web.Handler(m.service))
+	if m.subscribers != nil {
+		m.publisher = events.Start(m.subscribers, stream, m.service.Service, config.Logger)
+		if config.Security.Token != "" || config.Security.TLS != nil {
+			config.Logger.Warn("neither the token nor TLS guards the event stream, which shows every key to whoever connects; "+
+				"keep its port to the routers", "address", m.subscribers.Addr().String())
+		}
+	}
+	m.serveHTTP(config, m.pages, web.Handler(m.service, m.publisher))
 	m.serveHTTP(config, m.metadata, httpserve.Metadata())
 	config.Logger.Info("master started", "address", m.Addr(), "http", m.HTTPAddr(), "data_dir", config.DataDir,
 		"default_kv_lease_ttl", config.LeaseTTL, "client_ttl", config.ClientTTL)
@@ -184,6 +212,9 @@ func (m *Master) release() (err error) {
 	for _, server := range m.http {
 		_ = server.Close()
 	}
+	if m.publisher != nil {
+		m.publisher.Close()
+	}
 	if m.service != nil {
 		err = m.service.Close() // It closes the lanes, which the port's Close waits for.
 		m.grpc.Stop()
@@ -194,7 +225,7 @@ func (m *Master) release() (err error) {
 }
 
 func (m *Master) stopListening() {
-	for _, listener := range []net.Listener{m.main, m.pages, m.metadata} {
+	for _, listener := range []net.Listener{m.main, m.pages, m.metadata, m.subscribers} {
 		if listener != nil {
 			_ = listener.Close()
 		}

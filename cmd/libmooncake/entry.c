@@ -103,6 +103,15 @@ int64_t mooncake_count_leading(mooncake_store store, const mooncake_strings *key
     return forked ? refuse_forked(NULL, NULL) : mooncakeGoCountLeading(store, (mooncake_strings *)keys);
 }
 
+int64_t mooncake_query_prefix(mooncake_store store, const mooncake_strings *keys, mooncake_host_prefix **hosts) {
+    if (hosts) *hosts = NULL;
+    return forked ? refuse_forked(NULL, NULL) : mooncakeGoQueryPrefix(store, (mooncake_strings *)keys, hosts);
+}
+
+int mooncake_pin(mooncake_store store, const mooncake_strings *keys, int64_t term_ms, int64_t *results) {
+    return forked ? refuse_forked(keys, results) : mooncakeGoPin(store, (mooncake_strings *)keys, term_ms, results);
+}
+
 int mooncake_keys(mooncake_store store, const char *prefix, size_t length, mooncake_strings **keys) {
     if (keys) *keys = NULL;
     return forked ? refuse_forked(NULL, NULL) : mooncakeGoKeys(store, (char *)prefix, length, keys);

@@ -50,6 +50,19 @@ func newReplicas(replicas []compat.Replica) *C.mooncake_replica {
 	return unsafe.SliceData(list)
 }
 
+func newHostPrefixes(hosts []client.HostPrefix) *C.mooncake_host_prefix {
+	size := uintptr(C.sizeof_mooncake_host_prefix) // for the entry that ends the list
+	for _, h := range hosts {
+		size += C.sizeof_mooncake_host_prefix + uintptr(len(h.Host)) + 1
+	}
+	b := newBlock(size)
+	list := take[C.mooncake_host_prefix](b, len(hosts)+1)
+	for i, h := range hosts {
+		list[i] = C.mooncake_host_prefix{host: b.text(h.Host), blocks: C.int64_t(h.Blocks), memory: C.int64_t(h.Memory), disk: C.int64_t(h.Disk)}
+	}
+	return unsafe.SliceData(list)
+}
+
 func newStrings(strings []string) *C.mooncake_strings {
 	total := 0
 	for _, s := range strings {

@@ -115,25 +115,30 @@ func (b *browser) typeInto(selector, keys string) {
 }
 
 func TestThePageInABrowser(t *testing.T) {
-	m, b := startMaster(t, time.Millisecond), startBrowser(t)
+	m := storetest.Master(t, quotaConfig(t, "borrow", "{name: default, quota: 12MB}, {name: '"+markupName+"', quota: 6MB}, {name: idle, quota: 12MB}"))
+	b := startBrowser(t)
 	b.call(http.MethodPost, "/url", object{"url": "http://" + m.HTTPAddr()}, nil)
 	b.await("holders", "No memory is mounted")
 
 	// From here on, the page must keep up by itself.
 	near := storetest.Client(t, client.Config{SegmentSize: 8 * mib}, m.Addr())
 	storetest.Client(t, client.Config{SegmentSize: 16 * mib, DiskPath: t.TempDir(), DiskLimit: 64 * mib}, m.Addr())
-	far := storetest.Client(t, client.Config{Engine: engine.Config{Force: engine.PathTCP}}, m.Addr())
+	far := storetest.Client(t, client.Config{Tenant: markupName, Engine: engine.Config{Force: engine.PathTCP}}, m.Addr())
 	put(t, near, client.PutOptions{HardPin: true}, 1234, markupKey)
-	for i, began := 0, time.Now(); i < 64 || time.Since(began) < *busy; i++ {
+	for i, began := 0, time.Now(); i < 150 || time.Since(began) < *busy; i++ {
 		c := []*client.Client{near, far, far}[i%3]
 		put(t, c, client.PutOptions{}, mib/2, fmt.Sprint(i))
 		_, _ = c.Get(t.Context(), fmt.Sprint(i-i*i%200))
-		_, err := c.Exists(t.Context(), fmt.Sprint(i), fmt.Sprint(i-1), fmt.Sprint(i-i*i%200))
+		_, err := c.Exists(t.Context(), fmt.Sprint(i), fmt.Sprint(i-3), fmt.Sprint(i-3*(i*i%40)))
 		must(t, err)
 		time.Sleep(20 * time.Millisecond)
 	}
 	mountMarkup(t, m)
 	b.await("masters", "leader")
+	b.await("tenants", markupName, "idle", "asked for 12 MiB")
+	b.await("clients", far.Name(), markupName)
+	b.await("sizing", "lru", "0.25×", "8×")
+	b.await("causes", "Never stored", "Lost with a holder")
 	b.await("holders", near.Name(), "tcp", "shm", "own", markupName, markupHost)
 
 	const enter = "\uE007"
@@ -143,6 +148,7 @@ func TestThePageInABrowser(t *testing.T) {
 		"window.owned === undefined && !document.images.length && document.scripts.length == 1",
 		fmt.Sprintf("document.querySelector('[name=key]').value == %q", markupKey),
 		"[...document.querySelectorAll('svg')].filter(chart => chart.querySelector('rect')).length == 4",
+		"document.querySelector('#sizing polyline').getBoundingClientRect().height > 5",
 		"getComputedStyle(document.querySelector('.grid')).display == 'grid'",
 		"performance.getEntriesByType('resource').every(asset => asset.name.startsWith(location.origin))",
 	} {

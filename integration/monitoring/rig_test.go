@@ -57,6 +57,16 @@ func control(t *testing.T, m *master.Master, calls func(context.Context, wire.Co
 	must(t, link.Control(t.Context(), calls))
 }
 
+// openSessions opens n sessions, of the tenants that are named.
+func openSessions(t *testing.T, m *master.Master, n int, tenant func(i int) string) {
+	control(t, m, func(ctx context.Context, c wire.ControlClient) (err error) {
+		for i := 0; i < n && err == nil; i++ {
+			_, err = c.OpenSession(ctx, &wire.OpenSessionRequest{Nonce: uint64(i + 1), Tenant: tenant(i)})
+		}
+		return err
+	})
+}
+
 // mountMarkup mounts one byte under a name that is no address, so nobody dials it.
 func mountMarkup(t *testing.T, m *master.Master) {
 	control(t, m, func(ctx context.Context, c wire.ControlClient) error {

@@ -16,6 +16,9 @@ import (
 // them and cannot be given a token. Every other route is guarded.
 var openRoutes = []string{"/health", "/ready", "/metrics", "/get_all_segments"}
 
+// healthCheck is open too. It is the call of Kubernetes' gRPC probes.
+const healthCheck = "/grpc.health.v1.Health/Check"
+
 // guarded lets through the requests that sec admits.
 func guarded(handler http.Handler, sec socket.Security, log *slog.Logger) http.Handler {
 	// A page of another site must not change anything through an operator's browser.
@@ -40,7 +43,8 @@ func guarded(handler http.Handler, sec socket.Security, log *slog.Logger) http.H
 }
 
 func judge(r *http.Request, sec socket.Security) (code int, reason string) {
-	if (r.Method == http.MethodGet || r.Method == http.MethodHead) && slices.Contains(openRoutes, r.URL.EscapedPath()) {
+	if (r.Method == http.MethodGet || r.Method == http.MethodHead) && slices.Contains(openRoutes, r.URL.EscapedPath()) ||
+		r.Method == http.MethodPost && r.URL.EscapedPath() == healthCheck {
 		return http.StatusOK, ""
 	}
 	switch session, token := sessionOf(r), shown(r); {

@@ -19,6 +19,8 @@ const (
 	Timeout = 30 * time.Second
 	// headTimeout bounds the part of a request that comes before its sender is known.
 	headTimeout = 10 * time.Second
+	// maxStreams bounds the requests that one HTTP/2 connection has under way.
+	maxStreams = 100
 )
 
 // Start takes over listener and serves it in the background, until the server is closed.
@@ -35,7 +37,12 @@ func StartOpen(listener net.Listener, handler http.Handler, sec socket.Security)
 
 func start(listener net.Listener, handler http.Handler, sec socket.Security, log *slog.Logger) *http.Server {
 	server := &http.Server{Handler: guarded(handler, sec, log), ConnContext: withConn, ErrorLog: observe.StandardLog(log, "the HTTP server has a fault"),
-		ReadHeaderTimeout: headTimeout, ReadTimeout: Timeout, WriteTimeout: Timeout}
+		ReadHeaderTimeout: headTimeout, ReadTimeout: Timeout, WriteTimeout: Timeout,
+		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: maxStreams, WriteByteTimeout: Timeout}}
+	// HTTP/2 is for gRPC. To the server it is always unencrypted, since the listener sees to TLS.
+	server.Protocols = new(http.Protocols)
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
 	go func() { _ = server.Serve(newListener(listener, sec)) }()
 	return server
 }

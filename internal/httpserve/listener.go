@@ -29,6 +29,9 @@ type listener struct {
 
 func newListener(inner net.Listener, sec socket.Security) *listener {
 	l := &listener{Listener: inner, tls: socket.ListenerTLS(sec), limit: int64(socket.Descriptors(maxConnections, 16))}
+	if l.tls != nil {
+		l.tls.NextProtos = []string{"http/1.1", "h2"} // gRPC insists on the second, and all others can do with the first.
+	}
 	// The open routes need no certificate, so it is judge that insists on one.
 	if l.tls != nil && l.tls.ClientAuth == tls.RequireAndVerifyClientCert {
 		l.tls.ClientAuth = tls.VerifyClientCertIfGiven

@@ -27,6 +27,12 @@ func (c *Caller) Lookup(ctx context.Context, session *wire.Session, lookup *wire
 	return reply.GetFound(), err
 }
 
+// Prefix asks how much of a chain each host has. A master of release 0.1.0 gives nil.
+func (c *Caller) Prefix(ctx context.Context, session *wire.Session, chain *wire.Keys) (*wire.Prefix, error) {
+	reply, err := c.ask(ctx, &wire.Request{Session: session, Prefix: chain})
+	return reply.GetPrefix(), err
+}
+
 // List does one step of listing keys.
 func (c *Caller) List(ctx context.Context, session *wire.Session, list *wire.List) (*wire.Listing, error) {
 	reply, err := c.ask(ctx, &wire.Request{Session: session, List: list})

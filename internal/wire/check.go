@@ -14,10 +14,15 @@ const (
 	MaxScopedKey = 2 + MaxNameLength + MaxKeyLength
 )
 
+// Kinds counts the things that a request asks for. One without any asks for the role.
+func (r *Request) Kinds() uint64 {
+	return Flag(r.Lookup != nil) + Flag(r.List != nil) + Flag(r.DiskPoll != nil) + Flag(r.Change != nil) + Flag(r.Prefix != nil)
+}
+
 // Check refuses a request that is malformed or past a limit. The master's state
 // machine relies on it.
 func (r *Request) Check() error {
-	if kinds := [...]bool{r.Lookup != nil, r.List != nil, r.DiskPoll != nil, r.Change != nil}; slices.Contains(kinds[slices.Index(kinds[:], true)+1:], true) {
+	if r.Kinds() > 1 {
 		return errors.New("a request is of more than one kind")
 	}
 	if l := r.Lookup; l != nil {
@@ -31,7 +36,7 @@ func (r *Request) Check() error {
 	}
 	c := r.Change
 	if c == nil {
-		return nil
+		return r.Prefix.check(1)
 	}
 	if c.Fetch && c.Reserve != nil {
 		return errors.New("a change both reserves and fetches")
@@ -43,7 +48,7 @@ func (r *Request) Check() error {
 		atMost("copies", len(c.Copied), MaxCopies),
 		atMost("lanes", int(c.Lane)+1, MaxLanes),
 		atMost("released reservations", len(c.Release), MaxKeys*MaxReplicas),
-		c.Commit.check(), c.Reserve.check(), c.Remove.GetKeys().check(1), CheckPattern(c.Purge.GetPattern()))
+		c.Commit.check(), c.Reserve.check(), c.Remove.GetKeys().check(1), c.Pin.GetKeys().check(1), CheckPattern(c.Purge.GetPattern()))
 }
 
 func (c *Commit) check() error {

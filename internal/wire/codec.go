@@ -106,6 +106,9 @@ func (r *Reader) Bytes() []byte {
 	return r.data[r.at-n : r.at : r.at]
 }
 
+// Rest returns all that has not been read.
+func (r *Reader) Rest() []byte { return r.data[r.at:] }
+
 func (r *Reader) atMost(limit uint64) uint64 {
 	n := r.Uint()
 	if n > limit {

@@ -1513,7 +1513,9 @@ func (x *RemoveMemberRequest) GetAddress() string {
 }
 
 type StatusRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Also list the clients.
+	Clients       bool `protobuf:"varint,1,opt,name=clients,proto3" json:"clients,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1548,6 +1550,13 @@ func (*StatusRequest) Descriptor() ([]byte, []int) {
 	return file_control_proto_rawDescGZIP(), []int{22}
 }
 
+func (x *StatusRequest) GetClients() bool {
+	if x != nil {
+		return x.Clients
+	}
+	return false
+}
+
 type PoolStatus struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Keys     uint64                 `protobuf:"varint,1,opt,name=keys,proto3" json:"keys,omitempty"`
@@ -1564,7 +1573,11 @@ type PoolStatus struct {
 	Segments  []*SegmentStatus `protobuf:"bytes,10,rep,name=segments,proto3" json:"segments,omitempty"`
 	Disks     []*SegmentStatus `protobuf:"bytes,11,rep,name=disks,proto3" json:"disks,omitempty"`
 	// The number of clients of each release.
-	Versions      map[string]uint64 `protobuf:"bytes,12,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Versions map[string]uint64 `protobuf:"bytes,12,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// Release 0.1.0 sends none of the following.
+	Tenants       []*TenantStatus `protobuf:"bytes,13,rep,name=tenants,proto3" json:"tenants,omitempty"`
+	Clients       []*ClientStatus `protobuf:"bytes,14,rep,name=clients,proto3" json:"clients,omitempty"`
+	Sizing        *Sizing         `protobuf:"bytes,15,opt,name=sizing,proto3" json:"sizing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1683,6 +1696,469 @@ func (x *PoolStatus) GetVersions() map[string]uint64 {
 	return nil
 }
 
+func (x *PoolStatus) GetTenants() []*TenantStatus {
+	if x != nil {
+		return x.Tenants
+	}
+	return nil
+}
+
+func (x *PoolStatus) GetClients() []*ClientStatus {
+	if x != nil {
+		return x.Clients
+	}
+	return nil
+}
+
+func (x *PoolStatus) GetSizing() *Sizing {
+	if x != nil {
+		return x.Sizing
+	}
+	return nil
+}
+
+type TenantStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As people write it.
+	Id      string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Keys    uint64 `protobuf:"varint,2,opt,name=keys,proto3" json:"keys,omitempty"`
+	Clients uint64 `protobuf:"varint,3,opt,name=clients,proto3" json:"clients,omitempty"`
+	// Of memory, in all replicas, finished or being written.
+	Bytes uint64 `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// The quota that was asked for, and what is left of it if the quotas exceed the pool. Both are 0 without one.
+	Quota          uint64 `protobuf:"varint,5,opt,name=quota,proto3" json:"quota,omitempty"`
+	EffectiveQuota uint64 `protobuf:"varint,6,opt,name=effective_quota,json=effectiveQuota,proto3" json:"effective_quota,omitempty"`
+	// Keys, counted as in PoolStatus.
+	Hits         uint64 `protobuf:"varint,7,opt,name=hits,proto3" json:"hits,omitempty"`
+	Misses       uint64 `protobuf:"varint,8,opt,name=misses,proto3" json:"misses,omitempty"`
+	Checked      uint64 `protobuf:"varint,9,opt,name=checked,proto3" json:"checked,omitempty"`
+	PrefixHits   uint64 `protobuf:"varint,10,opt,name=prefix_hits,json=prefixHits,proto3" json:"prefix_hits,omitempty"`
+	Evictions    uint64 `protobuf:"varint,11,opt,name=evictions,proto3" json:"evictions,omitempty"`
+	EvictedBytes uint64 `protobuf:"varint,12,opt,name=evicted_bytes,json=evictedBytes,proto3" json:"evicted_bytes,omitempty"`
+	// Puts that were refused for the quota.
+	Rejects       uint64 `protobuf:"varint,13,opt,name=rejects,proto3" json:"rejects,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TenantStatus) Reset() {
+	*x = TenantStatus{}
+	mi := &file_control_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TenantStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TenantStatus) ProtoMessage() {}
+
+func (x *TenantStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TenantStatus.ProtoReflect.Descriptor instead.
+func (*TenantStatus) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *TenantStatus) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *TenantStatus) GetKeys() uint64 {
+	if x != nil {
+		return x.Keys
+	}
+	return 0
+}
+
+func (x *TenantStatus) GetClients() uint64 {
+	if x != nil {
+		return x.Clients
+	}
+	return 0
+}
+
+func (x *TenantStatus) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *TenantStatus) GetQuota() uint64 {
+	if x != nil {
+		return x.Quota
+	}
+	return 0
+}
+
+func (x *TenantStatus) GetEffectiveQuota() uint64 {
+	if x != nil {
+		return x.EffectiveQuota
+	}
+	return 0
+}
+
+func (x *TenantStatus) GetHits() uint64 {
+	if x != nil {
+		return x.Hits
+	}
+	return 0
+}
+
+func (x *TenantStatus) GetMisses() uint64 {
+	if x != nil {
+		return x.Misses
+	}
+	return 0
+}
+
+func (x *TenantStatus) GetChecked() uint64 {
+	if x != nil {
+		return x.Checked
+	}
+	return 0
+}
+
+func (x *TenantStatus) GetPrefixHits() uint64 {
+	if x != nil {
+		return x.PrefixHits
+	}
+	return 0
+}
+
+func (x *TenantStatus) GetEvictions() uint64 {
+	if x != nil {
+		return x.Evictions
+	}
+	return 0
+}
+
+func (x *TenantStatus) GetEvictedBytes() uint64 {
+	if x != nil {
+		return x.EvictedBytes
+	}
+	return 0
+}
+
+func (x *TenantStatus) GetRejects() uint64 {
+	if x != nil {
+		return x.Rejects
+	}
+	return 0
+}
+
+type ClientStatus struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	TenantId string                 `protobuf:"bytes,2,opt,name=tenant_id,json=tenantId,proto3" json:"tenant_id,omitempty"`
+	Version  string                 `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	Silent   bool                   `protobuf:"varint,4,opt,name=silent,proto3" json:"silent,omitempty"`
+	// The size of its segments, and the limit of its disk.
+	Memory        uint64 `protobuf:"varint,5,opt,name=memory,proto3" json:"memory,omitempty"`
+	Disk          uint64 `protobuf:"varint,6,opt,name=disk,proto3" json:"disk,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClientStatus) Reset() {
+	*x = ClientStatus{}
+	mi := &file_control_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClientStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClientStatus) ProtoMessage() {}
+
+func (x *ClientStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClientStatus.ProtoReflect.Descriptor instead.
+func (*ClientStatus) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ClientStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ClientStatus) GetTenantId() string {
+	if x != nil {
+		return x.TenantId
+	}
+	return ""
+}
+
+func (x *ClientStatus) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *ClientStatus) GetSilent() bool {
+	if x != nil {
+		return x.Silent
+	}
+	return false
+}
+
+func (x *ClientStatus) GetMemory() uint64 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
+func (x *ClientStatus) GetDisk() uint64 {
+	if x != nil {
+		return x.Disk
+	}
+	return 0
+}
+
+// What the leader makes of a sample of its existence checks.
+type Sizing struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The eviction policy that the points are for.
+	Policy string `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	// Empty until enough checks have been sampled.
+	Points []*Sizing_Point `protobuf:"bytes,2,rep,name=points,proto3" json:"points,omitempty"`
+	// The prefix hit ratio that the pool did reach in the same time, and the share of keys in the sample.
+	Measured   float64 `protobuf:"fixed64,3,opt,name=measured,proto3" json:"measured,omitempty"`
+	SampleRate float64 `protobuf:"fixed64,4,opt,name=sample_rate,json=sampleRate,proto3" json:"sample_rate,omitempty"`
+	// Keys that checks did not find, by cause, scaled up from the sample.
+	NeverStored   uint64 `protobuf:"varint,5,opt,name=never_stored,json=neverStored,proto3" json:"never_stored,omitempty"`
+	Evicted       uint64 `protobuf:"varint,6,opt,name=evicted,proto3" json:"evicted,omitempty"`
+	Lost          uint64 `protobuf:"varint,7,opt,name=lost,proto3" json:"lost,omitempty"`
+	Removed       uint64 `protobuf:"varint,8,opt,name=removed,proto3" json:"removed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sizing) Reset() {
+	*x = Sizing{}
+	mi := &file_control_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sizing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sizing) ProtoMessage() {}
+
+func (x *Sizing) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sizing.ProtoReflect.Descriptor instead.
+func (*Sizing) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Sizing) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *Sizing) GetPoints() []*Sizing_Point {
+	if x != nil {
+		return x.Points
+	}
+	return nil
+}
+
+func (x *Sizing) GetMeasured() float64 {
+	if x != nil {
+		return x.Measured
+	}
+	return 0
+}
+
+func (x *Sizing) GetSampleRate() float64 {
+	if x != nil {
+		return x.SampleRate
+	}
+	return 0
+}
+
+func (x *Sizing) GetNeverStored() uint64 {
+	if x != nil {
+		return x.NeverStored
+	}
+	return 0
+}
+
+func (x *Sizing) GetEvicted() uint64 {
+	if x != nil {
+		return x.Evicted
+	}
+	return 0
+}
+
+func (x *Sizing) GetLost() uint64 {
+	if x != nil {
+		return x.Lost
+	}
+	return 0
+}
+
+func (x *Sizing) GetRemoved() uint64 {
+	if x != nil {
+		return x.Removed
+	}
+	return 0
+}
+
+type RecordRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Random. It names the recording, and is hashed with each key.
+	Salt          []byte `protobuf:"bytes,1,opt,name=salt,proto3" json:"salt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecordRequest) Reset() {
+	*x = RecordRequest{}
+	mi := &file_control_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecordRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecordRequest) ProtoMessage() {}
+
+func (x *RecordRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecordRequest.ProtoReflect.Descriptor instead.
+func (*RecordRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *RecordRequest) GetSalt() []byte {
+	if x != nil {
+		return x.Salt
+	}
+	return nil
+}
+
+type Recorded struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The hashes of the checks' keys, and how many belong to each check.
+	Hashes []uint64 `protobuf:"fixed64,1,rep,packed,name=hashes,proto3" json:"hashes,omitempty"`
+	Counts []uint32 `protobuf:"varint,2,rep,packed,name=counts,proto3" json:"counts,omitempty"`
+	// Checks that were left out since the last call, because it came too late.
+	Dropped       uint64 `protobuf:"varint,3,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Recorded) Reset() {
+	*x = Recorded{}
+	mi := &file_control_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Recorded) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Recorded) ProtoMessage() {}
+
+func (x *Recorded) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Recorded.ProtoReflect.Descriptor instead.
+func (*Recorded) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Recorded) GetHashes() []uint64 {
+	if x != nil {
+		return x.Hashes
+	}
+	return nil
+}
+
+func (x *Recorded) GetCounts() []uint32 {
+	if x != nil {
+		return x.Counts
+	}
+	return nil
+}
+
+func (x *Recorded) GetDropped() uint64 {
+	if x != nil {
+		return x.Dropped
+	}
+	return 0
+}
+
 type SegmentStatus struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1700,7 +2176,7 @@ type SegmentStatus struct {
 
 func (x *SegmentStatus) Reset() {
 	*x = SegmentStatus{}
-	mi := &file_control_proto_msgTypes[24]
+	mi := &file_control_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1712,7 +2188,7 @@ func (x *SegmentStatus) String() string {
 func (*SegmentStatus) ProtoMessage() {}
 
 func (x *SegmentStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[24]
+	mi := &file_control_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1725,7 +2201,7 @@ func (x *SegmentStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SegmentStatus.ProtoReflect.Descriptor instead.
 func (*SegmentStatus) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{24}
+	return file_control_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SegmentStatus) GetName() string {
@@ -1775,6 +2251,67 @@ func (x *SegmentStatus) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+type Sizing_Point struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As a multiple of the present pool.
+	Scale         float64 `protobuf:"fixed64,1,opt,name=scale,proto3" json:"scale,omitempty"`
+	Bytes         uint64  `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	HitRatio      float64 `protobuf:"fixed64,3,opt,name=hit_ratio,json=hitRatio,proto3" json:"hit_ratio,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sizing_Point) Reset() {
+	*x = Sizing_Point{}
+	mi := &file_control_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sizing_Point) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sizing_Point) ProtoMessage() {}
+
+func (x *Sizing_Point) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sizing_Point.ProtoReflect.Descriptor instead.
+func (*Sizing_Point) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{26, 0}
+}
+
+func (x *Sizing_Point) GetScale() float64 {
+	if x != nil {
+		return x.Scale
+	}
+	return 0
+}
+
+func (x *Sizing_Point) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Sizing_Point) GetHitRatio() float64 {
+	if x != nil {
+		return x.HitRatio
+	}
+	return 0
 }
 
 var File_control_proto protoreflect.FileDescriptor
@@ -1888,8 +2425,9 @@ const file_control_proto_rawDesc = "" +
 	"\x06member\x18\x01 \x01(\tR\x06member\x12\x14\n" +
 	"\x05peers\x18\x02 \x03(\tR\x05peers\"/\n" +
 	"\x13RemoveMemberRequest\x12\x18\n" +
-	"\aaddress\x18\x01 \x01(\tR\aaddress\"\x0f\n" +
-	"\rStatusRequest\"\xd3\x03\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\")\n" +
+	"\rStatusRequest\x12\x18\n" +
+	"\aclients\x18\x01 \x01(\bR\aclients\"\xe1\x04\n" +
 	"\n" +
 	"PoolStatus\x12\x12\n" +
 	"\x04keys\x18\x01 \x01(\x04R\x04keys\x12\x1a\n" +
@@ -1905,10 +2443,56 @@ const file_control_proto_rawDesc = "" +
 	"\bsegments\x18\n" +
 	" \x03(\v2\x17.mooncake.SegmentStatusR\bsegments\x12-\n" +
 	"\x05disks\x18\v \x03(\v2\x17.mooncake.SegmentStatusR\x05disks\x12>\n" +
-	"\bversions\x18\f \x03(\v2\".mooncake.PoolStatus.VersionsEntryR\bversions\x1a;\n" +
+	"\bversions\x18\f \x03(\v2\".mooncake.PoolStatus.VersionsEntryR\bversions\x120\n" +
+	"\atenants\x18\r \x03(\v2\x16.mooncake.TenantStatusR\atenants\x120\n" +
+	"\aclients\x18\x0e \x03(\v2\x16.mooncake.ClientStatusR\aclients\x12(\n" +
+	"\x06sizing\x18\x0f \x01(\v2\x10.mooncake.SizingR\x06sizing\x1a;\n" +
 	"\rVersionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xb5\x01\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xe5\x02\n" +
+	"\fTenantStatus\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04keys\x18\x02 \x01(\x04R\x04keys\x12\x18\n" +
+	"\aclients\x18\x03 \x01(\x04R\aclients\x12\x14\n" +
+	"\x05bytes\x18\x04 \x01(\x04R\x05bytes\x12\x14\n" +
+	"\x05quota\x18\x05 \x01(\x04R\x05quota\x12'\n" +
+	"\x0feffective_quota\x18\x06 \x01(\x04R\x0eeffectiveQuota\x12\x12\n" +
+	"\x04hits\x18\a \x01(\x04R\x04hits\x12\x16\n" +
+	"\x06misses\x18\b \x01(\x04R\x06misses\x12\x18\n" +
+	"\achecked\x18\t \x01(\x04R\achecked\x12\x1f\n" +
+	"\vprefix_hits\x18\n" +
+	" \x01(\x04R\n" +
+	"prefixHits\x12\x1c\n" +
+	"\tevictions\x18\v \x01(\x04R\tevictions\x12#\n" +
+	"\revicted_bytes\x18\f \x01(\x04R\fevictedBytes\x12\x18\n" +
+	"\arejects\x18\r \x01(\x04R\arejects\"\x9d\x01\n" +
+	"\fClientStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
+	"\ttenant_id\x18\x02 \x01(\tR\btenantId\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\tR\aversion\x12\x16\n" +
+	"\x06silent\x18\x04 \x01(\bR\x06silent\x12\x16\n" +
+	"\x06memory\x18\x05 \x01(\x04R\x06memory\x12\x12\n" +
+	"\x04disk\x18\x06 \x01(\x04R\x04disk\"\xca\x02\n" +
+	"\x06Sizing\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\tR\x06policy\x12.\n" +
+	"\x06points\x18\x02 \x03(\v2\x16.mooncake.Sizing.PointR\x06points\x12\x1a\n" +
+	"\bmeasured\x18\x03 \x01(\x01R\bmeasured\x12\x1f\n" +
+	"\vsample_rate\x18\x04 \x01(\x01R\n" +
+	"sampleRate\x12!\n" +
+	"\fnever_stored\x18\x05 \x01(\x04R\vneverStored\x12\x18\n" +
+	"\aevicted\x18\x06 \x01(\x04R\aevicted\x12\x12\n" +
+	"\x04lost\x18\a \x01(\x04R\x04lost\x12\x18\n" +
+	"\aremoved\x18\b \x01(\x04R\aremoved\x1aP\n" +
+	"\x05Point\x12\x14\n" +
+	"\x05scale\x18\x01 \x01(\x01R\x05scale\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x1b\n" +
+	"\thit_ratio\x18\x03 \x01(\x01R\bhitRatio\"#\n" +
+	"\rRecordRequest\x12\x12\n" +
+	"\x04salt\x18\x01 \x01(\fR\x04salt\"T\n" +
+	"\bRecorded\x12\x16\n" +
+	"\x06hashes\x18\x01 \x03(\x06R\x06hashes\x12\x16\n" +
+	"\x06counts\x18\x02 \x03(\rR\x06counts\x12\x18\n" +
+	"\adropped\x18\x03 \x01(\x04R\adropped\"\xb5\x01\n" +
 	"\rSegmentStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x1a\n" +
@@ -1916,7 +2500,7 @@ const file_control_proto_rawDesc = "" +
 	"\x04used\x18\x04 \x01(\x04R\x04used\x12\x1a\n" +
 	"\bdraining\x18\x05 \x01(\bR\bdraining\x12\x16\n" +
 	"\x06silent\x18\x06 \x01(\bR\x06silent\x12\x18\n" +
-	"\aversion\x18\a \x01(\tR\aversion2\xa9\x06\n" +
+	"\aversion\x18\a \x01(\tR\aversion2\xe0\x06\n" +
 	"\aControl\x12>\n" +
 	"\vOpenSession\x12\x1c.mooncake.OpenSessionRequest\x1a\x11.mooncake.Session\x121\n" +
 	"\fCloseSession\x12\x11.mooncake.Session\x1a\x0e.mooncake.Done\x12A\n" +
@@ -1932,7 +2516,8 @@ const file_control_proto_rawDesc = "" +
 	"\aGetTask\x12\x18.mooncake.GetTaskRequest\x1a\x13.mooncake.TaskReply\x12-\n" +
 	"\x04Join\x12\x15.mooncake.JoinRequest\x1a\x0e.mooncake.Done\x12=\n" +
 	"\fRemoveMember\x12\x1d.mooncake.RemoveMemberRequest\x1a\x0e.mooncake.Done\x127\n" +
-	"\x06Status\x12\x17.mooncake.StatusRequest\x1a\x14.mooncake.PoolStatusB1Z/github.com/mooncake/mooncake/internal/wireb\x06proto3"
+	"\x06Status\x12\x17.mooncake.StatusRequest\x1a\x14.mooncake.PoolStatus\x125\n" +
+	"\x06Record\x12\x17.mooncake.RecordRequest\x1a\x12.mooncake.RecordedB1Z/github.com/mooncake/mooncake/internal/wireb\x06proto3"
 
 var (
 	file_control_proto_rawDescOnce sync.Once
@@ -1947,7 +2532,7 @@ func file_control_proto_rawDescGZIP() []byte {
 }
 
 var file_control_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_control_proto_goTypes = []any{
 	(Task_Phase)(0),             // 0: mooncake.Task.Phase
 	(*Done)(nil),                // 1: mooncake.Done
@@ -1974,16 +2559,22 @@ var file_control_proto_goTypes = []any{
 	(*RemoveMemberRequest)(nil), // 22: mooncake.RemoveMemberRequest
 	(*StatusRequest)(nil),       // 23: mooncake.StatusRequest
 	(*PoolStatus)(nil),          // 24: mooncake.PoolStatus
-	(*SegmentStatus)(nil),       // 25: mooncake.SegmentStatus
-	nil,                         // 26: mooncake.PoolStatus.VersionsEntry
-	(*Report)(nil),              // 27: mooncake.Report
+	(*TenantStatus)(nil),        // 25: mooncake.TenantStatus
+	(*ClientStatus)(nil),        // 26: mooncake.ClientStatus
+	(*Sizing)(nil),              // 27: mooncake.Sizing
+	(*RecordRequest)(nil),       // 28: mooncake.RecordRequest
+	(*Recorded)(nil),            // 29: mooncake.Recorded
+	(*SegmentStatus)(nil),       // 30: mooncake.SegmentStatus
+	nil,                         // 31: mooncake.PoolStatus.VersionsEntry
+	(*Sizing_Point)(nil),        // 32: mooncake.Sizing.Point
+	(*Report)(nil),              // 33: mooncake.Report
 }
 var file_control_proto_depIdxs = []int32{
 	2,  // 0: mooncake.MountRequest.session:type_name -> mooncake.Session
 	4,  // 1: mooncake.MountRequest.segment:type_name -> mooncake.Segment
 	2,  // 2: mooncake.UnmountRequest.session:type_name -> mooncake.Session
 	2,  // 3: mooncake.HeartbeatRequest.session:type_name -> mooncake.Session
-	27, // 4: mooncake.HeartbeatRequest.report:type_name -> mooncake.Report
+	33, // 4: mooncake.HeartbeatRequest.report:type_name -> mooncake.Report
 	12, // 5: mooncake.HeartbeatReply.topology:type_name -> mooncake.Topology
 	13, // 6: mooncake.HeartbeatReply.roster:type_name -> mooncake.Roster
 	11, // 7: mooncake.HeartbeatReply.topology_news:type_name -> mooncake.News
@@ -1994,42 +2585,48 @@ var file_control_proto_depIdxs = []int32{
 	2,  // 12: mooncake.GetTaskRequest.session:type_name -> mooncake.Session
 	20, // 13: mooncake.TaskReply.task:type_name -> mooncake.Task
 	0,  // 14: mooncake.Task.phase:type_name -> mooncake.Task.Phase
-	25, // 15: mooncake.PoolStatus.segments:type_name -> mooncake.SegmentStatus
-	25, // 16: mooncake.PoolStatus.disks:type_name -> mooncake.SegmentStatus
-	26, // 17: mooncake.PoolStatus.versions:type_name -> mooncake.PoolStatus.VersionsEntry
-	3,  // 18: mooncake.Control.OpenSession:input_type -> mooncake.OpenSessionRequest
-	2,  // 19: mooncake.Control.CloseSession:input_type -> mooncake.Session
-	9,  // 20: mooncake.Control.Heartbeat:input_type -> mooncake.HeartbeatRequest
-	5,  // 21: mooncake.Control.Mount:input_type -> mooncake.MountRequest
-	5,  // 22: mooncake.Control.AttachDisk:input_type -> mooncake.MountRequest
-	6,  // 23: mooncake.Control.FindKept:input_type -> mooncake.FindKeptRequest
-	8,  // 24: mooncake.Control.Unmount:input_type -> mooncake.UnmountRequest
-	14, // 25: mooncake.Control.Drain:input_type -> mooncake.DrainRequest
-	15, // 26: mooncake.Control.GetDrain:input_type -> mooncake.GetDrainRequest
-	17, // 27: mooncake.Control.StartTask:input_type -> mooncake.StartTaskRequest
-	18, // 28: mooncake.Control.GetTask:input_type -> mooncake.GetTaskRequest
-	21, // 29: mooncake.Control.Join:input_type -> mooncake.JoinRequest
-	22, // 30: mooncake.Control.RemoveMember:input_type -> mooncake.RemoveMemberRequest
-	23, // 31: mooncake.Control.Status:input_type -> mooncake.StatusRequest
-	2,  // 32: mooncake.Control.OpenSession:output_type -> mooncake.Session
-	1,  // 33: mooncake.Control.CloseSession:output_type -> mooncake.Done
-	10, // 34: mooncake.Control.Heartbeat:output_type -> mooncake.HeartbeatReply
-	1,  // 35: mooncake.Control.Mount:output_type -> mooncake.Done
-	1,  // 36: mooncake.Control.AttachDisk:output_type -> mooncake.Done
-	7,  // 37: mooncake.Control.FindKept:output_type -> mooncake.FindKeptReply
-	1,  // 38: mooncake.Control.Unmount:output_type -> mooncake.Done
-	1,  // 39: mooncake.Control.Drain:output_type -> mooncake.Done
-	16, // 40: mooncake.Control.GetDrain:output_type -> mooncake.DrainReport
-	19, // 41: mooncake.Control.StartTask:output_type -> mooncake.TaskReply
-	19, // 42: mooncake.Control.GetTask:output_type -> mooncake.TaskReply
-	1,  // 43: mooncake.Control.Join:output_type -> mooncake.Done
-	1,  // 44: mooncake.Control.RemoveMember:output_type -> mooncake.Done
-	24, // 45: mooncake.Control.Status:output_type -> mooncake.PoolStatus
-	32, // [32:46] is the sub-list for method output_type
-	18, // [18:32] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	30, // 15: mooncake.PoolStatus.segments:type_name -> mooncake.SegmentStatus
+	30, // 16: mooncake.PoolStatus.disks:type_name -> mooncake.SegmentStatus
+	31, // 17: mooncake.PoolStatus.versions:type_name -> mooncake.PoolStatus.VersionsEntry
+	25, // 18: mooncake.PoolStatus.tenants:type_name -> mooncake.TenantStatus
+	26, // 19: mooncake.PoolStatus.clients:type_name -> mooncake.ClientStatus
+	27, // 20: mooncake.PoolStatus.sizing:type_name -> mooncake.Sizing
+	32, // 21: mooncake.Sizing.points:type_name -> mooncake.Sizing.Point
+	3,  // 22: mooncake.Control.OpenSession:input_type -> mooncake.OpenSessionRequest
+	2,  // 23: mooncake.Control.CloseSession:input_type -> mooncake.Session
+	9,  // 24: mooncake.Control.Heartbeat:input_type -> mooncake.HeartbeatRequest
+	5,  // 25: mooncake.Control.Mount:input_type -> mooncake.MountRequest
+	5,  // 26: mooncake.Control.AttachDisk:input_type -> mooncake.MountRequest
+	6,  // 27: mooncake.Control.FindKept:input_type -> mooncake.FindKeptRequest
+	8,  // 28: mooncake.Control.Unmount:input_type -> mooncake.UnmountRequest
+	14, // 29: mooncake.Control.Drain:input_type -> mooncake.DrainRequest
+	15, // 30: mooncake.Control.GetDrain:input_type -> mooncake.GetDrainRequest
+	17, // 31: mooncake.Control.StartTask:input_type -> mooncake.StartTaskRequest
+	18, // 32: mooncake.Control.GetTask:input_type -> mooncake.GetTaskRequest
+	21, // 33: mooncake.Control.Join:input_type -> mooncake.JoinRequest
+	22, // 34: mooncake.Control.RemoveMember:input_type -> mooncake.RemoveMemberRequest
+	23, // 35: mooncake.Control.Status:input_type -> mooncake.StatusRequest
+	28, // 36: mooncake.Control.Record:input_type -> mooncake.RecordRequest
+	2,  // 37: mooncake.Control.OpenSession:output_type -> mooncake.Session
+	1,  // 38: mooncake.Control.CloseSession:output_type -> mooncake.Done
+	10, // 39: mooncake.Control.Heartbeat:output_type -> mooncake.HeartbeatReply
+	1,  // 40: mooncake.Control.Mount:output_type -> mooncake.Done
+	1,  // 41: mooncake.Control.AttachDisk:output_type -> mooncake.Done
+	7,  // 42: mooncake.Control.FindKept:output_type -> mooncake.FindKeptReply
+	1,  // 43: mooncake.Control.Unmount:output_type -> mooncake.Done
+	1,  // 44: mooncake.Control.Drain:output_type -> mooncake.Done
+	16, // 45: mooncake.Control.GetDrain:output_type -> mooncake.DrainReport
+	19, // 46: mooncake.Control.StartTask:output_type -> mooncake.TaskReply
+	19, // 47: mooncake.Control.GetTask:output_type -> mooncake.TaskReply
+	1,  // 48: mooncake.Control.Join:output_type -> mooncake.Done
+	1,  // 49: mooncake.Control.RemoveMember:output_type -> mooncake.Done
+	24, // 50: mooncake.Control.Status:output_type -> mooncake.PoolStatus
+	29, // 51: mooncake.Control.Record:output_type -> mooncake.Recorded
+	37, // [37:52] is the sub-list for method output_type
+	22, // [22:37] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_control_proto_init() }
@@ -2044,7 +2641,7 @@ func file_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_control_proto_rawDesc), len(file_control_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

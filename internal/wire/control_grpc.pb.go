@@ -38,6 +38,7 @@ const (
 	Control_Join_FullMethodName         = "/mooncake.Control/Join"
 	Control_RemoveMember_FullMethodName = "/mooncake.Control/RemoveMember"
 	Control_Status_FullMethodName       = "/mooncake.Control/Status"
+	Control_Record_FullMethodName       = "/mooncake.Control/Record"
 )
 
 // ControlClient is the client API for Control service.
@@ -65,6 +66,8 @@ type ControlClient interface {
 	RemoveMember(ctx context.Context, in *RemoveMemberRequest, opts ...grpc.CallOption) (*Done, error)
 	// Needs no session.
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*PoolStatus, error)
+	// Gives the existence checks since the last call. Needs no session. Release 0.1.0 does not have it.
+	Record(ctx context.Context, in *RecordRequest, opts ...grpc.CallOption) (*Recorded, error)
 }
 
 type controlClient struct {
@@ -215,6 +218,16 @@ func (c *controlClient) Status(ctx context.Context, in *StatusRequest, opts ...g
 	return out, nil
 }
 
+func (c *controlClient) Record(ctx context.Context, in *RecordRequest, opts ...grpc.CallOption) (*Recorded, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Recorded)
+	err := c.cc.Invoke(ctx, Control_Record_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ControlServer is the server API for Control service.
 // All implementations must embed UnimplementedControlServer
 // for forward compatibility.
@@ -240,6 +253,8 @@ type ControlServer interface {
 	RemoveMember(context.Context, *RemoveMemberRequest) (*Done, error)
 	// Needs no session.
 	Status(context.Context, *StatusRequest) (*PoolStatus, error)
+	// Gives the existence checks since the last call. Needs no session. Release 0.1.0 does not have it.
+	Record(context.Context, *RecordRequest) (*Recorded, error)
 	mustEmbedUnimplementedControlServer()
 }
 
@@ -291,6 +306,9 @@ func (UnimplementedControlServer) RemoveMember(context.Context, *RemoveMemberReq
 }
 func (UnimplementedControlServer) Status(context.Context, *StatusRequest) (*PoolStatus, error) {
 	return nil, status.Error(codes.Unimplemented, "method Status not implemented")
+}
+func (UnimplementedControlServer) Record(context.Context, *RecordRequest) (*Recorded, error) {
+	return nil, status.Error(codes.Unimplemented, "method Record not implemented")
 }
 func (UnimplementedControlServer) mustEmbedUnimplementedControlServer() {}
 func (UnimplementedControlServer) testEmbeddedByValue()                 {}
@@ -565,6 +583,24 @@ func _Control_Status_Handler(srv interface{}, ctx context.Context, dec func(inte
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Control_Record_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RecordRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ControlServer).Record(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Control_Record_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ControlServer).Record(ctx, req.(*RecordRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Control_ServiceDesc is the grpc.ServiceDesc for Control service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -627,6 +663,10 @@ var Control_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Status",
 			Handler:    _Control_Status_Handler,
+		},
+		{
+			MethodName: "Record",
+			Handler:    _Control_Record_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -226,6 +226,9 @@ const (
 	Status_STATUS_SPILLING Status = 13
 	// The key is new, and the master has as many as it may.
 	Status_STATUS_TOO_MANY_KEYS Status = 14
+	// The tenant is at its quota; it has none. These two are sent only under Change.knows_quotas.
+	Status_STATUS_OVER_QUOTA Status = 15
+	Status_STATUS_NO_QUOTA   Status = 16
 )
 
 // Enum value maps for Status.
@@ -246,6 +249,8 @@ var (
 		12: "STATUS_TOO_MANY_TASKS",
 		13: "STATUS_SPILLING",
 		14: "STATUS_TOO_MANY_KEYS",
+		15: "STATUS_OVER_QUOTA",
+		16: "STATUS_NO_QUOTA",
 	}
 	Status_value = map[string]int32{
 		"STATUS_OK":             0,
@@ -263,6 +268,8 @@ var (
 		"STATUS_TOO_MANY_TASKS": 12,
 		"STATUS_SPILLING":       13,
 		"STATUS_TOO_MANY_KEYS":  14,
+		"STATUS_OVER_QUOTA":     15,
+		"STATUS_NO_QUOTA":       16,
 	}
 )
 
@@ -362,7 +369,9 @@ type Request struct {
 	DiskPoll *DiskPoll              `protobuf:"bytes,5,opt,name=disk_poll,json=diskPoll,proto3" json:"disk_poll,omitempty"`
 	// With a question for the role: a member that does not serve answers once it does, or
 	// after wire.RoleHold. Release 0.1.0 answers at once.
-	Hold          bool `protobuf:"varint,6,opt,name=hold,proto3" json:"hold,omitempty"`
+	Hold bool `protobuf:"varint,6,opt,name=hold,proto3" json:"hold,omitempty"`
+	// Asks how much of this chain each host has. Release 0.1.0 gives its role instead.
+	Prefix        *Keys `protobuf:"bytes,7,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -439,6 +448,13 @@ func (x *Request) GetHold() bool {
 	return false
 }
 
+func (x *Request) GetPrefix() *Keys {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
+}
+
 type Reply struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Refusal       Refusal                `protobuf:"varint,1,opt,name=refusal,proto3,enum=mooncake.Refusal" json:"refusal,omitempty"`
@@ -449,6 +465,7 @@ type Reply struct {
 	Listing       *Listing               `protobuf:"bytes,6,opt,name=listing,proto3" json:"listing,omitempty"`
 	DiskWork      *DiskWork              `protobuf:"bytes,7,opt,name=disk_work,json=diskWork,proto3" json:"disk_work,omitempty"`
 	Heartbeat     *HeartbeatReply        `protobuf:"bytes,8,opt,name=heartbeat,proto3" json:"heartbeat,omitempty"`
+	Prefix        *Prefix                `protobuf:"bytes,9,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -535,6 +552,13 @@ func (x *Reply) GetDiskWork() *DiskWork {
 func (x *Reply) GetHeartbeat() *HeartbeatReply {
 	if x != nil {
 		return x.Heartbeat
+	}
+	return nil
+}
+
+func (x *Reply) GetPrefix() *Prefix {
+	if x != nil {
+		return x.Prefix
 	}
 	return nil
 }
@@ -1066,8 +1090,11 @@ type Change struct {
 	Copied []*Copy `protobuf:"bytes,9,rep,name=copied,proto3" json:"copied,omitempty"`
 	Fetch  bool    `protobuf:"varint,10,opt,name=fetch,proto3" json:"fetch,omitempty"`
 	// For holders with a disk, one of: values now on it, and values about to leave it.
-	Spilled       *Records `protobuf:"bytes,11,opt,name=spilled,proto3" json:"spilled,omitempty"`
-	Unspilled     *Records `protobuf:"bytes,12,opt,name=unspilled,proto3" json:"unspilled,omitempty"`
+	Spilled   *Records `protobuf:"bytes,11,opt,name=spilled,proto3" json:"spilled,omitempty"`
+	Unspilled *Records `protobuf:"bytes,12,opt,name=unspilled,proto3" json:"unspilled,omitempty"`
+	// Release 0.1.0 does nothing with it, and gives no statuses.
+	Pin           *Pin `protobuf:"bytes,13,opt,name=pin,proto3" json:"pin,omitempty"`
+	KnowsQuotas   bool `protobuf:"varint,14,opt,name=knows_quotas,json=knowsQuotas,proto3" json:"knows_quotas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1186,6 +1213,74 @@ func (x *Change) GetUnspilled() *Records {
 	return nil
 }
 
+func (x *Change) GetPin() *Pin {
+	if x != nil {
+		return x.Pin
+	}
+	return nil
+}
+
+func (x *Change) GetKnowsQuotas() bool {
+	if x != nil {
+		return x.KnowsQuotas
+	}
+	return false
+}
+
+// Starts a soft pin of stored values, in place of any that they have.
+type Pin struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Keys  *Keys                  `protobuf:"bytes,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	// 0 ends their pins.
+	TermNs        int64 `protobuf:"varint,2,opt,name=term_ns,json=termNs,proto3" json:"term_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pin) Reset() {
+	*x = Pin{}
+	mi := &file_lane_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pin) ProtoMessage() {}
+
+func (x *Pin) ProtoReflect() protoreflect.Message {
+	mi := &file_lane_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pin.ProtoReflect.Descriptor instead.
+func (*Pin) Descriptor() ([]byte, []int) {
+	return file_lane_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Pin) GetKeys() *Keys {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *Pin) GetTermNs() int64 {
+	if x != nil {
+		return x.TermNs
+	}
+	return 0
+}
+
 // Every status but AGAIN uses up the key's reservations.
 type Commit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1212,7 +1307,7 @@ type Commit struct {
 
 func (x *Commit) Reset() {
 	*x = Commit{}
-	mi := &file_lane_proto_msgTypes[10]
+	mi := &file_lane_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1319,7 @@ func (x *Commit) String() string {
 func (*Commit) ProtoMessage() {}
 
 func (x *Commit) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[10]
+	mi := &file_lane_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1332,7 @@ func (x *Commit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commit.ProtoReflect.Descriptor instead.
 func (*Commit) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{10}
+	return file_lane_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Commit) GetKeys() *Keys {
@@ -1347,7 +1442,7 @@ type Reserve struct {
 
 func (x *Reserve) Reset() {
 	*x = Reserve{}
-	mi := &file_lane_proto_msgTypes[11]
+	mi := &file_lane_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1359,7 +1454,7 @@ func (x *Reserve) String() string {
 func (*Reserve) ProtoMessage() {}
 
 func (x *Reserve) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[11]
+	mi := &file_lane_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1372,7 +1467,7 @@ func (x *Reserve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reserve.ProtoReflect.Descriptor instead.
 func (*Reserve) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{11}
+	return file_lane_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Reserve) GetSpillWaitNs() int64 {
@@ -1452,7 +1547,7 @@ type Remove struct {
 
 func (x *Remove) Reset() {
 	*x = Remove{}
-	mi := &file_lane_proto_msgTypes[12]
+	mi := &file_lane_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1464,7 +1559,7 @@ func (x *Remove) String() string {
 func (*Remove) ProtoMessage() {}
 
 func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[12]
+	mi := &file_lane_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1477,7 +1572,7 @@ func (x *Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remove.ProtoReflect.Descriptor instead.
 func (*Remove) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{12}
+	return file_lane_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Remove) GetKeys() *Keys {
@@ -1522,7 +1617,7 @@ type Purge struct {
 
 func (x *Purge) Reset() {
 	*x = Purge{}
-	mi := &file_lane_proto_msgTypes[13]
+	mi := &file_lane_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1534,7 +1629,7 @@ func (x *Purge) String() string {
 func (*Purge) ProtoMessage() {}
 
 func (x *Purge) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[13]
+	mi := &file_lane_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1547,7 +1642,7 @@ func (x *Purge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Purge.ProtoReflect.Descriptor instead.
 func (*Purge) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{13}
+	return file_lane_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Purge) GetForce() bool {
@@ -1581,7 +1676,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_lane_proto_msgTypes[14]
+	mi := &file_lane_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1593,7 +1688,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[14]
+	mi := &file_lane_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1606,7 +1701,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{14}
+	return file_lane_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Cursor) GetTerm() uint64 {
@@ -1638,7 +1733,7 @@ type Discard struct {
 
 func (x *Discard) Reset() {
 	*x = Discard{}
-	mi := &file_lane_proto_msgTypes[15]
+	mi := &file_lane_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1650,7 +1745,7 @@ func (x *Discard) String() string {
 func (*Discard) ProtoMessage() {}
 
 func (x *Discard) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[15]
+	mi := &file_lane_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1663,7 +1758,7 @@ func (x *Discard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Discard.ProtoReflect.Descriptor instead.
 func (*Discard) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{15}
+	return file_lane_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Discard) GetKey() []byte {
@@ -1708,7 +1803,7 @@ type Records struct {
 
 func (x *Records) Reset() {
 	*x = Records{}
-	mi := &file_lane_proto_msgTypes[16]
+	mi := &file_lane_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1720,7 +1815,7 @@ func (x *Records) String() string {
 func (*Records) ProtoMessage() {}
 
 func (x *Records) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[16]
+	mi := &file_lane_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1733,7 +1828,7 @@ func (x *Records) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Records.ProtoReflect.Descriptor instead.
 func (*Records) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{16}
+	return file_lane_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Records) GetKeys() *Keys {
@@ -1779,7 +1874,7 @@ type DiskPoll struct {
 
 func (x *DiskPoll) Reset() {
 	*x = DiskPoll{}
-	mi := &file_lane_proto_msgTypes[17]
+	mi := &file_lane_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1791,7 +1886,7 @@ func (x *DiskPoll) String() string {
 func (*DiskPoll) ProtoMessage() {}
 
 func (x *DiskPoll) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[17]
+	mi := &file_lane_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1804,7 +1899,7 @@ func (x *DiskPoll) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskPoll.ProtoReflect.Descriptor instead.
 func (*DiskPoll) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{17}
+	return file_lane_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DiskPoll) GetCheck() *Records {
@@ -1844,7 +1939,7 @@ type DiskWork struct {
 
 func (x *DiskWork) Reset() {
 	*x = DiskWork{}
-	mi := &file_lane_proto_msgTypes[18]
+	mi := &file_lane_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1856,7 +1951,7 @@ func (x *DiskWork) String() string {
 func (*DiskWork) ProtoMessage() {}
 
 func (x *DiskWork) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[18]
+	mi := &file_lane_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1869,7 +1964,7 @@ func (x *DiskWork) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskWork.ProtoReflect.Descriptor instead.
 func (*DiskWork) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{18}
+	return file_lane_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DiskWork) GetKeys() *Keys {
@@ -1919,7 +2014,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_lane_proto_msgTypes[19]
+	mi := &file_lane_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1931,7 +2026,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[19]
+	mi := &file_lane_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1944,7 +2039,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{19}
+	return file_lane_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Order) GetEntry() uint32 {
@@ -1974,7 +2069,7 @@ type Copy struct {
 
 func (x *Copy) Reset() {
 	*x = Copy{}
-	mi := &file_lane_proto_msgTypes[20]
+	mi := &file_lane_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1986,7 +2081,7 @@ func (x *Copy) String() string {
 func (*Copy) ProtoMessage() {}
 
 func (x *Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[20]
+	mi := &file_lane_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1999,7 +2094,7 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Copy.ProtoReflect.Descriptor instead.
 func (*Copy) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{20}
+	return file_lane_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Copy) GetEntry() uint32 {
@@ -2043,13 +2138,14 @@ type Outcome struct {
 	Orders []*Order `protobuf:"bytes,7,rep,name=orders,proto3" json:"orders,omitempty"`
 	// A status for each of spilled or unspilled.
 	Recorded      []byte `protobuf:"bytes,8,opt,name=recorded,proto3" json:"recorded,omitempty"`
+	Pinned        []byte `protobuf:"bytes,9,opt,name=pinned,proto3" json:"pinned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_lane_proto_msgTypes[21]
+	mi := &file_lane_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2061,7 +2157,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[21]
+	mi := &file_lane_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2074,7 +2170,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{21}
+	return file_lane_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Outcome) GetCommitted() []byte {
@@ -2133,19 +2229,27 @@ func (x *Outcome) GetRecorded() []byte {
 	return nil
 }
 
+func (x *Outcome) GetPinned() []byte {
+	if x != nil {
+		return x.Pinned
+	}
+	return nil
+}
+
 var File_lane_proto protoreflect.FileDescriptor
 
 const file_lane_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"lane.proto\x12\bmooncake\x1a\rcontrol.proto\"\xf3\x01\n" +
+	"lane.proto\x12\bmooncake\x1a\rcontrol.proto\x1a\frouter.proto\"\x9b\x02\n" +
 	"\aRequest\x12+\n" +
 	"\asession\x18\x01 \x01(\v2\x11.mooncake.SessionR\asession\x12(\n" +
 	"\x06lookup\x18\x02 \x01(\v2\x10.mooncake.LookupR\x06lookup\x12(\n" +
 	"\x06change\x18\x03 \x01(\v2\x10.mooncake.ChangeR\x06change\x12\"\n" +
 	"\x04list\x18\x04 \x01(\v2\x0e.mooncake.ListR\x04list\x12/\n" +
 	"\tdisk_poll\x18\x05 \x01(\v2\x12.mooncake.DiskPollR\bdiskPoll\x12\x12\n" +
-	"\x04hold\x18\x06 \x01(\bR\x04hold\"\xda\x02\n" +
+	"\x04hold\x18\x06 \x01(\bR\x04hold\x12&\n" +
+	"\x06prefix\x18\a \x01(\v2\x0e.mooncake.KeysR\x06prefix\"\x87\x03\n" +
 	"\x05Reply\x12+\n" +
 	"\arefusal\x18\x01 \x01(\x0e2\x11.mooncake.RefusalR\arefusal\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\"\n" +
@@ -2154,7 +2258,8 @@ const file_lane_proto_rawDesc = "" +
 	"\aoutcome\x18\x05 \x01(\v2\x11.mooncake.OutcomeR\aoutcome\x12+\n" +
 	"\alisting\x18\x06 \x01(\v2\x11.mooncake.ListingR\alisting\x12/\n" +
 	"\tdisk_work\x18\a \x01(\v2\x12.mooncake.DiskWorkR\bdiskWork\x126\n" +
-	"\theartbeat\x18\b \x01(\v2\x18.mooncake.HeartbeatReplyR\theartbeat\"\xa5\x03\n" +
+	"\theartbeat\x18\b \x01(\v2\x18.mooncake.HeartbeatReplyR\theartbeat\x12+\n" +
+	"\x06prefix\x18\t \x01(\v2\x13.mooncake.v1.PrefixR\x06prefix\"\xa5\x03\n" +
 	"\x04Role\x12\x18\n" +
 	"\aserving\x18\x01 \x01(\bR\aserving\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12*\n" +
@@ -2199,7 +2304,7 @@ const file_lane_proto_rawDesc = "" +
 	"\x05Found\x12\x1a\n" +
 	"\bstatuses\x18\x01 \x01(\fR\bstatuses\x12\x18\n" +
 	"\aobjects\x18\x02 \x01(\fR\aobjects\x12\x1b\n" +
-	"\twindow_ns\x18\x03 \x01(\x03R\bwindowNs\"\xc3\x03\n" +
+	"\twindow_ns\x18\x03 \x01(\x03R\bwindowNs\"\x87\x04\n" +
 	"\x06Change\x12\x12\n" +
 	"\x04lane\x18\x01 \x01(\rR\x04lane\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x18\n" +
@@ -2213,7 +2318,12 @@ const file_lane_proto_rawDesc = "" +
 	"\x05fetch\x18\n" +
 	" \x01(\bR\x05fetch\x12+\n" +
 	"\aspilled\x18\v \x01(\v2\x11.mooncake.RecordsR\aspilled\x12/\n" +
-	"\tunspilled\x18\f \x01(\v2\x11.mooncake.RecordsR\tunspilled\"\xff\x02\n" +
+	"\tunspilled\x18\f \x01(\v2\x11.mooncake.RecordsR\tunspilled\x12\x1f\n" +
+	"\x03pin\x18\r \x01(\v2\r.mooncake.PinR\x03pin\x12!\n" +
+	"\fknows_quotas\x18\x0e \x01(\bR\vknowsQuotas\"B\n" +
+	"\x03Pin\x12\"\n" +
+	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12\x17\n" +
+	"\aterm_ns\x18\x02 \x01(\x03R\x06termNs\"\xff\x02\n" +
 	"\x06Commit\x12\"\n" +
 	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12\x16\n" +
 	"\x06counts\x18\x02 \x03(\rR\x06counts\x12\"\n" +
@@ -2279,7 +2389,7 @@ const file_lane_proto_rawDesc = "" +
 	"\x05entry\x18\x01 \x01(\rR\x05entry\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x16\n" +
 	"\x06source\x18\x03 \x01(\x04R\x06source\x12 \n" +
-	"\vreservation\x18\x04 \x01(\x04R\vreservation\"\xfc\x01\n" +
+	"\vreservation\x18\x04 \x01(\x04R\vreservation\"\x94\x02\n" +
 	"\aOutcome\x12\x1c\n" +
 	"\tcommitted\x18\x01 \x01(\fR\tcommitted\x12\x1a\n" +
 	"\breserved\x18\x02 \x01(\fR\breserved\x12\x16\n" +
@@ -2288,7 +2398,8 @@ const file_lane_proto_rawDesc = "" +
 	"\x06purged\x18\x05 \x01(\x04R\x06purged\x12(\n" +
 	"\x06cursor\x18\x06 \x01(\v2\x10.mooncake.CursorR\x06cursor\x12'\n" +
 	"\x06orders\x18\a \x03(\v2\x0f.mooncake.OrderR\x06orders\x12\x1a\n" +
-	"\brecorded\x18\b \x01(\fR\brecorded*`\n" +
+	"\brecorded\x18\b \x01(\fR\brecorded\x12\x16\n" +
+	"\x06pinned\x18\t \x01(\fR\x06pinned*`\n" +
 	"\aRefusal\x12\x10\n" +
 	"\fREFUSAL_NONE\x10\x00\x12\x16\n" +
 	"\x12REFUSAL_NOT_LEADER\x10\x01\x12\x16\n" +
@@ -2304,7 +2415,7 @@ const file_lane_proto_rawDesc = "" +
 	"\rFEATURE_RELAY\x10\x01\x12\x1e\n" +
 	"\x1aFEATURE_HEARTBEAT_PROTOCOL\x10\x02\x12\x18\n" +
 	"\x14FEATURE_DRAIN_REPORT\x10\x03\x12\x19\n" +
-	"\x15FEATURE_KEPT_SEGMENTS\x10\x04*\xb9\x02\n" +
+	"\x15FEATURE_KEPT_SEGMENTS\x10\x04*\xe5\x02\n" +
 	"\x06Status\x12\r\n" +
 	"\tSTATUS_OK\x10\x00\x12\x14\n" +
 	"\x10STATUS_NOT_FOUND\x10\x01\x12\x16\n" +
@@ -2321,7 +2432,9 @@ const file_lane_proto_rawDesc = "" +
 	"\x0eSTATUS_NO_TASK\x10\v\x12\x19\n" +
 	"\x15STATUS_TOO_MANY_TASKS\x10\f\x12\x13\n" +
 	"\x0fSTATUS_SPILLING\x10\r\x12\x18\n" +
-	"\x14STATUS_TOO_MANY_KEYS\x10\x0eB1Z/github.com/mooncake/mooncake/internal/wireb\x06proto3"
+	"\x14STATUS_TOO_MANY_KEYS\x10\x0e\x12\x15\n" +
+	"\x11STATUS_OVER_QUOTA\x10\x0f\x12\x13\n" +
+	"\x0fSTATUS_NO_QUOTA\x10\x10B1Z/github.com/mooncake/mooncake/internal/wireb\x06proto3"
 
 var (
 	file_lane_proto_rawDescOnce sync.Once
@@ -2336,7 +2449,7 @@ func file_lane_proto_rawDescGZIP() []byte {
 }
 
 var file_lane_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_lane_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_lane_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_lane_proto_goTypes = []any{
 	(Refusal)(0),           // 0: mooncake.Refusal
 	(DiskHealth)(0),        // 1: mooncake.DiskHealth
@@ -2353,65 +2466,71 @@ var file_lane_proto_goTypes = []any{
 	(*Listing)(nil),        // 12: mooncake.Listing
 	(*Found)(nil),          // 13: mooncake.Found
 	(*Change)(nil),         // 14: mooncake.Change
-	(*Commit)(nil),         // 15: mooncake.Commit
-	(*Reserve)(nil),        // 16: mooncake.Reserve
-	(*Remove)(nil),         // 17: mooncake.Remove
-	(*Purge)(nil),          // 18: mooncake.Purge
-	(*Cursor)(nil),         // 19: mooncake.Cursor
-	(*Discard)(nil),        // 20: mooncake.Discard
-	(*Records)(nil),        // 21: mooncake.Records
-	(*DiskPoll)(nil),       // 22: mooncake.DiskPoll
-	(*DiskWork)(nil),       // 23: mooncake.DiskWork
-	(*Order)(nil),          // 24: mooncake.Order
-	(*Copy)(nil),           // 25: mooncake.Copy
-	(*Outcome)(nil),        // 26: mooncake.Outcome
-	(*Session)(nil),        // 27: mooncake.Session
-	(*HeartbeatReply)(nil), // 28: mooncake.HeartbeatReply
+	(*Pin)(nil),            // 15: mooncake.Pin
+	(*Commit)(nil),         // 16: mooncake.Commit
+	(*Reserve)(nil),        // 17: mooncake.Reserve
+	(*Remove)(nil),         // 18: mooncake.Remove
+	(*Purge)(nil),          // 19: mooncake.Purge
+	(*Cursor)(nil),         // 20: mooncake.Cursor
+	(*Discard)(nil),        // 21: mooncake.Discard
+	(*Records)(nil),        // 22: mooncake.Records
+	(*DiskPoll)(nil),       // 23: mooncake.DiskPoll
+	(*DiskWork)(nil),       // 24: mooncake.DiskWork
+	(*Order)(nil),          // 25: mooncake.Order
+	(*Copy)(nil),           // 26: mooncake.Copy
+	(*Outcome)(nil),        // 27: mooncake.Outcome
+	(*Session)(nil),        // 28: mooncake.Session
+	(*HeartbeatReply)(nil), // 29: mooncake.HeartbeatReply
+	(*Prefix)(nil),         // 30: mooncake.v1.Prefix
 }
 var file_lane_proto_depIdxs = []int32{
-	27, // 0: mooncake.Request.session:type_name -> mooncake.Session
+	28, // 0: mooncake.Request.session:type_name -> mooncake.Session
 	10, // 1: mooncake.Request.lookup:type_name -> mooncake.Lookup
 	14, // 2: mooncake.Request.change:type_name -> mooncake.Change
 	11, // 3: mooncake.Request.list:type_name -> mooncake.List
-	22, // 4: mooncake.Request.disk_poll:type_name -> mooncake.DiskPoll
-	0,  // 5: mooncake.Reply.refusal:type_name -> mooncake.Refusal
-	7,  // 6: mooncake.Reply.role:type_name -> mooncake.Role
-	13, // 7: mooncake.Reply.found:type_name -> mooncake.Found
-	26, // 8: mooncake.Reply.outcome:type_name -> mooncake.Outcome
-	12, // 9: mooncake.Reply.listing:type_name -> mooncake.Listing
-	23, // 10: mooncake.Reply.disk_work:type_name -> mooncake.DiskWork
-	28, // 11: mooncake.Reply.heartbeat:type_name -> mooncake.HeartbeatReply
-	8,  // 12: mooncake.Role.members:type_name -> mooncake.Member
-	1,  // 13: mooncake.Role.disk:type_name -> mooncake.DiskHealth
-	9,  // 14: mooncake.Lookup.keys:type_name -> mooncake.Keys
-	4,  // 15: mooncake.Lookup.purpose:type_name -> mooncake.Lookup.Purpose
-	19, // 16: mooncake.List.cursor:type_name -> mooncake.Cursor
-	9,  // 17: mooncake.Listing.keys:type_name -> mooncake.Keys
-	19, // 18: mooncake.Listing.cursor:type_name -> mooncake.Cursor
-	15, // 19: mooncake.Change.commit:type_name -> mooncake.Commit
-	16, // 20: mooncake.Change.reserve:type_name -> mooncake.Reserve
-	17, // 21: mooncake.Change.remove:type_name -> mooncake.Remove
-	18, // 22: mooncake.Change.purge:type_name -> mooncake.Purge
-	20, // 23: mooncake.Change.discard:type_name -> mooncake.Discard
-	25, // 24: mooncake.Change.copied:type_name -> mooncake.Copy
-	21, // 25: mooncake.Change.spilled:type_name -> mooncake.Records
-	21, // 26: mooncake.Change.unspilled:type_name -> mooncake.Records
-	9,  // 27: mooncake.Commit.keys:type_name -> mooncake.Keys
-	9,  // 28: mooncake.Commit.groups:type_name -> mooncake.Keys
-	9,  // 29: mooncake.Reserve.keys:type_name -> mooncake.Keys
-	9,  // 30: mooncake.Remove.keys:type_name -> mooncake.Keys
-	19, // 31: mooncake.Purge.cursor:type_name -> mooncake.Cursor
-	9,  // 32: mooncake.Records.keys:type_name -> mooncake.Keys
-	21, // 33: mooncake.DiskPoll.check:type_name -> mooncake.Records
-	9,  // 34: mooncake.DiskWork.keys:type_name -> mooncake.Keys
-	21, // 35: mooncake.DiskWork.drop:type_name -> mooncake.Records
-	19, // 36: mooncake.Outcome.cursor:type_name -> mooncake.Cursor
-	24, // 37: mooncake.Outcome.orders:type_name -> mooncake.Order
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	23, // 4: mooncake.Request.disk_poll:type_name -> mooncake.DiskPoll
+	9,  // 5: mooncake.Request.prefix:type_name -> mooncake.Keys
+	0,  // 6: mooncake.Reply.refusal:type_name -> mooncake.Refusal
+	7,  // 7: mooncake.Reply.role:type_name -> mooncake.Role
+	13, // 8: mooncake.Reply.found:type_name -> mooncake.Found
+	27, // 9: mooncake.Reply.outcome:type_name -> mooncake.Outcome
+	12, // 10: mooncake.Reply.listing:type_name -> mooncake.Listing
+	24, // 11: mooncake.Reply.disk_work:type_name -> mooncake.DiskWork
+	29, // 12: mooncake.Reply.heartbeat:type_name -> mooncake.HeartbeatReply
+	30, // 13: mooncake.Reply.prefix:type_name -> mooncake.v1.Prefix
+	8,  // 14: mooncake.Role.members:type_name -> mooncake.Member
+	1,  // 15: mooncake.Role.disk:type_name -> mooncake.DiskHealth
+	9,  // 16: mooncake.Lookup.keys:type_name -> mooncake.Keys
+	4,  // 17: mooncake.Lookup.purpose:type_name -> mooncake.Lookup.Purpose
+	20, // 18: mooncake.List.cursor:type_name -> mooncake.Cursor
+	9,  // 19: mooncake.Listing.keys:type_name -> mooncake.Keys
+	20, // 20: mooncake.Listing.cursor:type_name -> mooncake.Cursor
+	16, // 21: mooncake.Change.commit:type_name -> mooncake.Commit
+	17, // 22: mooncake.Change.reserve:type_name -> mooncake.Reserve
+	18, // 23: mooncake.Change.remove:type_name -> mooncake.Remove
+	19, // 24: mooncake.Change.purge:type_name -> mooncake.Purge
+	21, // 25: mooncake.Change.discard:type_name -> mooncake.Discard
+	26, // 26: mooncake.Change.copied:type_name -> mooncake.Copy
+	22, // 27: mooncake.Change.spilled:type_name -> mooncake.Records
+	22, // 28: mooncake.Change.unspilled:type_name -> mooncake.Records
+	15, // 29: mooncake.Change.pin:type_name -> mooncake.Pin
+	9,  // 30: mooncake.Pin.keys:type_name -> mooncake.Keys
+	9,  // 31: mooncake.Commit.keys:type_name -> mooncake.Keys
+	9,  // 32: mooncake.Commit.groups:type_name -> mooncake.Keys
+	9,  // 33: mooncake.Reserve.keys:type_name -> mooncake.Keys
+	9,  // 34: mooncake.Remove.keys:type_name -> mooncake.Keys
+	20, // 35: mooncake.Purge.cursor:type_name -> mooncake.Cursor
+	9,  // 36: mooncake.Records.keys:type_name -> mooncake.Keys
+	22, // 37: mooncake.DiskPoll.check:type_name -> mooncake.Records
+	9,  // 38: mooncake.DiskWork.keys:type_name -> mooncake.Keys
+	22, // 39: mooncake.DiskWork.drop:type_name -> mooncake.Records
+	20, // 40: mooncake.Outcome.cursor:type_name -> mooncake.Cursor
+	25, // 41: mooncake.Outcome.orders:type_name -> mooncake.Order
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_lane_proto_init() }
@@ -2420,13 +2539,14 @@ func file_lane_proto_init() {
 		return
 	}
 	file_control_proto_init()
+	file_router_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lane_proto_rawDesc), len(file_lane_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -31,6 +31,8 @@ const (
 	MaxSessions = 1 << 15
 	// MaxSegments bounds the segments, and again the disks.
 	MaxSegments = 1 << 14
+	// MaxQuotas bounds the tenants that have a quota.
+	MaxQuotas = 1024
 	// MaxSlices bounds the pieces of memory that one value is put from or read into.
 	MaxSlices = 1 << 20
 	// MaxControlReply is above the size of the largest topology.

@@ -20,6 +20,8 @@ CHECKSUM = -801
 UNAVAILABLE = -900
 NO_TASK = -1400
 TOO_MANY_TASKS = -1401
+OVER_QUOTA = -1700
+NO_QUOTA = -1701
 HARD_PIN = 1
 SOFT_PIN = 2
 REPLACE = 4
@@ -119,6 +121,15 @@ class Tensor(Structure):
     )
 
 
+class HostPrefix(Structure):
+    _fields_ = (
+        ("host", c_char_p),
+        ("blocks", c_int64),
+        ("memory", c_int64),
+        ("disk", c_int64),
+    )
+
+
 class Replica(Structure):
     _fields_ = (
         ("size", c_int64),
@@ -175,6 +186,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "exists": (c_int, c_uint64, POINTER(Strings), c_void_p),
     "peek": (c_int, c_uint64, POINTER(Strings), c_void_p),
     "count_leading": (c_int64, c_uint64, POINTER(Strings)),
+    "query_prefix": (c_int64, c_uint64, POINTER(Strings), POINTER(POINTER(HostPrefix))),
+    "pin": (c_int, c_uint64, POINTER(Strings), c_int64, c_void_p),
     "keys": (c_int, c_uint64, c_char_p, c_size_t, POINTER(POINTER(Strings))),
     "sizes": (c_int, c_uint64, POINTER(Strings), c_void_p),
     "replicas": (c_int, c_uint64, POINTER(Strings), POINTER(POINTER(Replica)), c_void_p),

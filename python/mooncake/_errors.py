@@ -22,7 +22,7 @@ class UnavailableError(StoreError, ConnectionError):
 
 
 class NoSpaceError(StoreError):
-    """Evicting all that may go would not make room."""
+    """Evicting all that may go would not make room, in the pool or within the tenant's quota."""
 
     code = -200
 
@@ -50,6 +50,8 @@ _KINDS = {
     -800: UnavailableError,
     -801: UnavailableError,
     -900: UnavailableError,
+    -1700: NoSpaceError,
+    -1701: NoSpaceError,
 }
 
 

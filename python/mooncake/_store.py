@@ -1,13 +1,14 @@
 """The store's own Python API."""
 
 import ctypes
+import math
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise, takewhile
 from operator import index
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from . import _abi, _convert, _tensor
 from ._config import ReplicateConfig, put_options
@@ -19,6 +20,21 @@ from ._tensor import Memory, Tensor
 
 Pin: TypeAlias = Literal["hard", "soft"] | None
 T = TypeVar("T")
+
+
+class HostPrefix(NamedTuple):
+    """How many leading keys a host has: in memory or on disk, and in each alone."""
+
+    blocks: int
+    memory: int
+    disk: int
+
+
+class Prefix(NamedTuple):
+    """How many leading keys can be read, and the hosts that have the first, those with the most blocks first."""
+
+    blocks: int
+    hosts: dict[str, HostPrefix]
 
 
 class Store(Handle):
@@ -210,6 +226,25 @@ class Store(Handle):
         """Returns how many keys can be read before the first that cannot: the cached prefix of a prompt."""
         with self._calling():
             return _checked(lib.count_leading(self._handle, _convert.strings(_convert.listed(keys))))
+
+    def query_prefix(self, keys: Iterable[Key]) -> Prefix:
+        """`count_leading` without a lease, and for each host too: where a router should send the prompt."""
+        with self._calling():
+            found = ctypes.POINTER(_abi.HostPrefix)()
+            try:
+                blocks = _checked(lib.query_prefix(self._handle, _convert.strings(_convert.listed(keys)), found))
+                listed = takewhile(lambda h: h.host is not None, (found[i] for i in count()))
+                return Prefix(blocks, {h.host.decode(): HostPrefix(h.blocks, h.memory, h.disk) for h in listed})
+            finally:
+                lib.free(found)
+
+    def pin(self, keys: Iterable[Key], seconds: float) -> list[bool]:
+        """Has stored values evicted last for so long, or with 0 no longer. Returns whether each key had a value."""
+        with self._calling():
+            if not 0 <= seconds < math.inf:
+                raise RejectedError(f"the term is {seconds} seconds; give 0 or more")
+            results = self._batch(lib.pin, _convert.listed(keys), _convert.int64(math.ceil(1000 * seconds)))
+            return [result is not None for result in _found(results)]
 
     def keys(self, prefix: Key = "") -> list[Key]:
         """Returns the keys that start with the prefix, sorted. A key that is not UTF-8 comes as bytes."""

@@ -74,10 +74,13 @@ class Master:
         for reserved in self.ports:
             reserved.close()
 
-    def start(self):
+    def launch(self):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(self.command, stdout=log, stderr=log)
-        wait_until(self._serves, "the master serves")
+
+    def start(self):
+        self.launch()
+        wait_until(self.serves, "the master serves")
         return self
 
     def kill(self):
@@ -94,7 +97,7 @@ class Master:
     def segments(self):
         return fetch(self.http_port, "/get_all_segments").split()
 
-    def _serves(self):
+    def serves(self):
         assert self.process.poll() is None, self.log.read_text()
         try:
             return bool(fetch(self.http_port, "/ready"))

@@ -43,9 +43,11 @@ func newCall(process Process) *call {
 
 // flags returns a command's own flags, and those that all have.
 func (c *call) flags(own ...cli.Flag) []cli.Flag {
-	return append(own,
-		cliflag.List("master_server_address", "the master, or members of its group; MOONCAKE_MASTER sets the default", &c.config.Masters),
-		cliflag.Switch("json", "print one JSON value", &c.json))
+	return append(own, c.mastersFlag(), cliflag.Switch("json", "print one JSON value", &c.json))
+}
+
+func (c *call) mastersFlag() cli.Flag {
+	return cliflag.List("master_server_address", "the master, or members of its group; MOONCAKE_MASTER sets the default", &c.config.Masters)
 }
 
 // keyFlags is flags for a command that takes keys.

@@ -71,8 +71,8 @@ func (c *call) dispatch(ctx context.Context, args []string) error {
 			"4 no master answers, or it denies access.",
 		Writer:    c.Out,
 		ErrWriter: c.Err,
-		Commands: []*cli.Command{c.status(), c.ls(), c.get(), c.put(), c.rm(), c.drain(), c.members(), c.doctor(),
-			completion()},
+		Commands: []*cli.Command{c.status(), c.ls(), c.get(), c.put(), c.rm(), c.pin(), c.unpin(), c.prefix(),
+			c.tenants(), c.clients(), c.sizing(), c.record(), c.drain(), c.members(), c.doctor(), completion()},
 		// The default would end the process for some errors.
 		ExitErrHandler: func(*cli.Context, error) {},
 	}

@@ -79,6 +79,11 @@ func decode[T any](s shell, code int, args ...string) (value T) {
 	return value
 }
 
+type removal struct {
+	Removed int
+	Failed  []failure
+}
+
 func TestPutGetAndRemove(t *testing.T) {
 	s, file, bytes := withPool(t), filepath.Join(t.TempDir(), "value"), string(storetest.Value(1, 100_001))
 	s.run(exitNotFound, "get", "k", file)

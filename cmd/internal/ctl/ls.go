@@ -69,6 +69,9 @@ func (l *lister) list(ctx context.Context, store *client.Client, prefix string) 
 			page = page[:0]
 		}
 	}
+	if seen == 0 {
+		l.noteOtherTenants(ctx)
+	}
 	err := l.printPage(ctx, store, page)
 	if err == nil && l.json && l.printed == 0 {
 		_, err = fmt.Fprintln(l.Out, "[]")

@@ -31,6 +31,7 @@ type status struct {
 	Disks     []holding           `json:"disks"`
 	// Versions counts the clients by their release.
 	Versions map[string]uint64 `json:"client_versions"`
+	Tenants  []tenant          `json:"tenants"`
 }
 
 type holding struct {
@@ -55,7 +56,7 @@ func (c *call) status() *cli.Command {
 			}
 			s := status{Keys: pool.Keys, Clients: pool.Sessions, Capacity: pool.Capacity, Used: pool.Used, SetAside: pool.SetAside,
 				Hits: pool.Hits, Misses: pool.Misses, GetErrors: pool.GetErrors, Evictions: pool.Evictions,
-				Segments: holdings(pool.Segments), Disks: holdings(pool.Disks), Versions: pool.Versions}
+				Segments: holdings(pool.Segments), Disks: holdings(pool.Disks), Versions: pool.Versions, Tenants: tenantsOf(pool)}
 			if s.Masters, err = link.Members(ctx); err != nil {
 				return err
 			}
@@ -90,6 +91,10 @@ func (s *status) write(w io.Writer) {
 	printMembers(w, s.Masters)
 	if len(s.Segments) == 0 {
 		fmt.Fprintln(w, "\nNo segment is mounted, so every put fails. Start a mooncake_client.")
+	}
+	if slices.ContainsFunc(s.Tenants, func(t tenant) bool { return t.ID != wire.DefaultTenant || t.Quota > 0 }) {
+		fmt.Fprintln(w)
+		printTenants(w, s.Tenants)
 	}
 	printHoldings(w, "SEGMENT", s.Segments)
 	printHoldings(w, "DISK", s.Disks)

@@ -37,16 +37,11 @@ var dialect = cliflag.Dialect{
 		max_retry_attempts max_total_finished_tasks max_total_pending_tasks max_total_processing_tasks
 		pending_task_timeout_sec processing_task_timeout_sec
 
-		kv_events_additional_salt kv_events_backend_id kv_events_bind_endpoint kv_events_block_size
-		kv_events_dp_rank kv_events_lora_name kv_events_model_name kv_events_queue_capacity kv_events_tenant_id
-
-		tenant_quota_connector_type tenant_quota_connector_uri tenant_eviction_high_watermark_ratio
-		weight_import_idle_timeout_ms`),
+		kv_events_tenant_id weight_import_idle_timeout_ms`),
 	IgnoredSwitches: strings.Fields(`
 		rpc_enable_tcp_no_delay enable_metric_reporting enable_metadata_cleanup_on_timeout
 		enable_ha enable_oplog enable_oplog_snapshot weight_management_oplog_capability_confirmed
-		enable_disk_eviction offload_force_evict
-		enable_cxl enable_multi_tenants enable_kv_events kv_events_emit_legacy_compat kv_events_emit_object_key`),
+		enable_disk_eviction offload_force_evict enable_cxl`),
 }
 
 // refuse rejects what an operator would go on relying on. A flag that only
@@ -62,12 +57,6 @@ func refuse(given map[string]string) error {
 		(inS3("snapshot_object_store_type") || inS3("snapshot_payload_store_type") || inS3("snapshot_payload_backend_type")):
 		return errors.New("--snapshot_object_store_type=s3: no snapshot goes to S3 or comes from it; " +
 			"use --data_dir for the master's state, and --peers to keep it on several hosts")
-	case on("enable_multi_tenants") && given["tenant_quota_connector_uri"] != "":
-		return errors.New("--tenant_quota_connector_uri: quotas would not be enforced, nor unlisted tenants refused; " +
-			"leave it out, since key spaces are always separate, or give each tenant a master with its own --rpc_port")
-	case on("enable_kv_events"):
-		return errors.New("--enable_kv_events: no events are published, so subscribers would see an empty cache; " +
-			"leave it out, and look keys up with /batch_query_keys on --metrics_port")
 	case on("enable_cxl") || given["allocation_strategy"] == "cxl":
 		return errors.New("--enable_cxl, --allocation_strategy=cxl: CXL memory would not join the pool; " +
 			"leave them out, and add memory with mooncake_client --global_segment_size")

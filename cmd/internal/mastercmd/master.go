@@ -28,6 +28,7 @@ const (
 // options holds the flags that are not fields of the master's own settings.
 type options struct {
 	master.Config
+	sharing                                  sharing
 	host, iface, metricsHost, metadataHost   string
 	port, oldPort, metricsPort, metadataPort int
 	serveMetadata, promote                   bool
@@ -44,7 +45,7 @@ func Main() {
 		Name:        "mooncake_master",
 		Usage:       "track the segments and values of a KV-cache store",
 		Description: "It also takes --flagfile, and accepts the other flags of Mooncake's master with a warning.",
-		Flags:       o.flags(),
+		Flags:       append(o.flags(), o.sharing.flags()...),
 	}, o.run)
 }
 
@@ -135,7 +136,7 @@ func (o *options) run(c *cli.Context, log *slog.Logger) (err error) {
 	if !o.promote {
 		o.PromoteAfter = 0
 	}
-	if err := o.Security.ReadEnv(os.LookupEnv); err != nil {
+	if err := cmp.Or(o.Security.ReadEnv(os.LookupEnv), o.sharing.apply(c, &o.Config, log)); err != nil {
 		return err
 	}
 	o.Logger = log

@@ -67,6 +67,7 @@ func New(newestFormat uint64) *State {
 		objects:      index.New[Slot](),
 		valueGroups:  valueGroups{byName: index.New[valueGroup]()},
 		census:       newCensus(),
+		tenants:      tenants{byName: map[string]*Tenant{}},
 		pool:         newPool(),
 		liveNamed:    byName[*Session]{},
 		away:         map[wire.SegmentID]*Segment{},
@@ -161,6 +162,9 @@ func (a *applier) apply(tag uint64) error {
 		return a.resume()
 	case opForget:
 		return a.forgetAway()
+	case opQuota:
+		a.readQuota(&a.r)
+		return a.r.Err()
 	}
 	return errors.New("this build does not know the operation; run the release that wrote it, or a later one")
 }
@@ -182,7 +186,8 @@ func (a *applier) open() error {
 	if err := a.check(c.ID() >= a.counters.NextID); err != nil {
 		return err
 	}
-	a.sessions[c.ID()], a.counters.NextID = c, c.ID()+1
+	a.addSession(c)
+	a.counters.NextID = c.ID() + 1
 	a.liveNamed.add(c.identity.Name, c)
 	a.observer.Opened(c)
 	return nil
@@ -205,7 +210,7 @@ func (a *applier) end() error {
 	a.liveNamed.remove(c.identity.Name, c)
 	a.observer.Ending(c)
 	if c.reservations.len() == 0 {
-		delete(a.sessions, c.ID())
+		a.deleteSession(c)
 		return nil
 	}
 	for res := range c.reservations.all() {
@@ -280,6 +285,7 @@ func (a *applier) drop(seg *Segment) {
 		delete(a.keptByRegion, seg.Region)
 	}
 	a.pool.remove(seg)
+	seg.countCharges(-1)
 	a.counters.Topology++
 	a.observer.Dropped(seg.Id)
 }

@@ -22,7 +22,9 @@ func (a *applier) reserve() error {
 			return err
 		}
 		a.pool.took(seg, e.Length)
+		seg.charge(c.tenant, e.Length)
 	}
+	c.tenant.stashed += wire.Flag(stash) * replica.Size()
 	a.totals.count(c, c.reservations.add(replica, stash), replica.Size())
 	a.counters.NextID = replica.ID + 1
 	return nil
@@ -42,10 +44,11 @@ func (t *Totals) count(c *Session, res *Reservation, bytes uint64) {
 
 func (a *applier) dropReservation(c *Session, res *Reservation) {
 	a.totals.count(c, res, -res.Size())
+	c.tenant.stashed -= wire.Flag(res.stash) * res.Size()
 	a.observer.UsedUp(res.ID)
 	c.reservations.remove(res)
 	if c.endedIn != 0 && c.reservations.len() == 0 {
-		delete(a.sessions, c.ID())
+		a.deleteSession(c)
 	}
 }
 
@@ -54,7 +57,7 @@ func (a *applier) release() error {
 	if err := a.check(c != nil && c.reservations.find(id) != nil); err != nil {
 		return err
 	}
-	a.discard(c.reservations.find(id).Extents, false)
+	a.discard(c.tenant, c.reservations.find(id).Extents, false)
 	a.dropReservation(c, c.reservations.find(id))
 	return nil
 }
@@ -74,11 +77,12 @@ func (a *applier) store() error {
 	if id != index.None {
 		*before = a.Object(id, &a.indexed)
 	}
-	if err := a.transfer(c, before.Replicas, after.Replicas); err != nil {
+	t := a.obtainTenantOf(key)
+	a.count(t, before, -1)
+	a.count(t, after, 1)
+	if err := a.transfer(c, t, before.Replicas, after.Replicas); err != nil {
 		return err
 	}
-	a.census.count(before, -1)
-	a.census.count(after, 1)
 	if before.Spilled() && (before.OnDisk != after.OnDisk || before.Version != after.Version) {
 		a.observer.LeftDisk(before)
 	}
@@ -98,6 +102,12 @@ func (a *applier) store() error {
 	return nil
 }
 
+// count adds an object to the totals, or with a sign of -1 takes it away.
+func (s *State) count(t *Tenant, o *wire.Object, sign int) {
+	s.census.count(o, sign)
+	t.count(o, sign)
+}
+
 // rewrite changes the copies of an object, which stays the same value.
 func (a *applier) rewrite(id index.ID, hash uint64, o *wire.Object, encoded []byte) {
 	a.preserve(id)
@@ -108,7 +118,7 @@ func (a *applier) rewrite(id index.ID, hash uint64, o *wire.Object, encoded []by
 
 // transfer moves space as a key's replicas change from before to after. A new replica uses up its reservation,
 // and one that is no longer listed starts to cool. It overwrites before.
-func (a *applier) transfer(c *Session, before, after []wire.Replica) error {
+func (a *applier) transfer(c *Session, t *Tenant, before, after []wire.Replica) error {
 	for _, replica := range after {
 		same := func(other wire.Replica) bool {
 			return other.ID == replica.ID && slices.Equal(other.Extents, replica.Extents)
@@ -121,13 +131,17 @@ func (a *applier) transfer(c *Session, before, after []wire.Replica) error {
 		case kept >= 0:
 			before = slices.Delete(before, kept, kept+1)
 		case res != nil && same(res.Replica):
+			if c.tenant != t { // A holder has made a copy of another tenant's value.
+				a.charge(c.tenant, res.Extents, -1)
+				a.charge(t, res.Extents, 1)
+			}
 			a.dropReservation(c, res)
 		default:
 			return errMismatch
 		}
 	}
 	for _, replica := range before {
-		a.discard(replica.Extents, true)
+		a.discard(t, replica.Extents, true)
 	}
 	return nil
 }
@@ -138,12 +152,12 @@ func (a *applier) delete() error {
 	if err := a.check(id != index.None); err != nil {
 		return err
 	}
-	o := a.vacate(id, cool)
-	a.census.count(o, -1)
-	if o.Spilled() {
+	t := a.TenantOf(key)
+	if o := a.vacate(t, id, cool); o.Spilled() {
 		a.observer.LeftDisk(o)
 	}
 	a.forget(id)
+	a.tenants.dropIfUnused(t)
 	return nil
 }
 
@@ -154,20 +168,21 @@ func (a *applier) demote() error {
 	if err := a.check(id != index.None && a.Object(id, &a.indexed).OnDisk.Disk != 0); err != nil {
 		return err
 	}
-	o := a.vacate(id, cool)
-	a.census.count(o, -1)
+	t := a.TenantOf(key)
+	o := a.vacate(t, id, cool)
 	o.Replicas = nil
-	a.census.count(o, 1)
+	a.count(t, o, 1)
 	a.encoded = o.Append(a.encoded[:0])
 	a.rewrite(id, hash, o, a.encoded)
 	return nil
 }
 
-// vacate discards the memory of an object, and returns the object.
-func (a *applier) vacate(id index.ID, cool bool) *wire.Object {
+// vacate discards the memory of an object, takes the object out of the totals, and returns it.
+func (a *applier) vacate(t *Tenant, id index.ID, cool bool) *wire.Object {
 	a.before = a.Object(id, &a.indexed)
+	a.count(t, &a.before, -1)
 	for _, replica := range a.before.Replicas {
-		a.discard(replica.Extents, cool)
+		a.discard(t, replica.Extents, cool)
 	}
 	if !cool {
 		a.observer.Freeing(id)
@@ -182,17 +197,19 @@ func (a *applier) forget(id index.ID) {
 	a.objects.Delete(id)
 }
 
-// discard frees extents, or starts to cool them.
-func (a *applier) discard(extents []wire.Extent, cool bool) {
+// discard frees a tenant's extents, or starts to cool them. The tenant is nil for those that have cooled.
+func (a *applier) discard(t *Tenant, extents []wire.Extent, cool bool) {
 	for _, e := range extents {
-		switch seg := a.segments[e.Segment]; {
-		case seg == nil && a.away[e.Segment] == nil:
-		case cool:
+		seg := a.mountedOrAway(e.Segment)
+		if seg == nil {
+			continue
+		}
+		if t != nil {
+			seg.charge(t, -e.Length)
+		}
+		if cool {
 			a.startCooling(e, a.now)
-		case seg == nil:
-			a.away[e.Segment].space.Free(rangeOf(e))
-		default:
-			seg.space.Free(rangeOf(e))
+		} else if seg.space.Free(rangeOf(e)); seg.holder != nil {
 			a.pool.gave(seg, e.Length)
 		}
 	}
@@ -209,7 +226,7 @@ func (a *applier) thaw() error {
 		return err
 	}
 	for _, c := range a.cooling[:n] {
-		a.discard([]wire.Extent{c.Extent}, false)
+		a.discard(nil, []wire.Extent{c.Extent}, false)
 		a.totals.Cooling -= c.Length
 	}
 	a.cooling = a.cooling[n:]

@@ -1,6 +1,7 @@
 package replicated
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -48,7 +49,44 @@ func (v *View) Audit() error {
 			return fmt.Errorf("segment %d has %d bytes free, want %d", seg.Id, seg.Available(), want.Available())
 		}
 	}
-	return v.auditIndexes()
+	return errors.Join(v.auditIndexes(), v.auditTenants())
+}
+
+func (v *View) auditTenants() error {
+	want := tenants{byName: map[string]*Tenant{}}
+	hold := func(t *Tenant, extents []wire.Extent) {
+		for _, e := range extents {
+			t.held += wire.Flag(v.segments[e.Segment] != nil) * e.Length
+		}
+	}
+	for _, c := range v.sessions {
+		t := want.obtain(c.identity.Tenant)
+		t.sessions++
+		for res := range c.reservations.all() {
+			hold(t, res.Extents)
+			t.stashed += wire.Flag(res.stash) * res.Size()
+		}
+	}
+	var decoder wire.ObjectDecoder
+	for id := range v.Objects().All() {
+		key, o := wire.NewReader(v.objects.Key(id)), v.Object(id, &decoder)
+		t := want.obtain(string(key.Bytes()))
+		t.count(&o, 1)
+		for _, replica := range o.Replicas {
+			hold(t, replica.Extents)
+		}
+	}
+	for _, got := range v.tenants.all {
+		t := want.obtain(got.name)
+		if t.quota, t.Notes = got.quota, got.Notes; *t != *got {
+			return fmt.Errorf("a tenant is %+v, want %+v", *got, *t)
+		}
+		want.dropIfUnused(t)
+	}
+	if len(want.all) != len(v.tenants.all) {
+		return fmt.Errorf("there are %d tenants, want %d", len(v.tenants.all), len(want.all))
+	}
+	return nil
 }
 
 func (v *View) auditIndexes() error {

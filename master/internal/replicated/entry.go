@@ -28,6 +28,7 @@ const (
 	opKeep   = 16
 	opResume = 17
 	opForget = 18
+	opQuota  = 19
 )
 
 // Entry is a log entry being written: its format, the term that it was planned in, the

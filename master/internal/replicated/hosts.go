@@ -22,6 +22,9 @@ func (v *View) Hosts() []*Host { return v.pool.hosts }
 // Host returns nil if no segment advertises that name.
 func (v *View) Host(name string) *Host { return v.pool.hostNamed[name] }
 
+// Name is the address that its segments advertise, without a port.
+func (h *Host) Name() string { return h.name }
+
 // Segments lists the host's segments by id. Once it has none, a new Host takes its name.
 func (h *Host) Segments() []*Segment { return h.segments }
 

@@ -32,6 +32,13 @@ func (seg *Segment) ResumedIn() (topology, roster uint64) { return seg.resumedIn
 // Away returns the segment of that id if it waits for a successor of its holder, and otherwise nil. It has no holder.
 func (v *View) Away(id wire.SegmentID) *Segment { return v.away[id] }
 
+func (v *View) mountedOrAway(id wire.SegmentID) *Segment {
+	if seg := v.segments[id]; seg != nil {
+		return seg
+	}
+	return v.away[id]
+}
+
 // AnyAway reports whether there is such a segment.
 func (v *View) AnyAway() bool { return len(v.away) > 0 }
 
@@ -46,7 +53,7 @@ func (v *View) AnyKept() bool { return len(v.keptByRegion) > 0 }
 
 // Forgotten reports whether a replica is lost for good.
 func (v *View) Forgotten(r wire.Replica) bool {
-	return slices.ContainsFunc(r.Extents, func(e wire.Extent) bool { return v.segments[e.Segment] == nil && v.away[e.Segment] == nil })
+	return slices.ContainsFunc(r.Extents, func(e wire.Extent) bool { return v.mountedOrAway(e.Segment) == nil })
 }
 
 // Keep is Mount for a segment that is kept.
@@ -78,12 +85,13 @@ func (a *applier) leave(seg *Segment) {
 	delete(a.segments, seg.Id)
 	a.pool.remove(seg)
 	a.counters.Topology++
-	a.setAway(proto.CloneOf(seg.Segment), seg.space)
+	seg.countCharges(-1)
+	a.setAway(proto.CloneOf(seg.Segment), seg.space, seg.charges)
 	a.observer.Left(seg.Id)
 }
 
-func (s *State) setAway(described *wire.Segment, space *allocator.Allocator) {
-	seg := &Segment{Segment: described, space: space, keeping: keeping{kept: true}}
+func (s *State) setAway(described *wire.Segment, space *allocator.Allocator, charges []charge) {
+	seg := &Segment{Segment: described, space: space, charges: charges, keeping: keeping{kept: true}}
 	s.away[seg.Id], s.keptByRegion[seg.Region] = seg, seg
 }
 
@@ -104,6 +112,8 @@ func (a *applier) resume() error {
 	a.counters.Roster++ // See state.Leader.fenced.
 	seg := a.addSegment(described, c)
 	seg.space, seg.keeping, a.keptByRegion[seg.Region] = earlier.space, keeping{true, a.counters.Topology, a.counters.Roster}, seg
+	seg.charges = earlier.charges
+	seg.countCharges(1)
 	a.pool.add(seg)
 	a.observer.Mounted(seg)
 	return nil
@@ -120,7 +130,7 @@ func (a *applier) forgetAway() error {
 	return nil
 }
 
-// appendKept writes the last of a snapshot's tables: the mounted segments that are kept, and those that are away.
+// appendKept writes two of a snapshot's tables: the mounted segments that are kept, and those that are away.
 func (v *View) appendKept(b []byte) []byte {
 	mounted := matching(v.segments, func(seg *Segment) bool { return seg.kept })
 	b = wire.AppendUints(b, uint64(len(mounted)))
@@ -144,7 +154,7 @@ func (s *restorer) readKept(r *wire.Reader) {
 	}
 	for n := r.Count(); n > 0 && r.Err() == nil; n-- {
 		if seg := readSegment(r); s.vacant(seg.Id) && s.keptByRegion[seg.Region] == nil {
-			s.setAway(seg, nil)
+			s.setAway(seg, nil, nil)
 		} else {
 			r.Fail()
 		}

@@ -16,6 +16,7 @@ type Identity struct {
 // Session is one client's membership of the cluster. It owns the client's segments and reservations.
 type Session struct {
 	identity     Identity
+	tenant       *Tenant
 	reservations reservations
 	lanes        [wire.MaxLanes]lane
 	endedIn      uint64
@@ -68,6 +69,7 @@ type Segment struct {
 	drainingSince uint64
 	place         int // in pool.ring
 	host          *Host
+	charges       []charge
 	keeping
 }
 

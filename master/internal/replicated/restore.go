@@ -112,6 +112,15 @@ func (s *restorer) readTables(r *wire.Reader) {
 	if s.counters.Format >= KeptFormat {
 		s.readKept(r)
 	}
+	for r.More() && r.Err() == nil {
+		s.readQuota(r)
+	}
+	for _, c := range s.sessions {
+		for res := range c.reservations.all() {
+			s.charge(c.tenant, res.Extents, 1)
+			c.tenant.stashed += wire.Flag(res.stash) * res.Size()
+		}
+	}
 }
 
 // vacant reports whether the cluster has given out an id, and no segment or disk that was read so far has it.
@@ -124,7 +133,8 @@ func (s *restorer) readSession(r *wire.Reader) {
 	if c.ID() == 0 || c.ID() >= s.counters.NextID || s.sessions[c.ID()] != nil {
 		r.Fail()
 	}
-	c.endedIn, s.sessions[c.ID()] = r.Uint(), c
+	c.endedIn = r.Uint()
+	s.addSession(c)
 	if c.live() {
 		s.liveNamed.add(c.identity.Name, c)
 	}
@@ -166,8 +176,10 @@ func (s *restorer) readObjects(r *wire.Reader) {
 		id := s.objects.Insert(key, hash, encoded)
 		s.objects.Extra(id).soleSegment = soleSegmentOf(&o)
 		s.joinValueGroup(id, o.Group)
-		s.census.count(&o, 1)
+		t := s.obtainTenantOf(key)
+		s.count(t, &o, 1)
 		for _, replica := range o.Replicas {
+			s.charge(t, replica.Extents, 1)
 			s.use(replica.Extents...)
 		}
 	}

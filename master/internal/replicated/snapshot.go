@@ -103,5 +103,5 @@ func (v *View) appendTables(b []byte) []byte {
 	if n.Format >= KeptFormat {
 		b = v.appendKept(b)
 	}
-	return b
+	return v.appendQuotas(b)
 }

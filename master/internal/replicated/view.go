@@ -1,5 +1,5 @@
 // Package replicated is the state that all masters agree on: sessions, segments,
-// disks, reservations and objects. It also has the formats in which that state is
+// disks, reservations, objects and quotas. It also has the formats in which that state is
 // stored, log entries and snapshots. It decides nothing, and has no clock or lock.
 //
 // Only State.Apply changes it. All other code, above all the leader's planning, gets a View, which can only
@@ -29,6 +29,7 @@ type View struct {
 	disks    map[wire.SegmentID]*Disk
 	objects  *index.Index[Slot] // by scoped key: the tenant, then the key
 	cooling  []Cooling          // oldest first
+	tenants  tenants
 
 	// These are derived from the above, and are not stored.
 	pool         pool

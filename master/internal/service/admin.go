@@ -68,6 +68,30 @@ func (s *Service) Describe(tenant string, keys []string, lease bool) ([]Descript
 	return descriptions, nil
 }
 
+// Prefix says how much of a chain each host has.
+func (s *Service) Prefix(tenant string, chain []string) (*wire.Prefix, error) {
+	return wire.AskPrefix(chain, func(keys *wire.Keys) (*wire.Prefix, error) {
+		defer keys.Recycle()
+		return s.prefix(keys, func(*state.Leader) (string, error) { return tenant, nil })
+	})
+}
+
+// Pin returns a status for each of the keys, which are valid.
+func (s *Service) Pin(tenant string, pin *wire.Pin) (statuses []byte, err error) {
+	err = s.propose(func(p *state.Plan) (err error) {
+		statuses, err = p.Pin(tenant, pin)
+		return err
+	})
+	return statuses, err
+}
+
+// Clients describes the clients that this member knows of.
+func (s *Service) Clients() []*wire.ClientStatus {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.state.ClientStats()
+}
+
 // RemoveAll removes a tenant's values, and returns how many went.
 func (s *Service) RemoveAll(tenant string, force bool) (removed uint64, err error) {
 	defer func() { s.ledger.note(&s.ledger.RemoveAll, err) }()

@@ -22,6 +22,7 @@ type control struct {
 }
 
 func (c control) OpenSession(ctx context.Context, request *wire.OpenSessionRequest) (session *wire.Session, err error) {
+	c.s.awaitPolicy()
 	if err = request.Check(); err == nil {
 		err = c.s.proposeFor(ctx, func(p *state.Plan) (err error) {
 			session, err = p.OpenSession(request)

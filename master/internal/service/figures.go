@@ -6,6 +6,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/observe"
 	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/state"
 )
 
@@ -28,6 +29,8 @@ type Figures struct {
 	Settings   state.Config
 	Requests   Requests
 	SoftPinned int
+	Tenants    []*wire.TenantStatus
+	Sizing     *wire.Sizing
 	// History is oldest first, and ends with the present.
 	History []Sample
 }
@@ -66,6 +69,7 @@ func (s *Service) Figures() *Figures {
 	s.history.mu.Unlock()
 	s.mu.Lock()
 	f.Stats, f.SoftPinned = s.state.Stats(), s.state.SoftPinned(withWallTime(s.config.Now()))
+	f.Tenants, f.Sizing = s.state.TenantStats(), s.state.Sizing()
 	s.mu.Unlock()
 	f.Requests, _ = s.ledger.copy()
 	f.History = append(f.History, sample(&f.Clients, &f.Requests, f.Evicted.Values))

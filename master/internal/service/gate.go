@@ -222,8 +222,24 @@ func (s *Service) lookUp(ref *wire.Session, lookup *wire.Lookup) (*wire.Found, e
 			return false, err
 		}
 		s.renewEarly(now)
-		return l.Lookup(tenant, lookup, found, now), nil
+		done := l.Lookup(tenant, lookup, found, now)
+		if done {
+			s.recording.Load().note(tenant, lookup)
+		}
+		return done, nil
 	})
+}
+
+// prefix shares the lock as a lookup does.
+func (s *Service) prefix(chain *wire.Keys, tenantOf func(*state.Leader) (string, error)) (prefix *wire.Prefix, err error) {
+	err = s.readUnder(&s.sideBySide, func(l *state.Leader, now sys.Time) (bool, error) {
+		tenant, err := tenantOf(l)
+		if s.renewEarly(now); err == nil {
+			prefix = l.Prefix(tenant, chain)
+		}
+		return true, err
+	})
+	return prefix, err
 }
 
 // readAs is read for a client, which must have a live session.

@@ -94,6 +94,8 @@ func (s *Service) answer(request *wire.Request) *wire.Reply {
 			reply.Listing = l.List(tenant, request.List)
 			return true, nil
 		})
+	case request.Prefix != nil:
+		reply.Prefix, err = s.prefix(request.Prefix, func(l *state.Leader) (string, error) { return l.Tenant(request.Session) })
 	case request.DiskPoll != nil:
 		err = s.read(func(l *state.Leader, now sys.Time) (_ bool, err error) {
 			reply.DiskWork, err = l.DiskWork(request.Session, request.DiskPoll, now)

@@ -86,6 +86,9 @@ func (s *Service) stepDownLocked() {
 	}
 	s.state.StepDown()
 	s.leaderLeaseEnd = 0
+	for sub := range s.subscriptions {
+		sub.end(ErrNotLeader)
+	}
 }
 
 // upkeep does one step of the state's upkeep, and reports whether more is due.

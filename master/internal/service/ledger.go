@@ -123,10 +123,7 @@ func (r *Requests) noteLookup(purpose wire.Lookup_Purpose, statuses []byte) {
 	case wire.Lookup_PURPOSE_READ, wire.Lookup_PURPOSE_DESCRIBE:
 		r.Locate.note(keys, keys-found)
 	case wire.Lookup_PURPOSE_EXISTS:
-		leading := 0
-		for leading < keys && statuses[leading] == byte(wire.Status_STATUS_OK) {
-			leading++
-		}
+		leading := wire.Leading(statuses)
 		r.Exist.note(keys, 0)
 		r.Present, r.Leading, r.Absent = r.Present+uint64(found), r.Leading+uint64(leading), r.Absent+uint64(keys-found)
 	}
@@ -143,7 +140,7 @@ func (r *Requests) noteChange(change *wire.Change, outcome *wire.Outcome) {
 		r.PutEnd.note(keys, keys-count(statuses, wire.Status_STATUS_OK)-count(statuses, wire.Status_STATUS_EXISTS))
 	}
 	if statuses := outcome.Reserved; change.Reserve.GetKeys() != nil {
-		refused := count(statuses, wire.Status_STATUS_NO_SPACE)
+		refused := count(statuses, wire.Status_STATUS_NO_SPACE) + count(statuses, wire.Status_STATUS_OVER_QUOTA) + count(statuses, wire.Status_STATUS_NO_QUOTA)
 		if change.Reserve.LastTry {
 			refused += count(statuses, wire.Status_STATUS_WAIT)
 		}

@@ -21,7 +21,7 @@ func (s *Service) answerRoles(conn net.Conn, framer *wire.Framer, place *socket.
 	for {
 		_ = conn.SetDeadline(time.Now().Add(socket.IdleTimeout))
 		request := receive(framer, place)
-		if request == nil || request.Lookup != nil || request.Change != nil || request.List != nil || request.DiskPoll != nil {
+		if request == nil || request.Kinds() > 0 {
 			return request
 		}
 		if request.Hold {

@@ -29,6 +29,8 @@ type Config struct {
 	SnapshotAfter int64
 	// ResetAtEntry is the index of an entry that may fail to apply; see reset.go.
 	ResetAtEntry uint64
+	// ReadPolicy reads the quota file. It is nil without quotas.
+	ReadPolicy func() (map[string]uint64, error)
 	// Now reads the clock that times the leader lease, value leases and read windows.
 	Now func() sys.Time
 	// Fail is told when the member must stop.
@@ -82,6 +84,8 @@ type Service struct {
 	firstLanes firstLanes
 	takeovers  takeovers
 	gathering  gathering
+	policy     policy
+	recording  atomic.Pointer[recording] // nil as a rule
 
 	// mu is taken for reading only by lookups and by State.Rank.
 	mu sys.RWMutex
@@ -91,6 +95,7 @@ type Service struct {
 	state          *state.State
 	broken         error // why the state is unusable
 	queue          []*proposal
+	subscriptions  map[*Subscription]struct{}
 	leaderLeaseEnd sys.Time
 	// beganEmpty is set while this member leads a cluster that it founded, in which a newer format is no news.
 	beganEmpty atomic.Bool
@@ -105,7 +110,8 @@ type Service struct {
 
 // newService returns a service whose fsm can be used. It does nothing else until start.
 func newService(config Config) *Service {
-	s := &Service{config: config, state: state.New(config.State), turn: make(chan struct{}, 1), renew: make(chan struct{}, 1)}
+	s := &Service{config: config, state: state.New(config.State), turn: make(chan struct{}, 1), renew: make(chan struct{}, 1),
+		subscriptions: map[*Subscription]struct{}{}}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.closed, s.markClosed = context.WithCancel(context.Background())
 	s.alone.L, s.sideBySide.L = &s.mu, s.mu.RLocker()
@@ -117,6 +123,9 @@ func (s *Service) start(log replicatedLog) {
 	s.running.Go(s.lead)
 	s.running.Go(func() { every(s.life, compactInterval, s.compact) })
 	s.running.Go(func() { every(s.life, formatInterval, s.advanceFormat) })
+	if s.config.ReadPolicy != nil {
+		s.running.Go(func() { every(s.life, policyInterval, func() { s.takePolicyIn(true) }) })
+	}
 	s.running.Go(func() {
 		s.takeSample()
 		every(s.life, SampleEvery, s.takeSample)

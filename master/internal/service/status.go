@@ -8,11 +8,17 @@ import (
 	"github.com/mooncake/mooncake/master/internal/state"
 )
 
-func (c control) Status(context.Context, *wire.StatusRequest) (*wire.PoolStatus, error) {
+func (c control) Status(_ context.Context, request *wire.StatusRequest) (*wire.PoolStatus, error) {
 	c.s.AwaitReports()
 	var stats state.Stats
+	var tenants []*wire.TenantStatus
+	var clients []*wire.ClientStatus
+	var sizing *wire.Sizing
 	err := c.s.read(func(*state.Leader, sys.Time) (bool, error) {
-		stats = c.s.state.Stats()
+		stats, tenants, sizing = c.s.state.Stats(), c.s.state.TenantStats(), c.s.state.Sizing()
+		if request.Clients {
+			clients = c.s.state.ClientStats()
+		}
 		return true, nil
 	})
 	if err != nil {
@@ -23,6 +29,7 @@ func (c control) Status(context.Context, *wire.StatusRequest) (*wire.PoolStatus,
 		Capacity: stats.Capacity, Used: stats.Used, SetAside: stats.SetAside,
 		Hits: stats.Clients.Hits, Misses: stats.Clients.Misses, GetErrors: stats.Clients.GetErrors, Evictions: stats.Evicted.Values,
 		Segments: describeSegments(stats.Segments), Disks: describeSegments(stats.Disks), Versions: stats.Versions,
+		Tenants: tenants, Clients: clients, Sizing: sizing,
 	}, nil
 }
 

@@ -35,7 +35,7 @@ func (p *Plan) Change(ref *wire.Session, change *wire.Change, matches *wire.List
 	if change.Sequence < lastSequence {
 		return nil, fmt.Errorf("%w: its sender has since made a later one", ErrInvalid)
 	}
-	if err := p.checkCommit(c, change); err != nil {
+	if err := cmp.Or(p.checkTerm(time.Duration(change.Pin.GetTermNs())), p.checkCommit(c, change)); err != nil {
 		return nil, err
 	}
 
@@ -76,6 +76,13 @@ func (p *Plan) Change(ref *wire.Session, change *wire.Change, matches *wire.List
 	if change.Fetch {
 		outcome.Orders, outcome.Grants = p.fetch(c)
 	}
+	if change.Pin != nil {
+		outcome.Pinned = p.pin(c.Identity().Tenant, change.Pin)
+	}
+	if !change.KnowsQuotas && p.Enforcing() {
+		forOldClients(outcome.Reserved, wire.Status_STATUS_NO_SPACE)
+		forOldClients(outcome.Committed, wire.Status_STATUS_TOO_MANY_KEYS)
+	}
 
 	// Only strings can fail to marshal, and an outcome has none.
 	p.encoded, _ = proto.MarshalOptions{}.MarshalAppend(p.encoded[:0], outcome)
@@ -90,9 +97,8 @@ func (p *Plan) checkCommit(c *session, change *wire.Change) error {
 	if commit == nil {
 		return nil
 	}
-	if ttl := time.Duration(commit.SoftPinNs); ttl < 0 || ttl > p.config.MaxSoftPinTTL {
-		return fmt.Errorf("%w: a soft pin of %v is outside 0 to %v; ask for less, or raise the master's "+
-			"--max_kv_soft_pin_ttl", ErrInvalid, ttl, p.config.MaxSoftPinTTL)
+	if err := p.checkTerm(time.Duration(commit.SoftPinNs)); err != nil {
+		return err
 	}
 	ids := slices.Concat(commit.Reservations, change.Release)
 	slices.Sort(ids)
@@ -162,6 +168,9 @@ func (p *Plan) commitOne(c *session, keys *finder, reservations []*replicated.Re
 		refusal = wire.Status_STATUS_BUSY
 	default:
 		o = inherit(*o, &old, commit)
+	}
+	if refusal == wire.Status_STATUS_OK && p.config.Quotas.On() {
+		refusal = p.admitCommit(c.Tenant(), wire.Flag(o.HardPin && !old.HardPin)*uint64(len(reservations))*reservations[0].Size())
 	}
 	o.Replicas = o.Replicas[:0]
 	for _, res := range reservations {

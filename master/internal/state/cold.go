@@ -3,6 +3,8 @@
 // The put takes candidates from the policy until it has enough on that host. Those on other hosts are cold: they wait
 // in a list for each host, in the policy's order, and are the first to go when a put wants space there. They can be
 // read meanwhile, which returns them to the policy. A host whose list is long has room, as if that were free space.
+//
+// Under quotas each tenant has such lists, and its candidates also go cold when another tenant is to give (shares.go).
 
 package state
 
@@ -21,13 +23,17 @@ const inColdList = math.MinInt32
 type coldLists struct {
 	byHost map[*host]*coldList
 	bytes  uint64
-	// heldBack has the candidates whose segments are away. To evict them would make no room.
-	heldBack map[wire.SegmentID][]coldItem
 }
 
 type coldList struct {
-	items []coldItem
-	bytes uint64
+	sifted, items []coldItem // in that order
+	bytes         uint64
+}
+
+func (list *coldList) len() int { return len(list.sifted) + len(list.items) }
+
+func (c *coldLists) count(list *coldList, bytes uint64) {
+	list.bytes, c.bytes = list.bytes+bytes, c.bytes+bytes
 }
 
 type coldItem struct {
@@ -45,18 +51,45 @@ func (c *coldLists) bytesOn(h *host) uint64 {
 
 // addCold lists a candidate that has been taken from the policy.
 func (r *ranking) addCold(h *host, item coldItem) {
-	list := obtain(r.cold.byHost, h)
-	list.items, list.bytes, r.cold.bytes = append(list.items, item), list.bytes+item.size, r.cold.bytes+item.size
+	cold := &r.sidingFor(item.id).cold
+	list := obtain(cold.byHost, h)
+	if r.sidings != nil {
+		r.sift(cold, list)
+		r.sift(cold, list)
+	}
+	list.items = append(list.items, item)
+	cold.count(list, item.size)
 	r.objects.Extra(item.id).ParkedAt = inColdList
 }
 
-// takeCold takes the first item of a host's list, which is not empty. It returns None if that object is no longer cold.
-func (r *ranking) takeCold(h *host) index.ID {
-	list := r.cold.byHost[h]
-	item := list.items[0]
-	list.items, list.bytes, r.cold.bytes = list.items[1:], list.bytes-item.size, r.cold.bytes-item.size
+// sift drops the next item of a list if that is no longer cold. A tenant that never gives takes nothing from its
+// lists, while each of its values goes cold again after each read. Two steps for each new item keep them short.
+func (r *ranking) sift(cold *coldLists, list *coldList) {
 	if len(list.items) == 0 {
-		delete(r.cold.byHost, h)
+		list.sifted, list.items = nil, list.sifted
+	}
+	if len(list.items) == 0 {
+		return
+	}
+	item := list.items[0]
+	if list.items = list.items[1:]; r.stillCold(item) == index.None {
+		cold.count(list, -item.size)
+	} else {
+		list.sifted, r.objects.Extra(item.id).ParkedAt = append(list.sifted, item), inColdList
+	}
+}
+
+// takeCold takes the first item of a host's list, which is not empty. It returns None if that object is no longer cold.
+func (r *ranking) takeCold(cold *coldLists, h *host) index.ID {
+	list := cold.byHost[h]
+	from := &list.items
+	if len(list.sifted) > 0 {
+		from = &list.sifted
+	}
+	item := (*from)[0]
+	*from = (*from)[1:]
+	if cold.count(list, -item.size); list.len() == 0 {
+		delete(cold.byHost, h)
 	}
 	return r.stillCold(item)
 }
@@ -76,22 +109,22 @@ func (r *ranking) stillCold(item coldItem) index.ID {
 // holdBack keeps an object out of line until any of those segments is no longer away.
 func (r *ranking) holdBack(away []wire.SegmentID, item coldItem) {
 	for _, seg := range away {
-		r.cold.heldBack[seg] = append(r.cold.heldBack[seg], item)
+		r.heldBack[seg] = append(r.heldBack[seg], item)
 	}
 	r.objects.Extra(item.id).ParkedAt = inColdList
 }
 
 // returnHeldBack gives the policy back at most so many objects whose segments are no longer away, and returns their number.
 func (l *Leader) returnHeldBack(most int) (n int) {
-	for seg, items := range l.ranking.cold.heldBack {
+	for seg, items := range l.ranking.heldBack {
 		for ; len(items) > 0 && n < most && l.Away(seg) == nil; n++ {
 			if id := l.ranking.stillCold(items[len(items)-1]); id != index.None {
 				l.ranking.policy().Return(id)
 			}
 			items = items[:len(items)-1]
 		}
-		if l.ranking.cold.heldBack[seg] = items; len(items) == 0 {
-			delete(l.ranking.cold.heldBack, seg)
+		if l.ranking.heldBack[seg] = items; len(items) == 0 {
+			delete(l.ranking.heldBack, seg)
 		}
 	}
 	return n
@@ -100,26 +133,35 @@ func (l *Leader) returnHeldBack(most int) (n int) {
 // returnCold gives the policy back a bounded number of the objects that wait on hosts where no put can go.
 // Those would count as room, and some have replicas elsewhere.
 func (l *Leader) returnCold() {
-	effort := planEffort - l.returnHeldBack(planEffort)
-	for h, list := range l.ranking.cold.byHost {
-		if l.openHost(h, nil) {
-			continue
-		}
-		for ; len(list.items) > 0 && effort > 0; effort-- {
-			if id := l.ranking.takeCold(h); id != index.None {
-				l.ranking.policy().Return(id)
-			}
+	effort := l.returnColdOf(&l.ranking.cold, planEffort-l.returnHeldBack(planEffort))
+	for t, s := range l.ranking.sidings {
+		if effort = l.returnColdOf(&s.cold, effort); t.Keys() == 0 {
+			delete(l.ranking.sidings, t)
 		}
 	}
 }
 
+func (l *Leader) returnColdOf(cold *coldLists, effort int) (left int) {
+	for h, list := range cold.byHost {
+		if l.openHost(h, nil) {
+			continue
+		}
+		for ; list.len() > 0 && effort > 0; effort-- {
+			if id := l.ranking.takeCold(cold, h); id != index.None {
+				l.ranking.policy().Return(id)
+			}
+		}
+	}
+	return effort
+}
+
 // coldHost returns the host whose list has the next candidate for the replica being placed, or nil if the policy has.
 func (pl *placer) coldHost() *host {
-	usable := func(h *host) bool { return pl.ranking.cold.byHost[h] != nil && pl.anyEligible(h) }
+	usable := func(h *host) bool { return pl.siding.cold.byHost[h] != nil && pl.anyEligible(h) }
 	switch {
-	case pl.ranking.cold.bytes == 0:
+	case pl.siding.cold.bytes == 0:
 		return nil
-	case pl.confined() && pl.ranking.cold.byHost[pl.host] == nil:
+	case pl.confined() && pl.siding.cold.byHost[pl.host] == nil:
 		return nil
 	case pl.confined():
 		return pl.host

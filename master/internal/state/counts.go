@@ -72,9 +72,6 @@ type Evicted struct {
 }
 
 func (e *Evicted) note(o *wire.Object) {
-	if len(o.Replicas) == 0 {
-		return // Its memory was lost with its holder, so nothing was evicted.
-	}
 	e.add(o.Size())
 	if o.Spilled() {
 		e.ToDisk++
@@ -90,7 +87,8 @@ func (c *Counts) noteStored(size uint64) {
 	c.Stored.add(size)
 }
 
-func (m *member) countReport(report *wire.Report) {
+func (m *member) countReport(t *tenant, report *wire.Report) {
+	t.Notes.Hits, t.Notes.Misses = t.Notes.Hits+report.Hits, t.Notes.Misses+report.Misses
 	m.counts.Clients.Add(report)
 	for _, moved := range report.Traffic {
 		if m.Segment(moved.Segment) != nil || m.Disk(moved.Segment) != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/mooncake/mooncake/eviction"
 	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
+	"github.com/mooncake/mooncake/master/internal/sizing"
 )
 
 const (
@@ -29,19 +30,19 @@ const (
 // pool has had to evict of late anyway. Nor do copies and a put's further replicas wait, since nobody would
 // ask for their space again soon.
 func (pl *placer) awaitsCooling() bool {
-	firstOfPut := pl.session != nil && pl.only == nil && len(pl.taken) == 0
+	firstOfPut := pl.session != nil && pl.only == nil && len(pl.taken) == 0 && pl.shedding == nil
 	return pl.coolingBytes > pl.capacity/coolingShare && pl.now.Sub(pl.evictedAt) > turningOver && firstOfPut && !pl.request.LastTry
 }
 
-// nextVictim returns an object whose eviction would at once free space that the replica being placed may use.
+// nextOfGiver returns an object whose eviction would at once free space that the replica being placed may use.
 // The object comes without its lost copies. If there is none, the status says whether to ask again, to wait or
 // to give up.
-func (pl *placer) nextVictim() (index.ID, *wire.Object, wire.Status) {
+func (pl *placer) nextOfGiver() (index.ID, *wire.Object, wire.Status) {
 	if pl.awaitsCooling() {
 		return index.None, nil, wire.Status_STATUS_WAIT
 	}
-	pl.returnParked(&pl.ranking.leased)
-	pl.returnParked(&pl.ranking.pinned)
+	pl.returnParked(&pl.siding.leased)
+	pl.returnParked(&pl.siding.pinned)
 	for pl.mayEvict && len(pl.passedOver) < maxPassedOver {
 		pl.effort--
 		if pl.effort < 0 {
@@ -61,7 +62,7 @@ func (pl *placer) nextVictim() (index.ID, *wire.Object, wire.Status) {
 			return index.None, nil, wire.Status_STATUS_NO_SPACE // Other hosts come before soft pins and waiting.
 		default:
 			// Soft-pinned objects go last, and never for a stash.
-			id = pl.ranking.pinned.first().id
+			id = pl.siding.pinned.first().id
 			if id == index.None || !pl.config.EvictSoftPinned || pl.stash {
 				return index.None, nil, pl.outlook()
 			}
@@ -75,7 +76,7 @@ func (pl *placer) nextVictim() (index.ID, *wire.Object, wire.Status) {
 			continue
 		}
 		if end := pl.valueLeaseEnd(id); pl.now.Time < end {
-			pl.ranking.leased.park(id, end)
+			pl.ranking.sidingFor(id).leased.park(id, end)
 			continue
 		}
 		if pl.inWindow(id, pl.now.Time) {
@@ -92,7 +93,9 @@ func (pl *placer) nextVictim() (index.ID, *wire.Object, wire.Status) {
 		case len(o.Replicas) == 0:
 			return id, o, wire.Status_STATUS_OK
 		case inLine && o.SoftPinEnd > pl.now.UnixMilli:
-			pl.ranking.pinned.park(id, pl.now.Add(time.Duration(o.SoftPinEnd-pl.now.UnixMilli)*time.Millisecond))
+			pl.ranking.sidingFor(id).pinned.park(id, pl.now.Add(time.Duration(o.SoftPinEnd-pl.now.UnixMilli)*time.Millisecond))
+		case !pl.gives(id):
+			pl.passOver(id, o, inLine)
 		case pl.uses(o, pl.eligible):
 			if !pl.awaitsDisk(id, o) {
 				return id, o, wire.Status_STATUS_OK
@@ -111,7 +114,7 @@ func (pl *placer) nextVictim() (index.ID, *wire.Object, wire.Status) {
 // had. An id of None is to be skipped.
 func (pl *placer) nextCandidate() (_ index.ID, ok bool) {
 	if h := pl.coldHost(); h != nil {
-		return pl.ranking.takeCold(h), true
+		return pl.ranking.takeCold(&pl.siding.cold, h), true
 	}
 	if pl.confined() && pl.poolRoomShare() >= pl.depth.finish {
 		return index.None, false
@@ -124,8 +127,8 @@ func (pl *placer) passOver(id index.ID, o *wire.Object, inLine bool) {
 	var on *segment
 	switch open := pl.uses(o, func(seg *segment) bool { on = seg; return pl.open(seg, pl.request.Avoid) }); {
 	case !open:
-		pl.ranking.leased.park(id, pl.now.Add(soon))
-	case inLine && pl.confined() && on.AtHost() != pl.host:
+		pl.ranking.sidingFor(id).leased.park(id, pl.now.Add(soon))
+	case inLine && pl.confined() && on.AtHost() != pl.host || !pl.gives(id):
 		pl.ranking.addCold(on.AtHost(), coldItem{id, o.Size() * uint64(len(o.Replicas)), pl.now.Time})
 	default:
 		pl.passedOver = append(pl.passedOver, id)
@@ -135,7 +138,7 @@ func (pl *placer) passOver(id index.ID, o *wire.Object, inLine bool) {
 // outlook is the status for a put that has run out of victims. It is WAIT if space may soon come free by
 // itself, because some is cooling or reserved, or a value lease is about to end.
 func (pl *placer) outlook() wire.Status {
-	next := pl.ranking.leased.first()
+	next := pl.siding.leased.first()
 	if pl.thawed < len(pl.Cooling()) || pl.Totals().Reserved > 0 || pl.anyReserve ||
 		next.id != index.None && next.until.Sub(pl.now.Time) <= soon {
 		return wire.Status_STATUS_WAIT
@@ -163,7 +166,7 @@ func (pl *placer) takePlaceOf(id index.ID, victim *wire.Object, size uint64) boo
 	if sole == nil || slot.Grouped() || victim.Replicas[0].Extents[0].Length != size || victim.Size() != size || !pl.eligible(sole) {
 		return false
 	}
-	pl.counts.Evicted.note(victim)
+	pl.noteEvicted(id, victim)
 	pl.free += size
 	pl.extents = append(pl.extents, victim.Replicas[0].Extents[0])
 	pl.mark(id)
@@ -190,7 +193,7 @@ func (pl *placer) evict(id index.ID, victim *wire.Object) {
 }
 
 func (pl *placer) evictOne(id index.ID, o *wire.Object) {
-	pl.counts.Evicted.note(o)
+	pl.noteEvicted(id, o)
 	for _, replica := range o.Replicas {
 		for _, e := range replica.Extents {
 			if seg := pl.Segment(e.Segment); seg != nil && pl.open(seg, pl.request.Avoid) {
@@ -204,6 +207,45 @@ func (pl *placer) evictOne(id index.ID, o *wire.Object) {
 	} else {
 		pl.delete(id)
 	}
+}
+
+func (pl *placer) noteEvicted(id index.ID, o *wire.Object) {
+	if len(o.Replicas) == 0 { // Its memory was lost with its holder, so nothing is evicted.
+		pl.noteGone(id, sizing.Lost)
+		return
+	}
+	pl.counts.Evicted.note(o)
+	pl.countForTenant(id, o, 1)
+}
+
+// countForTenant counts an eviction, or with a sign of -1 takes it back.
+func (pl *placer) countForTenant(id index.ID, o *wire.Object, sign int) {
+	notes, size := &pl.TenantOf(pl.objects.Key(id)).Notes, uint64(sign)*o.Size()
+	notes.Evictions, notes.EvictedBytes = notes.Evictions+uint64(sign), notes.EvictedBytes+size
+	notes.PlannedHeld -= size * uint64(len(o.Replicas))
+}
+
+// checkpoint is a point in a plan, after which it may evict and then think better of it.
+type checkpoint struct {
+	entry, trial, changing int
+	free                   uint64
+	evicted                Evicted
+}
+
+func (pl *placer) checkpoint() checkpoint {
+	return checkpoint{len(pl.entry), pl.Trial().Mark(), len(pl.changing), pl.free, pl.counts.Evicted}
+}
+
+// takeBack undoes the evictions and allocations since a checkpoint.
+func (pl *placer) takeBack(to checkpoint) {
+	for _, id := range pl.changing[to.changing:] {
+		if o, _ := pl.standing(id); len(o.Replicas) > 0 {
+			pl.countForTenant(id, &o, -1)
+		}
+	}
+	pl.entry, pl.free, pl.counts.Evicted, pl.dropped = pl.entry[:to.entry], to.free, to.evicted, pl.dropped[:0]
+	pl.Trial().Rewind(to.trial)
+	pl.unmark(to.changing)
 }
 
 // returnParked gives the objects whose wait has ended back to the policy's queue.

@@ -105,19 +105,24 @@ func (pl *placer) full() bool {
 
 func (pl *placer) room(h *host) uint64 {
 	if pl.full() {
-		return h.Free() + pl.ranking.cold.bytesOn(h)
+		return h.Free() + pl.siding.cold.bytesOn(h)
 	}
 	return h.Free()
 }
 
 func (pl *placer) roomShare(h *host) float64 { return float64(pl.room(h)) / float64(max(1, h.Size())) }
 
+// poolRoomShare counts a giver's cold values as a share of what it holds, so that a small tenant evicts no
+// further ahead of its order than a large one.
 func (pl *placer) poolRoomShare() float64 {
-	room := pl.free
-	if pl.full() {
-		room += pl.ranking.cold.bytes
+	share, whole := float64(pl.free)/float64(max(1, pl.capacity)), pl.capacity
+	if pl.giver != nil {
+		whole = pl.giver.Held()
 	}
-	return float64(room) / float64(max(1, pl.capacity))
+	if pl.full() {
+		share += float64(pl.siding.cold.bytes) / float64(max(1, whole))
+	}
+	return share
 }
 
 // roomiest returns the matching host that has the largest share of room, or nil. Equals take turns.

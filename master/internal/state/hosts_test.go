@@ -25,6 +25,7 @@ type site struct {
 	roaming, noChecks bool
 	replicas          uint32
 	policy            string
+	quotas            Quotas
 }
 
 // prompt is a chain of blocks. Those of one conversation have the same number.
@@ -40,13 +41,14 @@ type serving struct {
 	holder  *actor
 	clients [][]*actor // by engine and rank
 	random  *rand.Rand
+	between func() // if set, runs after each prompt
 
 	asked, hits, localHits int
 	written                map[string]int // values, by host
 }
 
 func newServing(t *testing.T, s site) *serving {
-	r := newRigWith(t, Config{LeaseTTL: time.Millisecond, ClientTTL: time.Hour, EvictionPolicy: s.policy})
+	r := newRigWith(t, Config{LeaseTTL: time.Millisecond, ClientTTL: time.Hour, EvictionPolicy: s.policy, Quotas: s.quotas})
 	v := &serving{churn: churn{rig: r}, site: s, random: rand.New(rand.NewPCG(2, 2)), written: map[string]int{}}
 	v.holder = r.open("")
 	for h := range 8 {
@@ -159,7 +161,9 @@ func (v *serving) run(prompts []prompt) outcome {
 		if i == len(prompts)/2 {
 			v.asked, v.hits, v.localHits, v.written = 0, 0, 0, map[string]int{}
 		}
-		v.serve(p)
+		if v.serve(p); v.between != nil {
+			v.between()
+		}
 	}
 	v.check()
 	var most, all int

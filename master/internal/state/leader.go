@@ -50,6 +50,8 @@ type Leader struct {
 	tallies    map[wire.SegmentID]*tally      // by segment or disk
 	claims     claims
 	tasks      tasks
+	feed       *feed // nil without subscribers
+	policyRead bool  // see Enforcing
 
 	lookers   chan *looker // those that are idle
 	promoting sys.Mutex    // keeps lookups apart in noteDiskRead
@@ -213,7 +215,7 @@ func (l *Leader) Heartbeat(request *wire.HeartbeatRequest, now sys.Time) (*wire.
 	notes.fencedRoster, notes.stillWriting = request.Roster, request.StillWriting
 	if request.Report.GetSequence() > l.lastReports[c.ID()] {
 		l.lastReports[c.ID()] = request.Report.Sequence
-		l.countReport(request.Report)
+		l.countReport(c.Tenant(), request.Report)
 	}
 	reply := &wire.HeartbeatReply{IntervalNs: int64(min(maxHeartbeatInterval, l.config.ClientTTL/5))}
 	reply.Copies = slices.ContainsFunc(c.Segments(), func(seg *segment) bool {

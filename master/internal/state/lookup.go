@@ -10,41 +10,50 @@ import (
 	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
 	"github.com/mooncake/mooncake/master/internal/replicated"
+	"github.com/mooncake/mooncake/master/internal/sizing"
 )
 
 // looker is a leader with scratch space of its own, for one lookup.
 //
 // Lookups may run side by side, though never beside any other call. All that they write is the time of each
 // read (noteRead), the uses that wait for the eviction policy (ranking.noteLookup), promotions from disk
-// (noteDiskRead) and hints for placement (noteLink). Only the first bears on safety.
+// (noteDiskRead), hints for placement (noteLink) and figures (count). Only the first bears on safety.
 type looker struct {
 	*Leader
 	reader
-	looked []eviction.Key
+	looked  []eviction.Key
+	sampled []sizing.Key
 }
 
 // Lookup answers the keys that found has no status for yet. It stops short, and
 // reports false, at a key that the plan in flight alters; the caller goes on
 // once that plan is finished. now must have been read after the request arrived.
 func (l *Leader) Lookup(tenant string, lookup *wire.Lookup, found *wire.Found, now sys.Time) (done bool) {
-	var own *looker
+	own := l.takeLooker()
+	defer l.returnLooker(own)
+	return own.lookUpAll(tenant, lookup, found, now)
+}
+
+func (l *Leader) takeLooker() *looker {
 	select {
-	case own = <-l.lookers:
+	case own := <-l.lookers:
+		return own
 	default:
-		own = &looker{Leader: l, reader: newReader(l.View)}
+		return &looker{Leader: l, reader: newReader(l.View)}
 	}
-	done = own.lookUpAll(tenant, lookup, found, now)
+}
+
+func (l *Leader) returnLooker(own *looker) {
 	select {
 	case l.lookers <- own:
 	default:
 	}
-	return done
 }
 
 func (l *looker) lookUpAll(tenant string, lookup *wire.Lookup, found *wire.Found, now sys.Time) (done bool) {
 	found.WindowNs = int64(l.window())
 	found.Statuses = slices.Grow(found.Statuses, lookup.Keys.Len()-len(found.Statuses))
-	l.looked = l.looked[:0]
+	l.looked, l.sampled = l.looked[:0], l.sampled[:0]
 	keys, links := l.findEach(tenant, lookup.Keys), chain{}
 	linking := len(l.hints) > 0 && lookup.Purpose == wire.Lookup_PURPOSE_EXISTS
 	for i := range lookup.Keys.Len() {
@@ -64,9 +73,36 @@ func (l *looker) lookUpAll(tenant string, lookup *wire.Lookup, found *wire.Found
 		if id == index.None || l.objects.Extra(id).Ranked && wire.Status(found.Statuses[i]) == wire.Status_STATUS_OK {
 			l.looked = append(l.looked, eviction.Key{ID: id, Hash: hash})
 		}
+		if l.sample.Follows(hash) {
+			l.sampled = append(l.sampled, l.sampledKey(id, hash, wire.Status(found.Statuses[i])))
+		}
 	}
 	l.ranking.noteLookup(l.looked, lookup.Purpose)
+	l.count(tenant, lookup.Purpose, found)
 	return true
+}
+
+// sampledKey looks at the object again if the status is not OK, since the keys after a miss may not have been looked up.
+func (l *looker) sampledKey(id index.ID, hash uint64, status wire.Status) sizing.Key {
+	if id == index.None || status == wire.Status_STATUS_OK {
+		return sizing.Key{Hash: hash, Present: id != index.None}
+	}
+	o, present := l.standing(id)
+	present = present && l.keepReachable(&o, nil)
+	return sizing.Key{Hash: hash, Present: present, Lost: !present}
+}
+
+// count adds a lookup to the figures of its tenant, and to the sample of sizes.
+func (l *looker) count(tenant string, purpose wire.Lookup_Purpose, found *wire.Found) {
+	if purpose == wire.Lookup_PURPOSE_READ {
+		l.sample.Use(l.sampled)
+	}
+	if t := l.TenantNamed(tenant); purpose == wire.Lookup_PURPOSE_EXISTS && t != nil {
+		checked, leading := len(found.Statuses), wire.Leading(found.Statuses)
+		atomic.AddUint64(&t.Notes.Checked, uint64(checked))
+		atomic.AddUint64(&t.Notes.Leading, uint64(leading))
+		l.sample.Check(l.sampled, checked, leading)
+	}
 }
 
 // orClaimed turns NOT_FOUND into NOT_READY for a key that is being uploaded.

@@ -31,6 +31,7 @@ type model struct {
 	snapshot *replicated.Snapshot
 	taken    *bytes.Buffer
 	wanted   string // the state when the snapshot began
+	mirror   *mirror
 }
 
 // window is an extent that a reader trusts.
@@ -41,10 +42,17 @@ type window struct {
 
 var someKey = rapid.SampledFrom(strings.Fields("a b c d e f g h i j k l"))
 
+var someTenant = rapid.SampledFrom([]string{"", "", "other"})
+
 func TestRandomHistoriesKeepTheInvariants(t *testing.T) {
 	testutil.Property(t, func(t *rapid.T) {
 		m := &model{rig: newRig(t), held: map[*actor][][]wire.Replica{}, copies: map[*actor][]*wire.Copy{},
 			written: map[*actor]*wire.Records{}}
+		if m.config.Quotas.AtQuota = rapid.SampledFrom([]string{"", "", Evict, Refuse, Borrow}).Draw(t, "quotas"); m.config.Quotas.On() {
+			m.config.Quotas.HighWatermark = rapid.SampledFrom([]float64{0, 0, 0.5}).Draw(t, "tenants' watermark")
+			m.rig = newRigWith(t, m.config)
+			m.readPolicy(map[string]uint64{"": 1500, "other": 700})
+		}
 		m.leader.config.EvictionHighWatermark = rapid.SampledFrom([]float64{0, 0, 0.5}).Draw(t, "watermark")
 		if m.keeping = rapid.Bool().Draw(t, "keeping"); m.keeping {
 			m.keepSegments()
@@ -57,6 +65,7 @@ func TestRandomHistoriesKeepTheInvariants(t *testing.T) {
 			"entry": m.entry, "entry again": m.entry, "entry once more": m.entry, "entry still": m.entry,
 			"lose an entry": m.loseEntry, "drain": m.drain, "task": m.startTask, "attach": m.attachDisk,
 			"hear": func(t *rapid.T) { m.hear(m.someone(t)) }, "freeze": m.freeze, "sum": m.sumSpace,
+			"quota": m.setQuota, "subscriber": m.checkMirror,
 		})
 	})
 }
@@ -67,7 +76,7 @@ func (m *model) someone(t *rapid.T) *actor { return rapid.SampledFrom(m.members)
 func nameOf(member int) string { return fmt.Sprintf("host%d:%d", (member+1)/2%3, member) }
 
 func (m *model) join(t *rapid.T) {
-	m.members = append(m.members, m.openAs(&wire.OpenSessionRequest{Name: nameOf(len(m.members) + 1)}))
+	m.members = append(m.members, m.openAs(&wire.OpenSessionRequest{Name: nameOf(len(m.members) + 1), Tenant: someTenant.Draw(t, "tenant")}))
 	if m.keeping && rapid.Bool().Draw(t, "kept") {
 		if resumes := m.drawKept(t); resumes != 0 || len(m.leader.Segments()) < 3 {
 			region, _ := m.mountKept(m.members[len(m.members)-1], nameOf(len(m.members)), 1024, resumes)
@@ -89,6 +98,19 @@ func (m *model) leave(t *rapid.T) {
 	} else {
 		_, _ = m.lead().Heartbeat(&wire.HeartbeatRequest{Session: who.Session, Roster: m.leader.Counters().Roster}, m.now)
 	}
+}
+
+func (m *model) setQuota(t *rapid.T) {
+	_ = m.propose(func(p *Plan) error {
+		return p.SetQuota(someTenant.Draw(t, "tenant"), rapid.SampledFrom([]uint64{2000, 600, 5000, 0}).Draw(t, "quota"))
+	})
+}
+
+func (m *model) checkMirror(*rapid.T) {
+	if m.mirror == nil || m.mirror.of != m.lead() {
+		m.mirror = m.subscribe()
+	}
+	m.must(m.mirror.check())
 }
 
 func (m *model) drain(t *rapid.T) {
@@ -200,7 +222,9 @@ func (m *model) drawChange(t *rapid.T, who *actor) *wire.Change {
 	} else if work, written := m.poll(who, nil); work.Keys.Len() > 0 {
 		m.written[who] = written
 	}
-	switch kind := rapid.IntRange(0, 13).Draw(t, "kind"); kind {
+	switch kind := rapid.IntRange(0, 14).Draw(t, "kind"); kind {
+	case 14:
+		change.Pin = &wire.Pin{Keys: keys(someKey.Draw(t, "key"), someKey.Draw(t, "key")), TermNs: rapid.Int64Range(0, 1).Draw(t, "term") * int64(time.Minute)}
 	case 10, 11, 12, 13:
 		change.Copied, change.Fetch, m.copies[who] = m.copies[who], true, nil
 	case 9:
@@ -222,6 +246,7 @@ func (m *model) entry(t *rapid.T) {
 	p, outcomes := m.plan(), map[*wire.Outcome]*actor{}
 	var inOrder []*wire.Outcome
 	var joined []*actor
+	copying := false
 	churn := rapid.IntRange(0, 3).Draw(t, "churn") == 3
 	for range rapid.IntRange(1, 4).Draw(t, "changes") {
 		for churn && rapid.Bool().Draw(t, "membership") {
@@ -230,7 +255,9 @@ func (m *model) entry(t *rapid.T) {
 			}
 		}
 		who := m.someone(t)
-		outcome, err := p.Change(who.Session, m.drawChange(t, who), nil)
+		change := m.drawChange(t, who)
+		copying = copying || change.Fetch
+		outcome, err := p.Change(who.Session, change, nil)
 		if err == nil {
 			outcomes[outcome], inOrder = who, append(inOrder, outcome)
 		} else if !errors.Is(err, ErrNoSession) {
@@ -240,8 +267,20 @@ func (m *model) entry(t *rapid.T) {
 	entry := p.Entry()
 	m.read(t)
 	m.read(t)
+	held := map[*tenant]uint64{}
+	for _, t := range m.leader.Tenants() {
+		held[t] = max(t.Held(), m.leader.quotaOf(t))
+	}
 	m.apply(p, entry)
 	m.check()
+	// Copies and returning segments are not held to a quota.
+	if mode := m.config.Quotas.AtQuota; (mode == Evict || mode == Refuse) && m.lead().Enforcing() && !churn && !copying {
+		for tenant, most := range held {
+			if tenant.Held() > most {
+				t.Fatalf("%q has grown to %d, past %d", tenant.Name(), tenant.Held(), most)
+			}
+		}
+	}
 	for _, one := range joined {
 		m.members, m.lastSession = append(m.members, one), one.Id
 	}

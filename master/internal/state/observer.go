@@ -15,11 +15,35 @@ func (s *observer) Stored(id index.ID, hash uint64, o *wire.Object, isNew bool) 
 	if isNew && s.leader != nil {
 		s.leader.spillAhead(id, o, s.applying)
 	}
+	if isNew && s.sample.Follows(hash) {
+		s.sample.Stored(hash, o.Size()*uint64(len(o.Replicas)))
+	}
+	if s.feeding() {
+		s.leader.announce(id, s.leader.mediumOf(id))
+	}
 }
 
-func (s *observer) Freeing(id index.ID)    { s.ranking.follow(id) }
-func (s *observer) Forgetting(id index.ID) { s.ranking.remove(id) }
-func (s *observer) ChangeEnded()           { s.ranking.endCall() }
+func (s *observer) feeding() bool { return s.leader != nil && s.leader.feed != nil }
+
+func (s *observer) Freeing(id index.ID) { s.ranking.follow(id) }
+
+func (s *observer) Forgetting(id index.ID) {
+	s.ranking.remove(id)
+	if s.feeding() {
+		s.leader.announce(id, 0)
+	}
+}
+
+func (s *observer) ChangeEnded() {
+	s.ranking.endCall()
+	pool, free := s.Space()
+	totals := s.Totals()
+	keys, _ := s.KeysByTier()
+	s.sample.Fit(pool, pool-min(pool, free+totals.Reserved+totals.SetAside+totals.Cooling), keys)
+	if s.feeding() {
+		s.leader.feed.publish()
+	}
+}
 
 func (s *observer) Opened(c *session) {
 	s.rosterNews.post(s.Counters().Roster, &wire.Roster{Next: c.ID() + 1, Live: []uint64{c.ID()}})
@@ -37,6 +61,9 @@ func (s *observer) Ending(c *session) {
 // postTopology records the change that has just raised the topology's version.
 func (s *observer) postTopology(change *wire.Topology) {
 	s.topologyNews.post(s.Counters().Topology-1, change)
+	if s.feeding() {
+		s.leader.feed.reviewAgain = true
+	}
 }
 
 func (s *observer) Mounted(seg *segment) {

@@ -8,6 +8,35 @@ import (
 	"github.com/mooncake/mooncake/master/internal/replicated"
 )
 
+// siding has the candidates that were taken from the policy and could not be evicted.
+type siding struct {
+	leased parking // those that wait for a value lease to end
+	pinned parking // those that wait for a soft pin to end
+	cold   coldLists
+}
+
+func (r *ranking) newSiding() siding {
+	return siding{parking{objects: r.objects, sign: 1}, parking{objects: r.objects, sign: -1}, coldLists{byHost: map[*host]*coldList{}}}
+}
+
+// sidingOf is for use under quotas.
+func (r *ranking) sidingOf(t *tenant) *siding {
+	s := r.sidings[t]
+	if s == nil {
+		s = new(r.newSiding())
+		r.sidings[t] = s
+	}
+	return s
+}
+
+// sidingFor returns the siding in which an object waits, if it does.
+func (r *ranking) sidingFor(id index.ID) *siding {
+	if r.sidings == nil {
+		return &r.siding
+	}
+	return r.sidingOf(r.view.TenantOf(r.objects.Key(id)))
+}
+
 // parking holds eviction candidates that cannot go yet, soonest first. Left in
 // the policy's queue, they would be stepped over again by every put.
 type parking struct {
@@ -36,9 +65,9 @@ func (r *ranking) unpark(id index.ID) {
 	case at == inColdList:
 		r.objects.Extra(id).ParkedAt = 0
 	case at > 0:
-		heap.Remove(&r.leased, at-1)
+		heap.Remove(&r.sidingFor(id).leased, at-1)
 	case at < 0:
-		heap.Remove(&r.pinned, -at-1)
+		heap.Remove(&r.sidingFor(id).pinned, -at-1)
 	}
 }
 

@@ -33,6 +33,7 @@ type placer struct {
 	only     *segment // if set, no other is eligible
 
 	confinement
+	share
 	// A replica that is not confined takes cold values from lastCold. noCold is set once no host has any for it.
 	lastCold *host
 	noCold   bool
@@ -70,6 +71,7 @@ func (p *Plan) newPlacer(c *session, request *wire.Reserve) *placer {
 	pl := &placer{Plan: p, session: c, request: request, wanted: max(1, int(request.Replicas)),
 		stash: request.Keys == nil, mayEvict: true, noRoomFor: noSize}
 	pl.mounted, pl.capacity, pl.free = p.openSpace(request.Avoid)
+	pl.siding = &p.ranking.siding
 	pl.sortNewcomers()
 	p.effort -= p.returnHeldBack(p.effort / 2)
 	for _, name := range request.Preferred {

@@ -6,6 +6,7 @@ import (
 	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
 	"github.com/mooncake/mooncake/master/internal/replicated"
+	"github.com/mooncake/mooncake/master/internal/sizing"
 )
 
 // Lookups wait while a plan is made and while it is applied, so both are bounded.
@@ -65,6 +66,11 @@ const (
 func (l *Leader) NewPlan(now Now) *Plan {
 	counters, totals := l.Counters(), l.Totals()
 	l.timeline.note(moment{now.Time, counters.NextID})
+	if l.config.Quotas.On() {
+		for _, t := range l.Tenants() {
+			t.Notes.PlannedHeld, t.Notes.PlannedPins = 0, 0
+		}
+	}
 	entry := replicated.NewEntry(l.draft, counters.Format, l.term, counters.Applied)
 	return &Plan{Leader: l, now: now, entry: entry, headerSize: len(entry), effort: planEffort,
 		nextID: counters.NextID, stashed: totals.Stashed, coolingBytes: totals.Cooling, changing: l.marked[:0]}
@@ -182,14 +188,22 @@ func (p *Plan) store(session uint64, key []byte, o *wire.Object) {
 	p.entry.Store(session, key, p.encoded)
 }
 
-// rewrite logs a change of an object that adds no replica. If no copy is left, it deletes the key.
-func (p *Plan) rewrite(id index.ID, o *wire.Object) {
+// rewrite logs a change of an object that adds no replica. If no copy is left, it deletes the key as lost.
+func (p *Plan) rewrite(id index.ID, o *wire.Object) { p.rewriteAs(id, o, sizing.Lost) }
+
+func (p *Plan) rewriteAs(id index.ID, o *wire.Object, cause sizing.Cause) {
 	if len(o.Replicas) == 0 && !o.Spilled() {
+		p.noteGone(id, cause)
 		p.delete(id)
 		return
 	}
 	p.mark(id)
 	p.store(0, p.objects.Key(id), o)
+}
+
+// noteGone tells the sample of sizes why an object goes, if that is not eviction.
+func (p *Plan) noteGone(id index.ID, cause sizing.Cause) {
+	p.sample.Gone(p.objects.Hash(p.objects.Key(id)), cause)
 }
 
 // delete logs the removal of an object. It reuses the decoder, so what object or standing returned is no

@@ -17,6 +17,7 @@ import (
 // the stores of one change, or the keys of one lookup. Calls are held back until
 // their answers have been sent.
 type ranking struct {
+	view     *replicated.View
 	objects  index.Reader[replicated.Slot]
 	disabled bool            // under NoEviction, no object is ranked
 	behind   eviction.Policy // has not been told of the last calls; use it through policy
@@ -30,9 +31,11 @@ type ranking struct {
 	noting, telling sys.Mutex
 	waiting, taken  uses
 
-	leased parking // candidates that wait for a value lease to end
-	pinned parking // candidates that wait for a soft pin to end
-	cold   coldLists
+	// Under quotas each tenant has a siding of its own in sidings, which is otherwise nil.
+	siding
+	sidings map[*tenant]*siding
+	// heldBack has the candidates whose segments are away. To evict them would make no room.
+	heldBack map[wire.SegmentID][]coldItem
 }
 
 // maxWaitingUses bounds the keys that wait for the policy, and so the time that it takes to catch up.
@@ -51,9 +54,12 @@ type use struct {
 
 // newRanking ranks the existing objects in the order of their puts. Only a leader ever knew how they were used
 // after that.
-func newRanking(view *replicated.View, name string) *ranking {
-	r := &ranking{objects: view.Objects(), disabled: name == NoEviction, cold: coldLists{byHost: map[*host]*coldList{}, heldBack: map[wire.SegmentID][]coldItem{}}}
-	r.leased, r.pinned = parking{objects: r.objects, sign: 1}, parking{objects: r.objects, sign: -1}
+func newRanking(view *replicated.View, config Config) *ranking {
+	name := config.EvictionPolicy
+	r := &ranking{view: view, objects: view.Objects(), disabled: name == NoEviction, heldBack: map[wire.SegmentID][]coldItem{}}
+	if r.siding = r.newSiding(); config.Quotas.On() {
+		r.sidings = map[*tenant]*siding{}
+	}
 	if r.disabled {
 		name = eviction.LRU // It stays empty, so any would do.
 	}

@@ -17,16 +17,27 @@ type Refusals struct {
 	Writing uint64
 	// Pinned: only pinned values are left to evict.
 	Pinned uint64
+	// Quota: the tenant is at its quota, or has none.
+	Quota uint64
 }
 
 // countRefusals counts the statuses that end a put.
 func (pl *placer) countRefusals(statuses []byte) {
 	for i, status := range statuses {
-		if status := wire.Status(status); !pl.stash &&
-			(status == wire.Status_STATUS_NO_SPACE || status == wire.Status_STATUS_WAIT && pl.request.LastTry) {
+		switch status := wire.Status(status); {
+		case pl.stash:
+		case status == wire.Status_STATUS_OVER_QUOTA || status == wire.Status_STATUS_NO_QUOTA:
+			pl.tenant.Notes.Rejects++
+			pl.counts.Refused.Quota++
+		case pl.ends(status):
 			*pl.cause(pl.request.Sizes[i])++
 		}
 	}
+}
+
+// ends reports whether a status ends a put for want of space.
+func (pl *placer) ends(status wire.Status) bool {
+	return status == wire.Status_STATUS_NO_SPACE || status == wire.Status_STATUS_WAIT && pl.request.LastTry
 }
 
 // cause returns the counter for a value that found no room. Of several causes it names the first.
@@ -43,7 +54,7 @@ func (pl *placer) cause(size uint64) *uint64 {
 			return &pl.counts.Refused.NoHolder
 		}
 		return &pl.counts.Refused.TooLarge
-	case pl.ranking.leased.first().id != index.None || pl.thawed < len(pl.Cooling()):
+	case pl.siding.leased.first().id != index.None || pl.thawed < len(pl.Cooling()):
 		return &pl.counts.Refused.Leased
 	case pl.Totals().Reserved > pl.Totals().Stashed || pl.Totals().SetAside > 0 || pl.anyReserve:
 		return &pl.counts.Refused.Writing

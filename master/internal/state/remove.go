@@ -6,6 +6,7 @@ import (
 
 	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
+	"github.com/mooncake/mooncake/master/internal/sizing"
 )
 
 func (p *Plan) remove(c *session, request *wire.Remove) []byte {
@@ -31,6 +32,7 @@ func (p *Plan) removeKey(c *session, id index.ID, key []byte, request *wire.Remo
 		return status
 	}
 	if request.Segment == "" {
+		p.noteGone(id, sizing.Removed)
 		p.delete(id)
 		return wire.Status_STATUS_OK
 	}
@@ -44,7 +46,7 @@ func (p *Plan) removeKey(c *session, id index.ID, key []byte, request *wire.Remo
 	}
 	standing := slices.DeleteFunc(slices.Clone(o.Replicas), p.Lost)
 	o.Wanted = min(o.Wanted, uint32(max(1, len(standing)))) // Otherwise repair would restore the replica.
-	p.rewrite(id, &o)
+	p.rewriteAs(id, &o, sizing.Removed)
 	return wire.Status_STATUS_OK
 }
 
@@ -90,6 +92,7 @@ func (p *Plan) purge(tenant string, purge *wire.Purge) (removed uint64, cursor *
 		}
 		switch p.removable(id, &o, purge.Force) {
 		case wire.Status_STATUS_OK:
+			p.noteGone(id, sizing.Removed)
 			p.delete(id)
 			removed++
 		case wire.Status_STATUS_AGAIN:

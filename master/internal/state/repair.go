@@ -67,9 +67,10 @@ type job struct {
 	freeOnly bool // the copy may evict nothing
 }
 
-// Scan does one bounded step of the search, and reports whether the next is due at once.
+// Scan does one bounded step of each pass over the objects, and reports whether the next is due at once.
 func (l *Leader) Scan(now sys.Time) (more bool) {
-	more = l.stepRetirements(now)
+	more = l.stepReview()
+	more = l.stepRetirements(now) || more
 	return l.stepRepair(now) || more
 }
 

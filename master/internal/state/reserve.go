@@ -41,7 +41,13 @@ func (p *Plan) reserve(c *session, request *wire.Reserve) (statuses, grants []by
 			pl.need, pl.smallest = pl.need+size, min(pl.smallest, size)
 		}
 	}
-	if c.ReservationCount() >= maxReservations || pl.need > 0 && !pl.chooseHost(keys) {
+	if p.Enforcing() {
+		pl.tenant, pl.incoming = c.Tenant(), pl.need
+		pl.chooseGiver() // Its cold values count as room when the host is chosen.
+	}
+	if pl.tenant != nil && pl.tenant.Quota().Bytes == 0 {
+		failedSize, failure = 0, wire.Status_STATUS_NO_QUOTA
+	} else if c.ReservationCount() >= maxReservations || pl.need > 0 && !pl.chooseHost(keys) {
 		failedSize = 0
 	}
 	for i, size := range request.Sizes {
@@ -75,7 +81,7 @@ func (pl *placer) place(size uint64) ([]wire.Replica, wire.Status) {
 	pl.replicas, pl.extents, pl.taken = pl.replicas[:0], pl.extents[:0], pl.taken[:0]
 	for len(pl.replicas) < pl.wanted {
 		first := len(pl.extents)
-		if status := pl.placeSomewhere(size); status != wire.Status_STATUS_OK {
+		if status := pl.placeWithinQuota(size); status != wire.Status_STATUS_OK {
 			if len(pl.replicas) == 0 {
 				return nil, status
 			}
@@ -87,7 +93,7 @@ func (pl *placer) place(size uint64) ([]wire.Replica, wire.Status) {
 		pl.replicas, pl.anyReserve = append(pl.replicas, replica), true
 		pl.free -= size
 		if pl.stash {
-			pl.stashed += size
+			pl.stashed, pl.stashedNow = pl.stashed+size, pl.stashedNow+size
 		}
 		for _, e := range replica.Extents {
 			pl.taken = append(pl.taken, pl.Segment(e.Segment))
@@ -133,10 +139,9 @@ func (pl *placer) placeReplica(size uint64) wire.Status {
 	if pl.confined() && pl.only == nil && !pl.full() {
 		return wire.Status_STATUS_NO_SPACE
 	}
-	entry, journal, changing, free := len(pl.entry), pl.Trial().Mark(), len(pl.changing), pl.free
-	evicted := pl.counts.Evicted
+	before := pl.checkpoint()
 	pl.counts.EvictionTries++
-	pl.noCold = false
+	pl.noCold, pl.spent = false, pl.spent[:0]
 	defer pl.putBack(&pl.passedOver)
 	defer pl.countDropped()
 	for retryAt := uint64(0); ; {
@@ -155,10 +160,7 @@ func (pl *placer) placeReplica(size uint64) wire.Status {
 			// The evictions did not make room, so they are taken back. If the plan has only run out of effort
 			// they stay, and the next plan goes on from them.
 			if status != wire.Status_STATUS_AGAIN {
-				pl.entry, pl.free = pl.entry[:entry], free
-				pl.Trial().Rewind(journal)
-				pl.unmark(changing)
-				pl.counts.Evicted, pl.dropped = evicted, pl.dropped[:0]
+				pl.takeBack(before)
 				pl.counts.EvictionFailures++
 			}
 			return status

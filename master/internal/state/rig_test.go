@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/mooncake/mooncake/internal/sys"
@@ -26,6 +28,7 @@ type rig struct {
 	now              sys.Time
 	nonce            uint64
 	lastSession      uint64 // of those that openAs has opened
+	oldClients       bool
 }
 
 // actor is a client.
@@ -87,6 +90,11 @@ func (r *rig) propose(plan func(*Plan) error) error {
 	return err
 }
 
+func (r *rig) readPolicy(file map[string]uint64) {
+	r.must(r.propose(func(p *Plan) error { return p.AdvanceFormat(replicated.QuotaFormat) }))
+	r.must(r.propose(func(p *Plan) error { return p.ReadPolicy(file) }))
+}
+
 func (r *rig) open(tenant string) *actor { return r.openAs(&wire.OpenSessionRequest{Tenant: tenant}) }
 
 func (r *rig) openAs(request *wire.OpenSessionRequest) *actor {
@@ -110,7 +118,7 @@ func (r *rig) mount(m *actor, name, host string, size uint64) {
 
 func (r *rig) change(m *actor, change *wire.Change) (outcome *wire.Outcome, err error) {
 	m.sequence++
-	change.Sequence = m.sequence
+	change.Sequence, change.KnowsQuotas = m.sequence, !r.oldClients
 	r.must((&wire.Request{Change: change}).Check())
 	err = r.propose(func(p *Plan) (err error) {
 		outcome, err = p.Change(m.Session, change, nil)
@@ -213,19 +221,22 @@ func (r *rig) check() {
 }
 
 func audit(s *State) error {
-	cold, coldBytes := map[index.ID]bool{}, uint64(0)
-	for _, list := range s.ranking.cold.byHost {
-		for _, item := range list.items {
-			cold[item.id], coldBytes = true, coldBytes+item.size
+	cold := map[index.ID]bool{}
+	for _, siding := range append(slices.Collect(maps.Values(s.ranking.sidings)), &s.ranking.siding) {
+		var coldBytes uint64
+		for _, list := range siding.cold.byHost {
+			for _, item := range slices.Concat(list.sifted, list.items) {
+				cold[item.id], coldBytes = true, coldBytes+item.size
+			}
+		}
+		if coldBytes != siding.cold.bytes {
+			return fmt.Errorf("%d bytes count as cold, want %d", siding.cold.bytes, coldBytes)
 		}
 	}
-	for _, items := range s.ranking.cold.heldBack {
+	for _, items := range s.ranking.heldBack {
 		for _, item := range items {
 			cold[item.id] = true
 		}
-	}
-	if coldBytes != s.ranking.cold.bytes {
-		return fmt.Errorf("%d bytes count as cold, want %d", s.ranking.cold.bytes, coldBytes)
 	}
 	for id := range s.objects.All() {
 		if s.objects.Extra(id).ParkedAt == inColdList && !cold[id] {

@@ -91,7 +91,32 @@ func (s *script) run(words []string) string {
 	switch words[0] {
 	case "policy": // It starts the story anew.
 		s.config.EvictionPolicy = args[0]
-		s.rig = newRigWith(s.t, s.config)
+		s.config.Quotas = Quotas{s.options["quotas"], float64(s.number(s.options["watermark"])) / 100}
+		s.rig, s.members = newRigWith(s.t, s.config), map[string]*actor{}
+	case "file": // Each word is tenant:quota.
+		file := map[string]uint64{}
+		for _, word := range args {
+			name, quota, _ := strings.Cut(word, ":")
+			file[name] = s.number(quota)
+		}
+		s.readPolicy(file)
+	case "quota":
+		return s.describe(wire.Status_STATUS_OK, nil, s.propose(func(p *Plan) error { return p.SetQuota(args[0], s.number(args[1])) }))
+	case "tenants":
+		for _, t := range s.leader.TenantStats() {
+			if t.Keys+t.Quota > 0 {
+				args = append(args, fmt.Sprintf("%s=%d/%d(-%d)", t.Id, t.Bytes, t.EffectiveQuota, t.Evictions))
+			}
+		}
+		slices.Sort(args)
+		return strings.Join(args, " ")
+	case "prefix":
+		prefix, _ := wire.AskPrefix(args, func(chain *wire.Keys) (*wire.Prefix, error) { return s.lead().Prefix("", chain), nil })
+		answer := fmt.Sprint(prefix.Blocks)
+		for _, h := range prefix.Hosts {
+			answer += fmt.Sprintf(" %s=%d(memory=%d disk=%d)", h.Host, h.Blocks, h.Memory, h.Disk)
+		}
+		return answer
 	case "open": // Clients with the same engine share a port.
 		s.members[args[0]] = s.openAs(&wire.OpenSessionRequest{Name: s.options["at"], Nonce: s.number(s.options["engine"]) << 32,
 			Displace: s.options["rejoin"] == ""})
@@ -193,7 +218,14 @@ func (s *script) run(words []string) string {
 }
 
 func (s *script) runChange(command string, args []string) string {
+	s.oldClients = s.options["old"] != ""
 	switch command {
+	case "pin": // The term is in seconds.
+		outcome, err := s.change(s.caller(), &wire.Change{Pin: &wire.Pin{Keys: keys(args[0]), TermNs: int64(s.number(args[1])) * int64(time.Second)}})
+		if err != nil {
+			return err.Error()
+		}
+		return s.describe(wire.Status(outcome.Pinned[0]), nil, nil)
 	case "reserve", "stash":
 		request := &wire.Reserve{Sizes: []uint64{s.number(args[1])}, Replicas: uint32(s.number(s.options["replicas"])),
 			Preferred: strings.Fields(s.options["prefer"]), Replace: s.options["replace"] != "", Claim: s.options["claim"] != ""}

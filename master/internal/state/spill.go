@@ -7,6 +7,7 @@ import (
 	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
+	"github.com/mooncake/mooncake/master/internal/sizing"
 )
 
 // To spill a value is to write it to a holder's disk. A full pool evicts every value in the end, so spilling
@@ -201,14 +202,13 @@ func (p *Plan) unrecord(c *session, leaving *wire.Records) []byte {
 			statuses[i] = byte(wire.Status_STATUS_AGAIN)
 		} else if listed {
 			o.OnDisk = wire.OnDisk{}
-			p.rewrite(id, &o)
+			p.rewriteAs(id, &o, sizing.Evicted)
 		}
 	}
 	return statuses
 }
 
-// noteDiskRead counts a read of a value that is only on disk. After Offload.PromoteAfter reads it queues a
-// copy back to memory, by preference into a segment of the disk's holder.
+// noteDiskRead counts a read of a value that is only on disk. After Offload.PromoteAfter reads it promotes it.
 func (l *Leader) noteDiskRead(id index.ID, o *wire.Object) {
 	l.promoting.Lock()
 	defer l.promoting.Unlock()
@@ -218,6 +218,11 @@ func (l *Leader) noteDiskRead(id index.ID, o *wire.Object) {
 		return
 	}
 	slot.DiskReads = 0
+	l.promote(id, o)
+}
+
+// promote queues a copy of a value back to memory, by preference into a segment of its disk's holder.
+func (l *Leader) promote(id index.ID, o *wire.Object) {
 	var target *segment
 	for _, seg := range l.Disk(o.OnDisk.Disk).Holder().Segments() {
 		if l.open(seg, nil) && seg.Size >= o.Size() {

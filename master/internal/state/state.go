@@ -28,6 +28,7 @@ import (
 	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/replicated"
+	"github.com/mooncake/mooncake/master/internal/sizing"
 )
 
 // MaxWindow bounds the read window of every leader, whatever its settings, so
@@ -51,6 +52,7 @@ type (
 	segment = replicated.Segment
 	disk    = replicated.Disk
 	host    = replicated.Host
+	tenant  = replicated.Tenant
 )
 
 // Config is the leader's policy. Members may differ in it.
@@ -66,6 +68,7 @@ type Config struct {
 	// See relieve. 0 turns either off.
 	EvictionHighWatermark, EvictionRatio float64
 	Offload                              Offload
+	Quotas                               Quotas
 	// NewestFormat is the highest format of the log that this member applies. 0 means the build's own.
 	NewestFormat uint64
 }
@@ -89,6 +92,7 @@ type member struct {
 	reader
 	config       Config
 	ranking      *ranking
+	sample       sizing.Sample
 	newcomers    map[wire.SegmentID]*newcomer
 	placed       uint64 // the bytes that this member has placed, as the leader
 	topologyNews bulletin[*wire.Topology]
@@ -106,6 +110,9 @@ func (c *Config) complete() {
 	c.NewestFormat = cmp.Or(c.NewestFormat, replicated.NewestFormat)
 	if c.EvictionPolicy == NoEviction {
 		c.EvictionHighWatermark, c.EvictionRatio = 0, 0
+		if c.Quotas.On() {
+			c.Quotas = Quotas{AtQuota: Refuse}
+		}
 	}
 }
 
@@ -113,7 +120,7 @@ func (c *Config) complete() {
 func New(config Config) *State {
 	config.complete()
 	writable := replicated.New(config.NewestFormat)
-	return newState(config, writable, newRanking(&writable.View, config.EvictionPolicy))
+	return newState(config, writable, newRanking(&writable.View, config))
 }
 
 // Restore reads a snapshot.
@@ -121,7 +128,7 @@ func Restore(config Config, from io.Reader) (*State, error) {
 	config.complete()
 	var order *ranking
 	writable, err := replicated.Restore(from, config.NewestFormat, func(view *replicated.View) {
-		order = newRanking(view, config.EvictionPolicy)
+		order = newRanking(view, config)
 	})
 	if err != nil {
 		return nil, err

@@ -26,6 +26,7 @@ func (l *Leader) Tick(now sys.Time) (due bool) {
 	l.forgetWriters(now)
 	l.returnCold()
 	l.ageTallies(now)
+	l.sample.Age(step)
 	for c := range l.Sessions() {
 		if c.EndedIn() != 0 {
 			due = due || l.reclaimable(c)
@@ -54,7 +55,7 @@ func (l *Leader) Tick(now sys.Time) (due bool) {
 		}
 		due = due || l.overdue(d)
 	}
-	return due || l.overWatermark() || l.AnyDraining() && slices.ContainsFunc(l.Segments(), l.drained) ||
+	return due || l.overWatermark() || l.tenantsOverWatermark() != nil || l.AnyDraining() && slices.ContainsFunc(l.Segments(), l.drained) ||
 		l.sweepAgain || l.sweepNext != index.None || len(l.Cooling()) > 0 && now >= l.cooledAt(l.Cooling()[0])
 }
 
@@ -82,6 +83,7 @@ func (p *Plan) Upkeep() (expired []string, err error) {
 		p.reclaim(c)
 	}
 	p.sweep()
+	p.relieveTenants()
 	p.relieve()
 	// Segments, disks and sessions go last, since the steps above count on their being there.
 	for _, seg := range p.Segments() {

@@ -16,6 +16,27 @@ func (l *Leader) overWatermark() bool {
 	return float64(capacity-free) > l.config.EvictionHighWatermark*float64(capacity)
 }
 
+// tenantsOverWatermark lists the tenants for which relieveTenants has work.
+func (l *Leader) tenantsOverWatermark() (over []*tenant) {
+	if watermark := l.config.Quotas.HighWatermark; watermark > 0 && l.Enforcing() {
+		for _, t := range l.Tenants() {
+			if t.Quota().Bytes > 0 && float64(t.Held()) > watermark*float64(l.quotaOf(t)) {
+				over = append(over, t)
+			}
+		}
+	}
+	return over
+}
+
+// relieveTenants is relieve for each tenant, with its quota in place of the pool.
+func (p *Plan) relieveTenants() {
+	for _, t := range p.tenantsOverWatermark() {
+		pl := p.newPlacer(nil, &wire.Reserve{})
+		pl.shed(t, uint64(max(0, p.config.Quotas.HighWatermark-p.config.EvictionRatio)*float64(p.quotaOf(t))))
+		pl.putBack(&pl.unspilled)
+	}
+}
+
 // relieve evicts before a put needs the space, if the settings ask for that. It starts when use is above
 // EvictionHighWatermark or a put has had to evict, and stops when use is EvictionRatio below the watermark. It
 // leaves soft-pinned objects alone, and puts never wait for it.

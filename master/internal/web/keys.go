@@ -16,12 +16,7 @@ import (
 	"github.com/mooncake/mooncake/internal/wire"
 )
 
-func tenantOf(r *http.Request) string {
-	if tenant := r.URL.Query().Get("tenant_id"); tenant != "default" {
-		return tenant
-	}
-	return ""
-}
+func tenantOf(r *http.Request) string { return wire.TenantName(r.URL.Query().Get("tenant_id")) }
 
 // line gives a name a line of its own. It quotes one that could pass for other
 // lines, or act on a terminal.

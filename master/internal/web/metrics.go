@@ -15,7 +15,7 @@ func (h routes) collect(s observe.Sink) {
 	s.Gauge("mooncake_build_info", "Always 1. The label is this master's release.", 1, "version", role.Version)
 	raftMetrics(s, role, f.Keys)
 	if !role.Serving {
-		f.Stats, f.SoftPinned = state.Stats{Counts: f.Counts}, 0
+		f.Stats, f.SoftPinned, f.Tenants, f.Sizing.Points = state.Stats{Counts: f.Counts}, 0, nil, nil
 	}
 	mooncakePool(s, f)
 	mooncakeRequests(s, &f.Requests, &f.Counts)
@@ -23,6 +23,13 @@ func (h routes) collect(s observe.Sink) {
 	mooncakeProcess(s)
 	useMetrics(s, f)
 	spaceMetrics(s, f)
+	tenantMetrics(s, f)
+	sizingMetrics(s, f.Sizing)
+	if e := h.events.Status(); e.Enabled {
+		s.Gauge("mooncake_event_subscribers", "Subscribers to events.", float64(e.Subscribers))
+		s.Counter("mooncake_events_total", "Events sent, to all subscribers together.", e.Events)
+		s.Counter("mooncake_event_subscribers_dropped_total", "Subscribers that were dropped for falling behind.", e.DroppedSubscribers)
+	}
 }
 
 func raftMetrics(s observe.Sink, role *wire.Role, keys int) {
@@ -106,5 +113,6 @@ type refusal struct {
 }
 
 func refusals(r state.Refusals) []refusal {
-	return []refusal{{"no_holder", r.NoHolder}, {"too_large", r.TooLarge}, {"leased", r.Leased}, {"writing", r.Writing}, {"pinned", r.Pinned}}
+	return []refusal{{"no_holder", r.NoHolder}, {"too_large", r.TooLarge}, {"leased", r.Leased}, {"writing", r.Writing}, {"pinned", r.Pinned},
+		{"quota", r.Quota}}
 }

@@ -21,8 +21,11 @@ import (
 	"github.com/mooncake/mooncake/master/internal/service"
 )
 
-// memberTimeout is how long the page waits for another master.
-const memberTimeout = 500 * time.Millisecond
+const (
+	// memberTimeout is how long the page waits for another master.
+	memberTimeout   = 500 * time.Millisecond
+	maxClientsShown = 200
+)
 
 //go:embed page
 var pageFiles embed.FS
@@ -45,6 +48,9 @@ type status struct {
 	Disk           fill
 	Refusals       []refusal
 	Charts         []chart
+	Curve          curve
+	Members        []*wire.ClientStatus
+	MoreMembers    int
 	Key, Tenant    string
 	Found          *found
 }
@@ -72,6 +78,9 @@ func (h routes) page(w http.ResponseWriter, r *http.Request) {
 		Holders: holdersOf(&f.Stats), Disk: diskFill(&f.Stats), Charts: charts(f),
 		Refusals: slices.DeleteFunc(refusals(f.Refused), func(r refusal) bool { return r.Count == 0 }),
 		Key:      r.URL.Query().Get("key"), Tenant: tenantOf(r)}
+	clients := h.Clients()
+	s.Members = clients[:min(len(clients), maxClientsShown)]
+	s.MoreMembers, s.Curve, f.Tenants = len(clients)-len(s.Members), drawCurve(f.Sizing), bounded(f.Tenants)
 	if s.Key != "" {
 		s.Found = h.find(s.Tenant, s.Key, f)
 	}

@@ -10,14 +10,18 @@ import (
 	"github.com/mooncake/mooncake/internal/httpserve"
 	"github.com/mooncake/mooncake/internal/observe"
 	"github.com/mooncake/mooncake/internal/sys"
+	"github.com/mooncake/mooncake/master/internal/events"
 	"github.com/mooncake/mooncake/master/internal/service"
 )
 
-type routes struct{ *service.Server }
+type routes struct {
+	*service.Server
+	events *events.Publisher
+}
 
-// Handler serves the routes of the metrics port.
-func Handler(s *service.Server) http.Handler {
-	h, mux := routes{s}, http.NewServeMux()
+// Handler serves the routes of the metrics port. The publisher is nil if events are off.
+func Handler(s *service.Server, publisher *events.Publisher) http.Handler {
+	h, mux := routes{s, publisher}, http.NewServeMux()
 	// A probe of liveness must not fail because another member is down.
 	mux.HandleFunc("GET /health", h.health(http.StatusOK))
 	mux.HandleFunc("GET /ready", h.health(http.StatusServiceUnavailable))
@@ -44,6 +48,16 @@ func Handler(s *service.Server) http.Handler {
 	mux.Handle("GET /query_key", api(h.queryKey))
 	mux.Handle("GET /batch_query_keys", api(h.batchQueryKeys))
 	mux.Handle("POST /api/v1/remove_all", api(h.removeAll))
+
+	mux.Handle("POST /api/v1/query_prefix", api(h.queryPrefix))
+	mux.Handle("POST /api/v1/soft_pin", api(h.softPin))
+	mux.Handle("POST /api/v1/soft_unpin", api(h.softUnpin))
+	mux.HandleFunc("GET /kv_events/status", h.eventStatus)
+	h.addGRPC(mux)
+
+	mux.Handle("GET /api/v1/tenant_quotas", api(h.getQuotas))
+	mux.Handle("PUT /api/v1/tenant_quotas", api(h.putQuota))
+	mux.Handle("DELETE /api/v1/tenant_quotas", api(h.deleteQuota))
 	return mux
 }
 

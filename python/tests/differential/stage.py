@@ -16,7 +16,7 @@ class EitherMaster(Master):
         self.command = [word for word in self.command if not str(word).startswith("--data_dir")]
         os.environ["XDG_STATE_HOME"] = str(folder)
 
-    def _serves(self):
+    def serves(self):
         assert self.process.poll() is None, self.log.read_text()
         try:
             socket.create_connection(self.ports[0].getsockname()).close()

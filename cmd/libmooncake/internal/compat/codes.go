@@ -27,6 +27,8 @@ const (
 	codeUnavailable  = -900
 	codeNoTask       = -1400
 	codeTooManyTasks = -1401
+	codeOverQuota    = -1700
+	codeNoQuota      = -1701
 )
 
 // The first match wins; misses lead because they are the common case.
@@ -36,6 +38,8 @@ var codes = []struct {
 }{
 	{client.ErrNotReady, codeNotReady},
 	{client.ErrNotFound, codeNotFound},
+	{client.ErrOverQuota, codeOverQuota},
+	{client.ErrNoQuota, codeNoQuota},
 	{client.ErrNoSpace, codeNoSpace},
 	{client.ErrLeased, codeLeased},
 	{client.ErrReadExpired, codeReadExpired},
