@@ -105,6 +105,17 @@ class Master:
             return False
 
 
+def publishing(folder, *flags):
+    """A master that publishes events, not started yet."""
+    folder.mkdir()
+    master = Master(folder)
+    master.ports += (reserve_port(),)
+    master.events = f"tcp://127.0.0.1:{master.ports[-1].getsockname()[1]}"
+    master.command += ["--enable_kv_events", f"--kv_events_bind_endpoint={master.events}", "--kv_events_backend_id=b"]
+    master.command += ["--default_kv_lease_ttl=1ms", *flags]
+    return master
+
+
 def connect(master, segment=16 * MiB, local_buffer=16 * MiB, host="127.0.0.1", **options):
     store = MooncakeDistributedStore()
     assert store.setup(host, "P2PHANDSHAKE", segment, local_buffer, "tcp", "", master, **options) == 0

@@ -11,7 +11,7 @@ import zmq
 
 import mooncake
 from mooncake.store import ReplicateConfig
-from support import PATIENCE, KiB, Master, MiB, connect, fetch, reserve_port, wait_until
+from support import PATIENCE, KiB, MiB, connect, fetch, publishing, wait_until
 
 
 class Router:
@@ -54,16 +54,6 @@ class Router:
 
     def until_it_has(self, keys):
         self.until(lambda: self.starts and self.keys == set(keys))
-
-
-def publishing(folder, *flags):
-    folder.mkdir()
-    master = Master(folder)
-    master.ports += (reserve_port(),)
-    master.events = f"tcp://127.0.0.1:{master.ports[-1].getsockname()[1]}"
-    master.command += ["--enable_kv_events", f"--kv_events_bind_endpoint={master.events}", "--kv_events_backend_id=b"]
-    master.command += ["--default_kv_lease_ttl=1ms", *flags]
-    return master
 
 
 def status(master):
