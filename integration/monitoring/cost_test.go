@@ -101,7 +101,9 @@ func BenchmarkSharing(b *testing.B) {
 			time.Sleep(5 * time.Millisecond) // What a master does in the background must not count against the next.
 		}
 	}
-	median := func(times []time.Duration) float64 { return slices.Sorted(slices.Values(times))[len(times)/2].Seconds() }
+	median := func(times []time.Duration) float64 {
+		return slices.Sorted(slices.Values(times))[len(times)/2].Seconds()
+	}
 	b.ReportMetric(costBatch/median(rigs[0].puts), "plain-puts/s")
 	for i, r := range rigs[1:] {
 		b.ReportMetric(median(rigs[0].puts)/median(r.puts), names[i+1]+"-puts")

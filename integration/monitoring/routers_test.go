@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -47,6 +48,7 @@ func TestAChainLongerThanARequestIsCountedByHost(t *testing.T) {
 		`{"blocks":2,"hosts":[{"blocks":2,"disk":0,"host":"127.0.0.2","memory":2},{"blocks":1,"disk":0,"host":"127.0.0.3","memory":1}],"success":true}`)
 	expect(t, m, http.MethodPost, route, `{"keys": ["0"], "tenant_id": "other"}`, 200, `{"blocks":0,"hosts":[],`)
 	expect(t, m, http.MethodPost, route, `{"key": "0"}`, 400, "it has no keys")
+	expect(t, m, http.MethodPost, route, `{"keys": ["0"], "tenant_id": "`+strings.Repeat("t", 513)+`"}`, 400, "the limit is 512")
 	must(t, a.Remove(t.Context(), "9", client.RemoveOptions{})) // A lease would refuse this.
 }
 
@@ -103,6 +105,10 @@ func TestPlainGRPCIsGuardedButForItsProbe(t *testing.T) {
 		if status.Code(err) != want || err == nil && reply.Status != health.HealthCheckResponse_SERVING {
 			t.Errorf("the health of %q is %v, %v", service, reply, err)
 		}
+	}
+	_, err = health.NewHealthClient(plain).Check(t.Context(), &health.HealthCheckRequest{Service: strings.Repeat("s", 1<<20)})
+	if err == nil || status.Code(err) == codes.NotFound {
+		t.Errorf("a stranger's large request was read: %v", err)
 	}
 	watch, err := health.NewHealthClient(secure).Watch(admitted, &health.HealthCheckRequest{Service: "mooncake.v1.Router"})
 	must(t, err)

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -75,6 +76,18 @@ func TestQuotasFollowMooncakesContract(t *testing.T) {
 	proctest.Eventually(t, "the tenant may put again", func() error { return a.Put(t.Context(), "3", []byte("v")) })
 	expect(t, m, http.MethodGet, quotaRoute+"?tenant_id=default", "", 404, "")
 	expect(t, m, http.MethodGet, quotaRoute+"?tenant_id=stranger", "", 200, `"requested_quota_bytes":5242880`)
+}
+
+func TestAQuotaFileThatHangsHoldsNobodyUp(t *testing.T) {
+	t.Parallel()
+	config := quotaConfig(t, "", "{name: default, quota: 1MB}")
+	m := storetest.Master(t, config)
+	must(t, syscall.Mkfifo(config.Quotas.File+".new", 0o600), os.Rename(config.Quotas.File+".new", config.Quotas.File))
+	writer, err := os.OpenFile(config.Quotas.File, os.O_WRONLY, 0) // This returns once the master reads.
+	must(t, err)
+	defer writer.Close()
+	put(t, storetest.Client(t, client.Config{SegmentSize: mib}, m.Addr()), client.PutOptions{}, 10, "k")
+	expect(t, m, http.MethodGet, quotaRoute, "", 200, `"charged_bytes":10`)
 }
 
 func TestQuotasAndPinsOutlastTheLeader(t *testing.T) {

@@ -1,6 +1,8 @@
 package service
 
 import (
+	"cmp"
+	"fmt"
 	"iter"
 
 	"github.com/mooncake/mooncake/internal/sys"
@@ -10,6 +12,14 @@ import (
 
 // The calls in this file serve the HTTP routes, which have no session. The
 // default tenant is "". Each may give ErrNotLeader.
+
+// checkTenant is for the calls that spell out the tenant's name once for each key.
+func checkTenant(tenant string) error {
+	if len(tenant) > wire.MaxNameLength {
+		return fmt.Errorf("%w: the tenant's name has %d bytes; the limit is %d", state.ErrInvalid, len(tenant), wire.MaxNameLength)
+	}
+	return nil
+}
 
 // Keys yields a tenant's keys that start with prefix, in no order. It ends after an error.
 func (s *Service) Keys(tenant, prefix string) iter.Seq2[[]byte, error] {
@@ -50,7 +60,7 @@ func (s *Service) Describe(tenant string, keys []string, lease bool) ([]Descript
 	if lease {
 		lookup.Purpose = wire.Lookup_PURPOSE_DESCRIBE
 	}
-	found, err := &wire.Found{}, (&wire.Request{Lookup: lookup}).Check()
+	found, err := &wire.Found{}, cmp.Or(checkTenant(tenant), (&wire.Request{Lookup: lookup}).Check())
 	if err == nil {
 		err = s.read(func(l *state.Leader, now sys.Time) (bool, error) { return l.Lookup(tenant, lookup, found, now), nil })
 	}
@@ -72,12 +82,15 @@ func (s *Service) Describe(tenant string, keys []string, lease bool) ([]Descript
 func (s *Service) Prefix(tenant string, chain []string) (*wire.Prefix, error) {
 	return wire.AskPrefix(chain, func(keys *wire.Keys) (*wire.Prefix, error) {
 		defer keys.Recycle()
-		return s.prefix(keys, func(*state.Leader) (string, error) { return tenant, nil })
+		return s.prefix(keys, func(*state.Leader) (string, error) { return tenant, checkTenant(tenant) })
 	})
 }
 
 // Pin returns a status for each of the keys, which are valid.
 func (s *Service) Pin(tenant string, pin *wire.Pin) (statuses []byte, err error) {
+	if err := checkTenant(tenant); err != nil {
+		return nil, err
+	}
 	err = s.propose(func(p *state.Plan) (err error) {
 		statuses, err = p.Pin(tenant, pin)
 		return err

@@ -5,6 +5,7 @@ package service
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/mooncake/mooncake/internal/sys"
@@ -12,34 +13,54 @@ import (
 	"github.com/mooncake/mooncake/master/internal/state"
 )
 
-// policyInterval is how often the leader reads the file.
-const policyInterval = time.Second
+// policyInterval is how often the file is read, and how often the leader compares it with the log.
+const policyInterval = 500 * time.Millisecond
 
 // policy is what a member keeps of its file.
 type policy struct {
-	mu sys.Mutex
+	file atomic.Pointer[reading]
 	// triedIn is the last term in which this member has tried to take the file in.
-	triedIn uint64
-	fault   string // the last that was logged
+	triedIn atomic.Uint64
+
+	mu    sys.Mutex // held while it tries
+	fault string    // the last that was logged
+}
+
+type reading struct {
+	quotas map[string]uint64
+	err    error
+}
+
+// followPolicy reads the file in a goroutine that nothing waits for, since its file system may hang.
+func (s *Service) followPolicy() {
+	read := func() {
+		quotas, err := s.config.ReadPolicy()
+		s.policy.file.Store(&reading{quotas, err})
+	}
+	read()
+	go every(s.life, policyInterval, read)
+	s.running.Go(func() { every(s.life, policyInterval, func() { s.takePolicyIn(true) }) })
 }
 
 // awaitPolicy returns once this leader has tried to take its file in. A new cluster's first clients would otherwise get past their quotas.
-func (s *Service) awaitPolicy() { s.takePolicyIn(false) }
+func (s *Service) awaitPolicy() {
+	if s.config.ReadPolicy != nil && s.policy.triedIn.Load() != s.servingTerm() {
+		s.takePolicyIn(false)
+	}
+}
 
 func (s *Service) takePolicyIn(again bool) {
-	if s.config.ReadPolicy == nil {
-		return
-	}
 	s.policy.mu.Lock()
 	defer s.policy.mu.Unlock()
 	term := s.servingTerm()
-	first := term != s.policy.triedIn
+	first := term != s.policy.triedIn.Load()
 	if term == 0 || !first && !again {
 		return
 	}
-	file, err := s.config.ReadPolicy()
+	file := s.policy.file.Load()
+	err := file.err
 	if err == nil {
-		err = s.applyPolicy(file, first)
+		err = s.applyPolicy(file.quotas, first)
 	}
 	switch {
 	case errors.Is(err, ErrNotLeader):
@@ -50,7 +71,7 @@ func (s *Service) takePolicyIn(again bool) {
 		s.policy.fault = err.Error()
 		s.config.Logger.Warn("cannot take the quota file in, so the quotas stay as they are", "error", err)
 	}
-	s.policy.triedIn = term
+	s.policy.triedIn.Store(term)
 }
 
 func (s *Service) applyPolicy(file map[string]uint64, first bool) error {

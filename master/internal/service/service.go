@@ -124,7 +124,7 @@ func (s *Service) start(log replicatedLog) {
 	s.running.Go(func() { every(s.life, compactInterval, s.compact) })
 	s.running.Go(func() { every(s.life, formatInterval, s.advanceFormat) })
 	if s.config.ReadPolicy != nil {
-		s.running.Go(func() { every(s.life, policyInterval, func() { s.takePolicyIn(true) }) })
+		s.followPolicy()
 	}
 	s.running.Go(func() {
 		s.takeSample()

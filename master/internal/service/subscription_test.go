@@ -36,6 +36,7 @@ func TestASlowSubscriberIsDroppedAndHoldsNobodyUp(t *testing.T) {
 
 		c.elect(c.members[1])
 		time.Sleep(time.Second)
+		c.want(cl.get(leader, "0"), wire.Refusal_REFUSAL_NOT_LEADER) // This is how it finds out.
 		c.want(errors.Is(context.Cause(quick.Life), ErrNotLeader), true)
 	})
 }

@@ -170,7 +170,8 @@ func (p *Plan) commitOne(c *session, keys *finder, reservations []*replicated.Re
 		o = inherit(*o, &old, commit)
 	}
 	if refusal == wire.Status_STATUS_OK && p.config.Quotas.On() {
-		refusal = p.admitCommit(c.Tenant(), wire.Flag(o.HardPin && !old.HardPin)*uint64(len(reservations))*reservations[0].Size())
+		pinned := wire.Flag(o.HardPin) * uint64(len(reservations)) * reservations[0].Size()
+		refusal = p.admitCommit(c.Tenant(), pinned-min(pinned, wire.Flag(old.HardPin)*uint64(len(old.Replicas))*old.Size()))
 	}
 	o.Replicas = o.Replicas[:0]
 	for _, res := range reservations {

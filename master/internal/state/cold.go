@@ -157,7 +157,9 @@ func (l *Leader) returnColdOf(cold *coldLists, effort int) (left int) {
 
 // coldHost returns the host whose list has the next candidate for the replica being placed, or nil if the policy has.
 func (pl *placer) coldHost() *host {
-	usable := func(h *host) bool { return pl.siding.cold.byHost[h] != nil && pl.anyEligible(h) }
+	usable := func(h *host) bool {
+		return pl.siding.cold.byHost[h] != nil && (pl.shedding != nil || pl.anyEligible(h))
+	}
 	switch {
 	case pl.siding.cold.bytes == 0:
 		return nil

@@ -2,6 +2,7 @@ package state
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/mooncake/mooncake/internal/wire"
@@ -88,11 +89,15 @@ func (pl *placer) order(j job) (*wire.Order, []wire.Replica, wire.Status) {
 	if pl.mayEvict, pl.smallest = !j.freeOnly, j.size; len(pl.Hosts()) > 1 {
 		pl.host, pl.depth = pl.only.AtHost(), forKnownChain
 	}
+	if pl.Enforcing() {
+		pl.owner, pl.incoming, pl.floor = pl.TenantOf(pl.objects.Key(j.id)), j.size, math.Inf(1)
+	}
 	pl.mark(j.id) // The source must not be evicted to make room for its own copy.
 	grant, status := pl.place(j.size)
 	if status != wire.Status_STATUS_OK {
 		return nil, nil, status
 	}
+	pl.noteCopyGrant(pl.session.Tenant(), grant[0])
 	return order, grant, status
 }
 

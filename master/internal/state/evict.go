@@ -96,7 +96,7 @@ func (pl *placer) nextOfGiver() (index.ID, *wire.Object, wire.Status) {
 			pl.ranking.sidingFor(id).pinned.park(id, pl.now.Add(time.Duration(o.SoftPinEnd-pl.now.UnixMilli)*time.Millisecond))
 		case !pl.gives(id):
 			pl.passOver(id, o, inLine)
-		case pl.uses(o, pl.eligible):
+		case pl.shedding != nil || pl.uses(o, pl.eligible):
 			if !pl.awaitsDisk(id, o) {
 				return id, o, wire.Status_STATUS_OK
 			}

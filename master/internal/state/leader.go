@@ -50,8 +50,10 @@ type Leader struct {
 	tallies    map[wire.SegmentID]*tally      // by segment or disk
 	claims     claims
 	tasks      tasks
-	feed       *feed // nil without subscribers
-	policyRead bool  // see Enforcing
+	copyGrants map[uint64]copyGrant // by reservation, under quotas
+	copyBytes  map[*tenant]uint64   // their sums
+	feed       *feed                // nil without subscribers
+	policyRead bool                 // see Enforcing
 
 	lookers   chan *looker // those that are idle
 	promoting sys.Mutex    // keeps lookups apart in noteDiskRead
@@ -81,6 +83,7 @@ func (s *State) TakeOver(term uint64, now sys.Time) *Leader {
 	s.leader = &Leader{member: s.member, term: term, tookOverAt: now, lastTick: now, firstID: s.Counters().NextID, sweepAgain: true,
 		clients: map[uint64]*clientNotes{}, copies: map[wire.SegmentID]*copyWork{}, disks: map[wire.SegmentID]*diskWork{},
 		retiring: map[wire.SegmentID]*retirement{}, tallies: map[wire.SegmentID]*tally{},
+		copyGrants: map[uint64]copyGrant{}, copyBytes: map[*tenant]uint64{},
 		writers: map[string]*writer{}, absences: map[wire.SegmentID]time.Duration{}, lookers: make(chan *looker, runtime.GOMAXPROCS(0))}
 	for d := range s.Disks() {
 		// A holder compares its disk with the master's records when the term or gaps changes. A member may

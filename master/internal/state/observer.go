@@ -84,6 +84,7 @@ func (s *observer) LeftDisk(o *wire.Object) {
 func (s *observer) UsedUp(reservation uint64) {
 	if s.leader != nil {
 		s.leader.claims.drop(reservation)
+		s.leader.dropCopyGrant(reservation)
 	}
 }
 

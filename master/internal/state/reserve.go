@@ -42,7 +42,7 @@ func (p *Plan) reserve(c *session, request *wire.Reserve) (statuses, grants []by
 		}
 	}
 	if p.Enforcing() {
-		pl.tenant, pl.incoming = c.Tenant(), pl.need
+		pl.owner, pl.tenant, pl.incoming = c.Tenant(), c.Tenant(), pl.need
 		pl.chooseGiver() // Its cold values count as room when the host is chosen.
 	}
 	if pl.tenant != nil && pl.tenant.Quota().Bytes == 0 {

@@ -4,7 +4,7 @@
 // candidates of other tenants wait in their sidings (cold.go), where they are the first to go once their tenant gives.
 //
 // Invariant: a tenant within its quota gives to another only if no host has usable space, and that other
-// has used less of its own. See TestAFloodTakesNothingFromATenantWithinItsQuota.
+// has used less of its own. See TestAFloodTakesNothingFromATenantWithinItsQuota and testdata/quotas_and_copies.txt.
 
 package state
 
@@ -16,27 +16,63 @@ import (
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
-// quotaStashShare keeps a tenant's stashes under 2% of its quota.
-const quotaStashShare = 50
+const (
+	// quotaStashShare keeps a tenant's stashes under 2% of its quota.
+	quotaStashShare = 50
+	// A giver is chosen anew once it holds this much of what it did. To choose takes a pass over the tenants.
+	giveDownTo = 0.95
+	// maxGivers bounds the other tenants that one replica tries in vain.
+	maxGivers = 16
+)
 
 // share is the part of a placer that obeys quotas.
 type share struct {
-	// tenant is charged for the replica being placed, which has the size incoming. It is nil for
-	// copies and the leader's own evictions, and without quotas.
-	tenant     *tenant
-	incoming   uint64
-	stashedNow uint64 // by this request
-	// giver is nil without quotas. spent has the tenants that had nothing to give for this replica.
+	// owner is the tenant of the replica being placed, which has the size incoming. It is nil for the leader's
+	// own evictions, and without quotas. tenant is the same if its quota binds the replica, which it does not for a copy.
+	owner, tenant *tenant
+	incoming      uint64
+	stashedNow    uint64 // by this request
+	// giver is nil without quotas, and goes on giving while its fill is above floor. spent has the tenants that
+	// had nothing to give for this replica.
 	giver  *tenant
+	floor  float64
 	siding *siding // the giver's
 	spent  []*tenant
 	// shedding is set while a tenant's values go for its quota's sake, not for their space.
 	shedding *tenant
 }
 
+// copyGrant is space in which a holder copies a value. The log has it as that holder's, though the value may be any tenant's.
+type copyGrant struct {
+	holder *tenant
+	size   uint64
+}
+
+func (p *Plan) noteCopyGrant(holder *tenant, replica wire.Replica) {
+	if p.config.Quotas.On() {
+		p.copyGrants[replica.ID] = copyGrant{holder, replica.Size()}
+		p.copyBytes[holder] += replica.Size()
+		holder.Notes.PlannedHeld += replica.Size()
+	}
+}
+
+func (l *Leader) dropCopyGrant(reservation uint64) {
+	if grant, is := l.copyGrants[reservation]; is {
+		delete(l.copyGrants, reservation)
+		if l.copyBytes[grant.holder] -= grant.size; l.copyBytes[grant.holder] == 0 {
+			delete(l.copyBytes, grant.holder)
+		}
+	}
+}
+
+// withoutCopies takes a tenant's grants for copies off what it holds.
+func (l *Leader) withoutCopies(t *tenant, held uint64) uint64 {
+	return held - min(held, l.copyBytes[t])
+}
+
 // held is what a tenant has once the plan so far has applied, with the replica being placed.
 func (pl *placer) held(t *tenant) uint64 {
-	return t.Held() + t.Notes.PlannedHeld + wire.Flag(t == pl.tenant)*pl.incoming
+	return pl.withoutCopies(t, t.Held()+t.Notes.PlannedHeld) + wire.Flag(t == pl.owner)*pl.incoming
 }
 
 // fill is the share of its quota that a tenant holds. One without a quota is fullest of all.
@@ -54,11 +90,11 @@ func (pl *placer) chooseGiver() bool {
 	giver := pl.giver
 	switch {
 	case pl.shedding != nil:
-		giver = pl.shedding
-	case pl.atQuota():
-		giver = pl.tenant
-	case giver == nil || pl.fill(giver) <= 1 || slices.Contains(pl.spent, giver):
-		giver = pl.fullest()
+		giver, pl.floor = pl.shedding, math.Inf(1)
+	case pl.atQuota() || len(pl.spent) >= maxGivers:
+		giver, pl.floor = pl.owner, math.Inf(1)
+	case giver == nil || pl.fill(giver) <= pl.floor || pl.floor < 1 && pl.confined() || slices.Contains(pl.spent, giver):
+		giver, pl.floor = pl.fullest()
 	}
 	if giver == nil || slices.Contains(pl.spent, giver) {
 		return false
@@ -69,18 +105,26 @@ func (pl *placer) chooseGiver() bool {
 	return true
 }
 
-// fullest returns the fullest tenant that may give, or nil. A call would sooner leave its host than take from one within its quota.
-func (pl *placer) fullest() (fullest *tenant) {
-	var most float64
-	if pl.tenant != nil {
-		most = pl.fill(pl.tenant)
+// fullest returns the fullest tenant that may give, or nil, and the fill down to which it may.
+func (pl *placer) fullest() (fullest *tenant, floor float64) {
+	if pl.owner != nil {
+		floor = pl.fill(pl.owner)
 	}
+	most, anyOver := floor, false
 	for _, t := range pl.Tenants() {
-		if fill := pl.fill(t); fill >= most && t.Held() > 0 && (fill > 1 || !pl.confined()) && !slices.Contains(pl.spent, t) {
+		fill := pl.fill(t)
+		if anyOver = anyOver || fill > 1; fill >= most && t.Held() > 0 && !slices.Contains(pl.spent, t) {
 			fullest, most = t, fill
 		}
 	}
-	return fullest
+	switch {
+	case most > 1:
+		return fullest, max(1, giveDownTo*most)
+	case pl.confined() || anyOver && pl.owner == nil:
+		// A call would sooner leave its host than take from a tenant within its quota, and the watermark can wait.
+		return nil, math.Inf(1)
+	}
+	return fullest, max(floor, giveDownTo*most)
 }
 
 // nextVictim is nextOfGiver, from one giver after another.
@@ -154,11 +198,8 @@ func (pl *placer) shed(t *tenant, limit uint64) wire.Status {
 	if pl.held(t) <= limit {
 		return wire.Status_STATUS_OK
 	}
-	host, taken, sharing := pl.host, pl.taken, pl.sharing
-	defer func() { pl.shedding, pl.host, pl.taken, pl.sharing = nil, host, taken, sharing }()
-	defer pl.putBack(&pl.passedOver)
-	defer pl.countDropped()
-	pl.shedding, pl.host, pl.taken, pl.sharing, pl.spent, pl.noCold = t, nil, nil, false, pl.spent[:0], false
+	defer func(h *host) { pl.shedding, pl.host = nil, h }(pl.host)
+	pl.shedding, pl.host, pl.spent, pl.noCold = t, nil, pl.spent[:0], false
 	for pl.held(t) > limit {
 		id, victim, status := pl.nextVictim()
 		if id == index.None {

@@ -20,7 +20,7 @@ func (l *Leader) overWatermark() bool {
 func (l *Leader) tenantsOverWatermark() (over []*tenant) {
 	if watermark := l.config.Quotas.HighWatermark; watermark > 0 && l.Enforcing() {
 		for _, t := range l.Tenants() {
-			if t.Quota().Bytes > 0 && float64(t.Held()) > watermark*float64(l.quotaOf(t)) {
+			if t.Quota().Bytes > 0 && float64(l.withoutCopies(t, t.Held())) > watermark*float64(l.quotaOf(t)) {
 				over = append(over, t)
 			}
 		}

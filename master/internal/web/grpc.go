@@ -4,6 +4,7 @@ package web
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"time"
 
@@ -15,10 +16,15 @@ import (
 
 	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/internal/wire"
+	"github.com/mooncake/mooncake/master/internal/state"
 )
 
-// watchInterval is how often a watch of the health looks again.
-const watchInterval = 500 * time.Millisecond
+const (
+	// watchInterval is how often a watch of the health looks again.
+	watchInterval = 500 * time.Millisecond
+	// maxHealthBody is small, since anyone may check the health.
+	maxHealthBody = 1 << 10
+)
 
 func (h routes) addGRPC(mux *http.ServeMux) {
 	server := grpc.NewServer(grpc.MaxRecvMsgSize(maxKeysBody))
@@ -26,11 +32,14 @@ func (h routes) addGRPC(mux *http.ServeMux) {
 	health.RegisterHealthServer(server, healthService{routes: h})
 	reflection.Register(server)
 	for name := range server.GetServiceInfo() {
-		mux.Handle("POST /"+name+"/", server)
+		// gRPC buffers a body as it comes, whatever the limit on a message.
+		mux.Handle("POST /"+name+"/", http.MaxBytesHandler(server, maxKeysBody))
 	}
+	small := http.MaxBytesHandler(server, maxHealthBody)
+	mux.Handle("POST "+health.Health_Check_FullMethodName, small)
 	mux.HandleFunc("POST "+health.Health_Watch_FullMethodName, func(w http.ResponseWriter, r *http.Request) {
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Time{}) // A watch lasts as long as its caller wants.
-		server.ServeHTTP(w, r)
+		small.ServeHTTP(w, r)
 	})
 }
 
@@ -41,7 +50,9 @@ type router struct {
 
 func (r router) QueryPrefix(_ context.Context, query *wire.PrefixQuery) (*wire.Prefix, error) {
 	prefix, err := r.Prefix(wire.TenantName(query.TenantId), query.Keys)
-	if err != nil {
+	if errors.Is(err, state.ErrInvalid) {
+		return nil, grpcstatus.Error(codes.InvalidArgument, err.Error())
+	} else if err != nil {
 		return nil, grpcstatus.Error(codes.Unavailable, err.Error())
 	}
 	return prefix, nil

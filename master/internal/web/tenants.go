@@ -31,8 +31,6 @@ func quotaFailure(err error) error {
 		return failure{http.StatusNotFound, -704, "OBJECT_NOT_FOUND", err.Error()}
 	case errors.Is(err, state.ErrNotEmpty):
 		return failure{http.StatusConflict, -1702, "TENANT_NOT_EMPTY", err.Error()}
-	case errors.Is(err, state.ErrInvalid):
-		return invalid("%v", err)
 	}
 	return err
 }

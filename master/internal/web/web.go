@@ -12,6 +12,7 @@ import (
 	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/master/internal/events"
 	"github.com/mooncake/mooncake/master/internal/service"
+	"github.com/mooncake/mooncake/master/internal/state"
 )
 
 type routes struct {
@@ -91,7 +92,11 @@ func invalid(format string, args ...any) failure {
 
 func fail(w http.ResponseWriter, err error) {
 	f := failure{http.StatusInternalServerError, -1, "INTERNAL_ERROR", err.Error()}
-	if !errors.As(err, &f) && errors.Is(err, service.ErrNotLeader) {
+	switch {
+	case errors.As(err, &f):
+	case errors.Is(err, state.ErrInvalid):
+		f = invalid("%v", err)
+	case errors.Is(err, service.ErrNotLeader):
 		f = failure{http.StatusServiceUnavailable, -1010, "UNAVAILABLE_IN_CURRENT_STATUS", err.Error() + "; /leader names the one to ask"}
 	}
 	httpserve.JSON(w, f.status, fields{"success": false, "error_code": f.code, "error_message": f.name, "error": f.detail})
