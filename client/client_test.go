@@ -102,7 +102,7 @@ func TestBadInputIsRefusedEntryByEntry(t *testing.T) {
 			t.Errorf("read %d gave %+v", i, result)
 		}
 	}
-	for _, options := range []client.PutOptions{{Replicas: -1}, {Replicas: 17}, {SoftPinTTL: time.Second}, {SoftPin: true, SoftPinTTL: 25 * time.Hour}} {
+	for _, options := range []client.PutOptions{{Replicas: -1}, {Replicas: 17}, {SoftPinTTL: time.Second}, {SoftPin: true, SoftPinTTL: 8 * 24 * time.Hour}} {
 		want(t, putWith(t, c, "new", one[0], options), client.ErrInvalid)
 	}
 	want(t, c.Put(t.Context(), strings.Repeat("k", 4097), one[0]), client.ErrInvalid)

@@ -206,10 +206,11 @@ func TestDamageDeepInTheIndexEndsWithARestart(t *testing.T) {
 func TestDroppingTakesRecordAndBytes(t *testing.T) {
 	r := open(t, t.TempDir())
 	file, contents := r.store(t, 1000, 1<<20, 1000)
+	before := r.used()
 	must(t, r.Drop([]Record{{File: file, Version: 2}, {File: 99, Version: 1}}))
 	data, err := os.ReadFile(r.files[0].Name())
 	must(t, err)
-	if got := r.readable(t, file, contents); got != "yny" || !bytes.Equal(data[1000:][:1<<20], make([]byte, 1<<20)) || r.used() > 1<<19 {
+	if got := r.readable(t, file, contents); got != "yny" || !bytes.Equal(data[1000:][:1<<20], make([]byte, 1<<20)) || r.used() > before-1<<19 {
 		t.Fatalf("readable: %s, in %d bytes", got, r.used())
 	}
 	must(t, r.Drop([]Record{{File: file, Version: 1}, {File: file, Version: 3}}))

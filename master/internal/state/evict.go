@@ -136,10 +136,10 @@ func (pl *placer) passOver(id index.ID, o *wire.Object, inLine bool) {
 }
 
 // outlook is the status for a put that has run out of victims. It is WAIT if space may soon come free by
-// itself, because some is cooling or reserved, or a value lease is about to end.
+// itself, because some is cooling or reserved, its objects are changing, or a value lease is about to end.
 func (pl *placer) outlook() wire.Status {
 	next := pl.siding.leased.first()
-	if pl.thawed < len(pl.Cooling()) || pl.Totals().Reserved > 0 || pl.anyReserve ||
+	if pl.thawed < len(pl.Cooling()) || pl.Totals().Reserved > 0 || pl.anyReserve || pl.afterChanges ||
 		next.id != index.None && next.until.Sub(pl.now.Time) <= soon {
 		return wire.Status_STATUS_WAIT
 	}

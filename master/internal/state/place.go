@@ -31,6 +31,8 @@ type placer struct {
 	stash    bool
 	mayEvict bool
 	only     *segment // if set, no other is eligible
+	// afterChanges is set if the plan had already changed objects. Their space can be had only in the next plan.
+	afterChanges bool
 
 	confinement
 	share
@@ -69,7 +71,7 @@ type placer struct {
 
 func (p *Plan) newPlacer(c *session, request *wire.Reserve) *placer {
 	pl := &placer{Plan: p, session: c, request: request, wanted: max(1, int(request.Replicas)),
-		stash: request.Keys == nil, mayEvict: true, noRoomFor: noSize}
+		stash: request.Keys == nil, mayEvict: true, afterChanges: len(p.changing) > 0, noRoomFor: noSize}
 	pl.mounted, pl.capacity, pl.free = p.openSpace(request.Avoid)
 	pl.siding = &p.ranking.siding
 	pl.sortNewcomers()
