@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -186,10 +187,15 @@ func TestChoiceOfDevices(t *testing.T) {
 	if wantError(t, err, engine.ErrProtocol); !strings.Contains(err.Error(), `"mlx5_9"; this host has rxe0, rxe1, rxe2, rxe3`) {
 		t.Errorf("a missing device gave %v", err)
 	}
-	_, err = engine.New(engine.Config{Protocol: "rdma", RDMA: rdma.Settings{GIDIndex: new(9)}})
-	if wantError(t, err, engine.ErrProtocol); !strings.Contains(err.Error(), "MC_GID_INDEX") {
-		t.Errorf("a missing GID gave %v", err)
+	for variable, settings := range map[string]rdma.Settings{"MC_GID_INDEX": {GIDIndex: new(9)}, "MC_CUSTOM_TOPO_JSON": {TopologyFile: t.TempDir()}} {
+		_, err = engine.New(engine.Config{Protocol: "rdma", Devices: []string{"rxe0"}, RDMA: settings})
+		if wantError(t, err, engine.ErrProtocol); !strings.Contains(err.Error(), variable) {
+			t.Errorf("a wrong %s gave %v", variable, err)
+		}
 	}
+	// With no device named, those without the GID are left out, and here that is all.
+	unfit := newEngine(t, engine.Config{Protocol: "rdma", RDMA: rdma.Settings{GIDIndex: new(9)}})
+	must(t, unfit.Peer(unfit.Addr(), alice).Write(t.Context(), one(expose(t, unfit, miB).ID(), 0, []byte("a"))))
 
 	guesttest.Unplug(t, 2)
 	before := guesttest.Held(t).Ctx
@@ -259,6 +265,21 @@ func TestASegmentOnHugeTLBFSIsTakenUp(t *testing.T) {
 		if wantBytes(t, "what was read", got, data); peer.LastPath() != path {
 			t.Errorf("the path is %s, not %s", peer.LastPath(), path)
 		}
+	}
+}
+
+func TestTheTopologyFileChoosesTheNIC(t *testing.T) {
+	caller := on()
+	caller.RDMA = rdma.Settings{TopologyFile: filepath.Join(t.TempDir(), "topology.json"), ServiceLevel: 3, StrictOrdering: true}
+	must(t, os.WriteFile(caller.RDMA.TopologyFile, []byte(`{"cpu:0": [["rxe2"], ["rxe1"]]}`), 0o600))
+	r := newRDMARig(t, on(0), caller, miB)
+	before := guesttest.Held(t).QP
+	r.peer.Prepare(r.segment.ID())
+	eventually(t, "both ports are connected", func() bool { return guesttest.Held(t).QP == before+8 })
+	preferred, other := guesttest.Packets(t, 2), guesttest.Packets(t, 1)
+	r.roundTrip(t, 0, 0, miB)
+	if preferred, other = guesttest.Packets(t, 2)-preferred, guesttest.Packets(t, 1)-other; preferred < miB/packet || other > 10 {
+		t.Fatalf("the preferred NIC had %d packets, and the other %d", preferred, other)
 	}
 }
 

@@ -24,6 +24,8 @@ const (
 type channel struct {
 	pair         pair
 	port         *port
+	route        route
+	bonded       bool // at either end
 	remoteDevice int
 	maxMessage   uint64
 	queue        verbs.Initiator
@@ -33,19 +35,19 @@ type channel struct {
 }
 
 // connect opens a queue pair for p, and proves it with a read of the holder's probe page.
-func (c *connection) connect(p pair, theirs *portState, probe regions) (_ *channel, err error) {
+func (c *connection) connect(p pair, via route, theirs *portState, probe regions) (_ *channel, err error) {
 	f := c.client.fabric
 	port := f.ports[p.ours]
 	ours, limits := port.state.Load(), port.device.Limits()
-	at, _, ok := common(ours, theirs)
-	if !ok || theirs.MaxMessage == 0 {
+	if !ours.up() || theirs.MaxMessage == 0 {
 		return nil, errors.New("a port is down")
 	}
 	if err := f.admitQueuePair(port.device); err != nil {
 		return nil, err
 	}
 	chainLength := min(verbs.MaxChain, limits.Depth)
-	ch := &channel{pair: p, port: port, remoteDevice: theirs.Device, maxMessage: uint64(min(ours.MaxMessage, theirs.MaxMessage)),
+	ch := &channel{pair: p, port: port, route: via, bonded: ours.Bonded || theirs.Bonded,
+		remoteDevice: theirs.Device, maxMessage: uint64(min(ours.MaxMessage, theirs.MaxMessage)),
 		chains: min(maxChains, limits.Depth/chainLength), chain: make([]verbs.Work, 0, chainLength)}
 	defer func() {
 		if err != nil {
@@ -55,8 +57,8 @@ func (c *connection) connect(p pair, theirs *portState, probe regions) (_ *chann
 	if ch.queue, err = port.device.NewInitiator(port.number, ch.chains*chainLength); err != nil {
 		return nil, err
 	}
-	o := &offer{HolderPort: p.theirs, Kind: at.Kind, MTU: min(ours.MTU, theirs.MTU),
-		Reads: min(maxReads, limits.ReadsOut, theirs.ReadsIn), End: newEnd(ch.queue, ours, at)}
+	o := &offer{HolderPort: p.theirs, Kind: via.our.Kind, HolderGID: via.their.GID, Global: ours.NeedsGlobal || theirs.NeedsGlobal,
+		MTU: min(ours.MTU, theirs.MTU), Reads: min(maxReads, limits.ReadsOut, theirs.ReadsIn), End: newEnd(ch.queue, ours, via.our)}
 	a, err := c.ask(c.life, &request{Connect: o})
 	if err != nil {
 		return nil, err
@@ -64,7 +66,12 @@ func (c *connection) connect(p pair, theirs *portState, probe regions) (_ *chann
 	if a.End == nil {
 		return nil, errors.New("the holder did not describe its queue pair")
 	}
-	path := o.path(&f.settings, at, o.End, *a.End, c.client.dialer.Stall)
+	defer func() {
+		if err != nil {
+			_, _ = c.ask(c.life, &request{Release: &targetID{p.theirs, a.End.Number}}) // If this fails, the link has ended.
+		}
+	}()
+	path := o.path(&f.settings, via.our, o.End, *a.End, c.client.dialer.Stall)
 	path.ReadsOut = o.Reads
 	if err := f.connectQueuePair(c.life, ch.queue, path); err != nil {
 		return nil, err

@@ -3,6 +3,9 @@ package rdma
 import (
 	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -27,18 +30,21 @@ func TestChoiceOfGID(t *testing.T) {
 	for _, c := range []struct {
 		theirs []string
 		only   *int
-		want   int
+		want   []int
 	}{
-		{both, nil, 5},
-		{[]string{"v2 fe80::2", "v2 2001:db8::2"}, nil, 4},
-		{[]string{"v1 fe80::2", "v2 fe80::2"}, nil, 1},
-		{[]string{"v1 fe80::2"}, nil, 0},
-		{both, new(1), 1},
-		{[]string{"ib fe80::2"}, nil, -1},
+		{both, nil, []int{5, 4, 3, 1}},
+		{[]string{"v2 fe80::2", "v2 2001:db8::2"}, nil, []int{4, 1}},
+		{[]string{"v1 fe80::2", "v2 fe80::2"}, nil, []int{1}},
+		{[]string{"v1 fe80::2"}, nil, []int{0, 2}},
+		{both, new(1), []int{1}},
+		{[]string{"ib fe80::2"}, nil, nil},
 	} {
-		our, their, ok := common(stateOf("a", c.only, both...), stateOf("b", nil, c.theirs...))
-		if ok != (c.want >= 0) || ok && (our.index != c.want || our.Kind != their.Kind) {
-			t.Errorf("towards %v: got %+v and %+v, %v; want GID %d", c.theirs, our, their, ok, c.want)
+		var got []int
+		for _, r := range routes(stateOf("a", c.only, both...), stateOf("b", nil, c.theirs...)) {
+			got = append(got, r.our.index)
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("towards %v: got the GIDs %v, want %v", c.theirs, got, c.want)
 		}
 	}
 }
@@ -108,14 +114,15 @@ func TestTriesBackOffAndAreForgiven(t *testing.T) {
 
 func TestTheNearestNICsAreUsed(t *testing.T) {
 	const root0, root1 = "/sys/devices/pci0000:00/0000:00:01.0/", "/sys/devices/pci0000:80/0000:80:01.0/"
-	c := &connection{}
+	c, f := &connection{}, &Fabric{}
 	for i, place := range []Place{{0, root0 + "0000:01:00.0/0000:02:00.0"}, {0, root0 + "0000:05:00.0/0000:06:00.0"}, {1, root1 + "0000:81:00.0"}} {
-		p := &port{place: place}
+		p := &port{place: place, device: new(fakeSwitch).newNIC(fmt.Sprint("nic", i))}
+		f.ports = append(f.ports, p)
 		p.state.Store(stateOf("", nil, "v2 2001:db8::1"))
 		c.channels = append(c.channels, &channel{pair: pair{ours: i}, port: p})
 	}
-	picked := func(memory Place) (ports []int) {
-		channels, _ := c.pick(memory, make([]*channel, 0, 3))
+	picked := func(memory Place, names ...string) (ports []int) {
+		channels, _ := c.pick(f.rank(memory, names...), make([]*channel, 0, 3))
 		for _, ch := range channels {
 			ch.busy, ports = false, append(ports, ch.pair.ours)
 		}
@@ -125,6 +132,13 @@ func TestTheNearestNICsAreUsed(t *testing.T) {
 	c.channels[2].port.state.Store(stateOf("", nil))
 	if got += fmt.Sprint(picked(Place{Node: 1})); got != "[0 1 2] [0 1] [2] [1][0 1]" {
 		t.Fatalf("picked %s", got)
+	}
+
+	// The file comes before the layout. The third NIC is still down.
+	f.topology = topology{"cuda:0": {{"nic1"}, {"nic0"}}, "cuda:1": {{"nic2"}, {"nic0"}}, "cpu:0": {{"nic2"}, {}}}
+	near := Place{0, root0 + "0000:01:00.0/0000:03:00.0"}
+	if got = fmt.Sprint(picked(near, "cuda:0"), picked(Place{}, "cuda:1"), picked(Place{}, "cpu:0"), picked(near, "cuda:2")); got != "[1] [0] [0 1] [0]" {
+		t.Fatalf("with a topology it picked %s", got)
 	}
 }
 
@@ -136,16 +150,70 @@ func TestSettingsChooseDevices(t *testing.T) {
 		{"b", "MC_MS_AUTO_DISC=1", "[a b c]"},
 		{"", "MC_MS_AUTO_DISC=0", "no RDMA device is left"},
 		{"d", "", `no RDMA device "d"; this host has a, b, c`},
+		{"", "MC_TE_FILTERS=b", "[b]"},
+		{"", "MC_TE_FILTERS=a,b MC_MS_FILTERS=b,c", "[b]"},
+		{"", "MC_TE_FILTERS=a MC_MS_FILTERS=b", "no device in common"},
+		{"", "MC_IB_SL=16", "MC_IB_SL"},
+		{"", "MC_PKEY_INDEX=-1", "MC_PKEY_INDEX"},
+		{"", "MC_IB_PCI_RELAXED_ORDERING=3", "MC_IB_PCI_RELAXED_ORDERING"},
 		{"", "MC_MTU=1500", "MC_MTU"},
 		{"", "MC_MAX_MR_SIZE=100", "MC_MAX_MR_SIZE"},
 		{"", "MC_GID_INDEX=first", "MC_GID_INDEX"},
 	} {
-		var settings Settings
-		variable, value, _ := strings.Cut(c.env, "=")
-		err := settings.ReadEnv(func(name string) (string, bool) { return map[string]string{variable: value}[name], true })
-		names, _, chooseErr := choose([]string{"a", "b", "c"}, strings.Fields(c.wanted), &settings)
+		settings, err := settingsFrom(c.env)
+		names, _, chooseErr := choose([]string{"a", "b", "c"}, strings.Fields(c.wanted), &settings, nil)
 		if got := fmt.Sprint(names, err, settings.Check(), chooseErr); !strings.Contains(got, c.want) {
 			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+func settingsFrom(env string) (settings Settings, err error) {
+	values := map[string]string{}
+	for entry := range strings.FieldsSeq(env) {
+		name, value, _ := strings.Cut(entry, "=")
+		values[name] = value
+	}
+	err = settings.ReadEnv(func(name string) (string, bool) { return values[name], true })
+	return settings, err
+}
+
+func TestMooncakesFabricSettingsAreRead(t *testing.T) {
+	for env, want := range map[string]Settings{
+		"NCCL_IB_GID_INDEX=3":                {GIDIndex: new(3)},
+		"NCCL_IB_GID_INDEX=3 MC_GID_INDEX=0": {GIDIndex: new(0)},
+		"NCCL_IB_GID_INDEX=-1":               {},
+		"MC_IB_SL=5 MC_PKEY_INDEX=1":         {ServiceLevel: 5, PartitionKeyIndex: 1},
+		"MC_IB_PCI_RELAXED_ORDERING=0":       {StrictOrdering: true},
+		"MC_IB_PCI_RELAXED_ORDERING=2":       {},
+		"MC_CUSTOM_TOPO_JSON=/a.json":        {TopologyFile: "/a.json"},
+	} {
+		if got, err := settingsFrom(env); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s gave %+v, %v", env, got, err)
+		}
+	}
+}
+
+func TestTheTopologyFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "topology.json")
+	for text, want := range map[string]string{
+		`{"cpu:0": [["a"], ["c"]], "cuda:0": [["c"], []]}`: "[a c]",
+		"\ufeff{\r\n\"cpu:1\": [[], [\"b\"]]\r\n}\r\n":     "[b]",
+		`{"cpu:0": [["x"], []]}`:                           "no RDMA device is left",
+		`{"gpu0": [["a"], []]}`:                            `"gpu0" is not a location`,
+		`{"cpu:0": [["a"]]}`:                               "two lists",
+		`{"cpu:0": ["a", "b"]}`:                            "write it as",
+		`{}`:                                               "names no device",
+		``:                                                 "MC_CUSTOM_TOPO_JSON",
+	} {
+		must(t, os.WriteFile(path, []byte(text), 0o600))
+		var names []string
+		layout, err := readTopology(path)
+		if err == nil {
+			names, _, err = choose([]string{"a", "b", "c"}, nil, &Settings{}, layout)
+		}
+		if got := fmt.Sprint(names, err); !strings.Contains(got, want) {
+			t.Errorf("%q gave %s", text, got)
 		}
 	}
 }

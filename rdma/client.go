@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"sync"
 	"time"
 
 	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/internal/socket"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
 	"github.com/mooncake/mooncake/transport/staging"
@@ -31,6 +33,7 @@ const (
 type Client struct {
 	fabric   *Fabric
 	dialer   *link.Dialer
+	dial     func(context.Context) (io.ReadWriteCloser, uint64, error) // opens a link, and returns its id
 	forced   bool
 	setbacks setbacks
 
@@ -45,6 +48,13 @@ type Client struct {
 // NewClient returns a client that connects when it is first used.
 func (f *Fabric) NewClient(dialer *link.Dialer) *Client {
 	c := &Client{fabric: f, dialer: dialer}
+	c.dial = func(ctx context.Context) (io.ReadWriteCloser, uint64, error) {
+		conn, id, err := dialer.Dial(ctx, socket.ProtoRDMA)
+		if err == nil {
+			conn.SetStallTimeout(0) // It is idle most of the time; ask has its own timeout.
+		}
+		return conn, id, err
+	}
 	c.life, c.end = context.WithCancel(context.Background())
 	return c
 }
@@ -85,7 +95,7 @@ func (c *Client) Prepare(ctx context.Context, id transport.RegionID) error {
 // Check returns nil if a transfer could start now. It connects if need be.
 func (c *Client) Check(ctx context.Context) error {
 	return c.useRetrying(ctx, func(conn *connection) error {
-		channels, err := conn.borrow(ctx, Place{Node: -1}, make([]*channel, 0, 1))
+		channels, err := conn.borrow(ctx, nil, make([]*channel, 0, 1))
 		if err == nil {
 			_, err = conn.stripe(ctx, channels[0], transport.Read, planner{})
 		}

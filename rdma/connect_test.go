@@ -63,23 +63,24 @@ type rig struct {
 
 // newRig gives each end a NIC of each name.
 func newRig(t *testing.T, names ...string) *rig {
-	t.Parallel()
-	r := &rig{t: t, network: &fakeSwitch{queuePairs: map[uint32]*fakeQueuePair{}}, table: link.NewTable()}
-	t.Cleanup(func() {
-		if n := r.network.count(); n > 0 {
-			t.Errorf("%d queue pairs outlive the fabrics", n)
-		}
-	})
-	open := func() (nics []*fakeNIC, _ *Fabric) {
-		var fakes []fake
+	return newRigWith(t, Settings{}, func(network *fakeSwitch, _ int) (nics []*fakeNIC) {
 		for _, name := range names {
-			nic := r.network.newNIC(name)
-			nics, fakes = append(nics, nic), append(fakes, nic)
+			nics = append(nics, network.newNIC(name))
 		}
-		return nics, fabricWith(t, Settings{}, fakes...)
-	}
-	r.far, r.holder = open()
-	r.near, r.caller = open()
+		return nics
+	})
+}
+
+// newRigWith asks for the NICs of host 1, the holder's, and of host 2. Both find their devices by themselves.
+func newRigWith(t *testing.T, settings Settings, nicsOf func(network *fakeSwitch, host int) []*fakeNIC) *rig {
+	t.Parallel()
+	r := &rig{t: t, network: newSwitch(t), table: link.NewTable()}
+	r.far, r.near = nicsOf(r.network, 1), nicsOf(r.network, 2)
+	var err error
+	r.holder, _, err = openNICs(t, false, settings, r.far...)
+	must(t, err)
+	r.caller, _, err = openNICs(t, false, settings, r.near...)
+	must(t, err)
 	r.segment, r.serve = r.expose(), func(conn net.Conn) { r.holder.Serve(conn, r.table) }
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
@@ -227,10 +228,10 @@ func TestABlockedPairDoesNotHoldUpItsLink(t *testing.T) {
 			across := map[string]pair{"holder": {1, 0}, "caller": {0, 1}}[end]
 			eventually(t, "the ports are paired anew", func() bool {
 				must(t, r.write(c))
-				return conn.count(across) > 0
+				return conn.routesInUse(across) != nil
 			})
 			open()
-			eventually(t, "the late pair is used", func() bool { return conn.count(pair{1, 1}) > 0 })
+			eventually(t, "the late pair is used", func() bool { return conn.routesInUse(pair{1, 1}) != nil })
 			must(t, context.Cause(conn.life))
 		})
 	}
@@ -278,7 +279,7 @@ func TestAForcedCallOutlastsOneLostARPPacket(t *testing.T) {
 	}
 	must(t, r.write(r.newClient(true)))
 	eventually(t, "only the channels' queue pairs are left", func() bool {
-		return r.near[0].connects.Load() == minChannels && r.network.count() == 2*minChannels
+		return r.near[0].connects.Load() == channelsPerPair && r.network.count() == 2*channelsPerPair
 	})
 }
 

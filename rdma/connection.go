@@ -1,9 +1,11 @@
 package rdma
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"sync"
@@ -15,8 +17,8 @@ import (
 )
 
 const (
-	// minChannels lets two threads overlap even on a single pair of ports.
-	minChannels = 2
+	// channelsPerPair lets two calls overlap on a pair of ports, and one call use both halves of a bond.
+	channelsPerPair = 2
 	// checkInterval is how often a holder that is connecting is asked for a sign of life.
 	// The wait is counted in these intervals, so any time for which the caller was frozen counts as one.
 	checkInterval = 250 * time.Millisecond
@@ -36,7 +38,7 @@ type connection struct {
 
 	// These are set before ready is closed.
 	ready     chan struct{}
-	control   *socket.Conn
+	control   io.ReadWriteCloser
 	id        uint64
 	mayWrite  bool
 	takesTags bool
@@ -71,11 +73,10 @@ func newConnection(client *Client) *connection {
 // live opens the connection, and destroys its queue pairs once it is retired and has no user.
 func (c *connection) live() {
 	var err error
-	if c.control, c.id, err = c.client.dialer.Dial(c.life, socket.ProtoRDMA); err != nil {
+	if c.control, c.id, err = c.client.dial(c.life); err != nil {
 		c.retire(err)
 		return
 	}
-	c.control.SetStallTimeout(0) // It is idle most of the time; ask has its own timeout.
 	var listening sync.WaitGroup
 	listening.Go(c.listen)
 	c.mend()
@@ -141,7 +142,8 @@ func (c *connection) exchange(r *request, done chan<- *answer) {
 		c.mu.Lock()
 		c.awaited[r.Tag] = answered
 		c.mu.Unlock()
-		if send(c.control, r) != nil {
+		// The end of the link frees c.asking while a request is still open, so nothing is sent after it.
+		if c.life.Err() != nil || send(c.control, r) != nil {
 			return errHungUp
 		}
 		select {
@@ -216,21 +218,21 @@ func (c *connection) connectAll(theirs []*portState, probe regions) (whole bool)
 	outcomes := make(chan bool, len(pairs))
 	for _, p := range pairs {
 		c.connecting[p] = true
-		c.users.Go(func() { outcomes <- c.connectPair(p, len(pairs), theirs[p.theirs], probe) })
+		c.users.Go(func() { outcomes <- c.connectPair(p, theirs[p.theirs], probe) })
 	}
 	c.mu.Unlock()
 	down := func(s *portState) bool { return !s.up() }
 	return c.awaitPairs(outcomes) && !skipped && !slices.ContainsFunc(ours, down) && !slices.ContainsFunc(theirs, down)
 }
 
-// connectPair gives p its share of the channels, as one of so many pairs, and reports whether it could.
-func (c *connection) connectPair(p pair, pairs int, theirs *portState, probe regions) bool {
+// connectPair gives p its channels, and reports whether it could.
+func (c *connection) connectPair(p pair, theirs *portState, probe regions) bool {
 	defer func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.connecting, p)
 	}()
-	for c.count(p)*pairs < minChannels {
+	for len(c.routesInUse(p)) < channelsPerPair {
 		if c.add(p, theirs, probe) {
 			continue
 		}
@@ -282,19 +284,42 @@ func (c *connection) noteLate(pairs int, timeout time.Duration) {
 	c.failure = err
 }
 
-func (c *connection) count(p pair) (n int) {
+// routesInUse has the route of each of p's channels.
+func (c *connection) routesInUse(p pair) (used []route) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, ch := range c.channels {
 		if ch.pair == p {
-			n++
+			used = append(used, ch.route)
 		}
 	}
-	return n
+	return used
+}
+
+// connectAnyRoute tries the route that works for p already, or else one after another. It returns the first's error.
+func (c *connection) connectAnyRoute(p pair, theirs *portState, probe regions) (_ *channel, first error) {
+	possible := routes(c.client.fabric.ports[p.ours].state.Load(), theirs)
+	if used := c.routesInUse(p); used != nil && slices.Contains(possible, used[0]) {
+		possible = used[:1]
+	}
+	for _, via := range possible {
+		ch, err := c.connect(p, via, theirs, probe)
+		if err == nil {
+			if first != nil {
+				c.client.fabric.log.Warn("a pair of RDMA ports uses another GID than the best; MC_GID_INDEX would spare the wait",
+					"holder", c.client.dialer.Addr, "port", ch.port.name, "gid_index", via.our.index, "why", first)
+			}
+			return ch, nil
+		}
+		if first = cmp.Or(first, err); c.life.Err() != nil {
+			break
+		}
+	}
+	return nil, cmp.Or(first, errors.New("a port is down"))
 }
 
 func (c *connection) add(p pair, theirs *portState, probe regions) bool {
-	ch, err := c.connect(p, theirs, probe)
+	ch, err := c.connectAnyRoute(p, theirs, probe)
 	if err != nil {
 		// A connect also fails when the holder stops the link, and may do so before the hang-up arrives.
 		// This request ends with an answer or with the link, so the ports are blamed only if the link lives.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -20,13 +19,9 @@ func (f *Fabric) RegisterDevice(buf []byte, d *gpu.Device) error {
 		return f.Register(buf)
 	}
 	if r := f.registerDevice(buf, d, false); r != nil {
-		return f.keepBuffer(r, placeOfGPU(d))
+		return f.keepBuffer(r, f.rankForGPU(d))
 	}
 	return nil
-}
-
-func placeOfGPU(d *gpu.Device) Place {
-	return placeOf(filepath.Join("/sys/bus/pci/devices", d.PCIAddress()))
 }
 
 // registerDevice returns nil if the NICs cannot reach buf.
@@ -63,22 +58,25 @@ func (f *Fabric) waysToRegister(d *gpu.Device, remote bool) []way {
 	return []way{dmaBuf}
 }
 
-// throughDMABuf exports each region by itself, as whole pages.
+// throughDMABuf exports each region by itself, as whole pages, and once for all NICs: before NVIDIA's
+// driver 570, every export takes its own part of the GPU's address window.
 //
 // Invariant: no region is longer than maxRegionSize, 2 GiB. With older mlx5
 // drivers a longer dma-buf region whose base is aligned to 2^32 or more wraps at
 // that power of two: transfers report success and land at the wrong offset.
 // See TestLargeAlignedRangesDoNotWrap.
 func throughDMABuf(d *gpu.Device, remote bool) registrar {
-	return func(nic verbs.Device, address, length uint64) (verbs.Region, error) {
+	return func(address, length uint64, withEach func(enrol) error) error {
 		page := uint64(os.Getpagesize())
 		first, end := address&^(page-1), (address+length+page-1)&^(page-1)
 		fd, err := d.Export(uintptr(first), uintptr(end-first))
 		if err != nil {
-			return verbs.Region{}, err
+			return err
 		}
-		defer unix.Close(fd) // The region holds a reference of its own.
-		return nic.RegisterDMABuf(fd, address-first, address, length, remote)
+		defer unix.Close(fd) // Each NIC's region holds a reference of its own.
+		return withEach(func(nic verbs.Device) (verbs.Region, error) {
+			return nic.RegisterDMABuf(fd, address-first, address, length, remote)
+		})
 	}
 }
 

@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"math/bits"
 	"os"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/internal/gpu/driver"
 	"github.com/mooncake/mooncake/internal/gpu/gputest"
 	"github.com/mooncake/mooncake/rdma/internal/verbs"
 	"github.com/mooncake/mooncake/transport"
@@ -119,11 +121,45 @@ func TestLargeAlignedRangesDoNotWrap(t *testing.T) {
 			t.Errorf("at 2^%d, %d pieces land at the wrong offset", power, n)
 		}
 
-		whole, _ := throughDMABuf(device, false)(nic, addressOf(memory), size)
+		var whole verbs.Region
+		must(t, throughDMABuf(device, false)(addressOf(memory), size, func(with enrol) (err error) {
+			whole, err = with(nic)
+			return err
+		}))
 		one := regions{{Start: addressOf(memory), Address: addressOf(memory), Length: size, Keys: []uint32{whole.Key}}}
 		if wraps := misplaced(one) > 0; wraps != (power >= 32) {
 			t.Errorf("at 2^%d, the double wraps a single region: %v", power, wraps)
 		}
 		whole.Close()
+	}
+}
+
+// exportCounter counts the dma-bufs that a GPU exports.
+type exportCounter struct {
+	driver.Device
+	exports atomic.Int64
+}
+
+func (c *exportCounter) Export(address, length uintptr) (int, error) {
+	c.exports.Add(1)
+	return c.Device.Export(address, length)
+}
+
+func TestAllNICsShareOneExportOfARegion(t *testing.T) {
+	double := gputest.Install(t)
+	var nics []fake
+	for range 8 {
+		nics = append(nics, &gpuNIC{fakeDevice: newFakeDevice(mib, 100), gpu: double, dmaBuf: true, ways: map[string]int{}})
+	}
+	device, err := gpu.Open(0)
+	must(t, err)
+	counter := &exportCounter{Device: device.Device}
+	device.Device = counter
+	memory, _ := double.Alloc(t, 0, 3*mib)
+	must(t, fabricWith(t, Settings{}, nics...).RegisterDevice(memory, device))
+	for _, nic := range nics {
+		if imports := nic.(*gpuNIC).ways["dma-buf"]; imports != 3 || counter.exports.Load() != 3 {
+			t.Fatalf("three regions took %d exports, and %d imports into a NIC", counter.exports.Load(), imports)
+		}
 	}
 }

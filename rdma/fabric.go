@@ -2,8 +2,8 @@
 // connections, straight between the caller's memory and the holder's.
 //
 // A Fabric is an engine's NICs and what is registered with them. A Client is the
-// path to one peer: one link (a TCP connection that carries no data), and on it a
-// queue pair for each pair of ports.
+// path to one peer: one link (a TCP connection that carries no data), and on it
+// two queue pairs for each pair of ports.
 //
 // Invariant: the holder's queue pairs live and die with their link, and a link
 // learns the keys of a region only by pinning it. So cutting a link off stops its
@@ -19,9 +19,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -56,9 +54,12 @@ var (
 // Fabric is safe for concurrent use.
 type Fabric struct {
 	settings   Settings
+	topology   topology
+	named      bool // the user named the devices, so none is left out
 	log        *slog.Logger
 	devices    []verbs.Device
 	ports      []*port
+	leftOut    sync.Map // the indices of devices that have refused to register a segment
 	regionSize uint64
 	// changes counts the events after which ports may differ.
 	changes    atomic.Uint64
@@ -77,6 +78,8 @@ type Fabric struct {
 	// ones, with local keys and by address. The two may overlap each other.
 	local, published regionSet
 
+	// choosing is held while a registration may leave devices out.
+	choosing sync.Mutex
 	// releasing is held while memory is deregistered, which can take seconds. That
 	// must not be done under mu, which is needed to answer peers.
 	releasing sync.Mutex
@@ -89,101 +92,17 @@ type Fabric struct {
 	exposing sync.Map
 }
 
-// Open opens the named devices or, without names, all that have an active port.
-func Open(names []string, settings Settings, log *slog.Logger) (*Fabric, error) {
-	present, err := verbs.List()
-	if err != nil || len(present) == 0 {
-		return nil, noDevice(err, log)
-	}
-	names, named, err := choose(present, names, &settings)
-	if err != nil {
-		return nil, err
-	}
-	var devices []verbs.Device
-	var unopened error
-	for _, name := range names {
-		if device, err := verbs.Open(name); err == nil {
-			devices = append(devices, device)
-		} else if named {
-			closeAll(devices)
-			return nil, err
-		} else {
-			unopened = err
-		}
-	}
-	if len(devices) == 0 {
-		return nil, fmt.Errorf("%w can be opened: %w", ErrNoDevice, unopened)
-	}
-	return newFabric(devices, named, settings, log)
-}
-
-// noDevice explains a host without usable devices. It is loud if the kernel has some.
-func noDevice(cause error, log *slog.Logger) error {
-	inKernel, _ := os.ReadDir(sysfsDevices)
-	if len(inKernel) == 0 {
-		return fmt.Errorf("%w is on this host", ErrNoDevice)
-	}
-	cause = cmp.Or(cause, errors.New("libibverbs finds none; install ibverbs-providers, and in a container mount /dev/infiniband"))
-	log.Error("this host has RDMA devices, and they cannot be used", "first", inKernel[0].Name(), "why", cause)
-	return fmt.Errorf("%w can be used: %w", ErrNoDevice, cause)
-}
-
-// choose returns the devices to open, and whether the user named them.
-func choose(present, wanted []string, settings *Settings) (names []string, named bool, err error) {
-	wanted = slices.DeleteFunc(slices.Clone(wanted), func(name string) bool { return name == "auto-discovery" })
-	if named = len(wanted) > 0; settings.Discover != nil {
-		named = !*settings.Discover
-	}
-	if named {
-		for _, name := range wanted {
-			if !slices.Contains(present, name) {
-				return nil, false, fmt.Errorf("there is no RDMA device %q; this host has %s", name, strings.Join(present, ", "))
-			}
-		}
-		names = wanted
-	} else {
-		names = slices.DeleteFunc(slices.Clone(present), func(name string) bool {
-			return len(settings.Allowed) > 0 && !slices.Contains(settings.Allowed, name)
-		})
-	}
-	if len(names) == 0 {
-		return nil, false, fmt.Errorf("%w is left of %s by MC_MS_FILTERS and MC_MS_AUTO_DISC", ErrNoDevice, strings.Join(present, ", "))
-	}
-	slices.Sort(names)
-	return slices.Compact(names), named, nil
-}
-
-func closeAll(devices []verbs.Device) {
-	for _, device := range devices {
-		device.Close()
-	}
-}
-
-// newFabric takes over the devices. Those that were not named are dropped unless
-// a port is active, since each would have to register every buffer.
-func newFabric(devices []verbs.Device, named bool, settings Settings, log *slog.Logger) (_ *Fabric, err error) {
-	f := &Fabric{settings: settings, log: log, regionSize: uint64(cmp.Or(settings.MaxRegionSize, maxRegionSize)),
+// newFabric takes over the devices.
+func newFabric(devices []verbs.Device, named bool, settings Settings, layout topology, log *slog.Logger) (_ *Fabric, err error) {
+	f := &Fabric{settings: settings, topology: layout, named: named, log: log, regionSize: uint64(cmp.Or(settings.MaxRegionSize, maxRegionSize)),
 		buffers: map[uint64]*registration{}, exposed: map[transport.RegionID]*registration{},
 		connecting: make(chan struct{}, maxConnecting)}
 	f.local.Store(&regions{})
 	f.published.Store(&regions{})
 	f.staging = staging.NewPool(stagingBuffers, f.newStagingBuffer)
 	f.deviceStaging = staging.NewPool(stagingBuffers, f.newDeviceStagingBuffer)
-	for i, device := range devices {
-		ports, err := f.portsOf(device, named)
-		if err != nil {
-			closeAll(slices.Concat(f.devices, devices[i:]))
-			return nil, err
-		}
-		if len(ports) == 0 {
-			device.Close()
-			continue
-		}
-		f.devices, f.ports = append(f.devices, device), append(f.ports, ports...)
-		f.regionSize = min(f.regionSize, maxRegionSize, device.Limits().RegionSize)
-	}
-	if len(f.ports) == 0 {
-		return nil, fmt.Errorf("%w has an active port; check ibv_devinfo and MC_IB_PORT", ErrNoDevice)
+	if err := f.takeFit(devices); err != nil {
+		return nil, err
 	}
 	for i := range f.devices {
 		f.watching.Go(func() { f.watch(i) })
@@ -192,7 +111,9 @@ func newFabric(devices []verbs.Device, named bool, settings Settings, log *slog.
 		f.sink, err = f.newOwnMemory(probeSize, false)
 	}
 	if err != nil {
-		f.Close()
+		if f.Close(); !named {
+			err = fmt.Errorf("%w registers memory: %w", ErrNoDevice, err)
+		}
 		return nil, err
 	}
 	return f, nil
@@ -200,9 +121,11 @@ func newFabric(devices []verbs.Device, named bool, settings Settings, log *slog.
 
 // Ports names the ports in use, as device:number.
 func (f *Fabric) Ports() []string {
-	names := make([]string, len(f.ports))
-	for i, p := range f.ports {
-		names[i] = p.name
+	var names []string
+	for _, p := range f.ports {
+		if slices.Contains(f.devicesInUse(), p.index) {
+			names = append(names, p.name)
+		}
 	}
 	return names
 }
@@ -224,7 +147,7 @@ func (f *Fabric) QueuePairs() (inAll, perPeer int) {
 	for _, device := range f.devices {
 		inAll = min(inAll, device.Limits().QueuePairs)
 	}
-	return inAll, max(minChannels, len(f.ports))
+	return inAll, channelsPerPair * len(f.ports)
 }
 
 // connectQueuePair connects q, unless ctx ends before its turn comes.

@@ -24,7 +24,7 @@ func (c *connection) move(ctx context.Context, op transport.Op, ranges []transpo
 	if op == transport.Write && !c.mayWrite {
 		return false, transport.ErrRevoked
 	}
-	plan, place := planner{span: transport.SpanOf(ranges), local: local}, Place{Node: -1}
+	plan := planner{span: transport.SpanOf(ranges), local: local}
 	err = transport.EachRegion(ranges, func(id transport.RegionID, run []transport.Range) (err error) {
 		if plan.remote, err = c.describe(ctx, id); err != nil {
 			return err
@@ -38,11 +38,12 @@ func (c *connection) move(ctx context.Context, op transport.Op, ranges []transpo
 	if err != nil || plan.span.Len() == 0 {
 		return false, err
 	}
+	var ports ranking
 	if first := local.at(addressOf(ranges[0].Local)); first != nil {
-		place = first.place
+		ports = first.ports
 	}
 	var room [maxStripes]*channel
-	channels, err := c.borrow(ctx, place, room[:0:min(maxStripes, max(1, plan.span.Len()/minStripe))])
+	channels, err := c.borrow(ctx, ports, room[:0:min(maxStripes, max(1, plan.span.Len()/minStripe))])
 	if err != nil {
 		return false, err
 	}
@@ -85,7 +86,7 @@ func (c *connection) stripe(ctx context.Context, ch *channel, op transport.Op, p
 
 // borrow waits for a free channel, and fills the capacity of into with as many
 // as are free.
-func (c *connection) borrow(ctx context.Context, memory Place, into []*channel) ([]*channel, error) {
+func (c *connection) borrow(ctx context.Context, ports ranking, into []*channel) ([]*channel, error) {
 	for first := true; c.life.Err() == nil; first = false {
 		c.mu.Lock()
 		// During an outage, a call that has another path takes it and does not wait for mending.
@@ -94,7 +95,7 @@ func (c *connection) borrow(ctx context.Context, memory Place, into []*channel) 
 			c.mendIfDue()
 		}
 		waits = waits || c.mending && c.client.forced
-		into, usable := c.pick(memory, into)
+		into, usable := c.pick(ports, into)
 		if len(into) > 0 || !usable && !waits {
 			defer c.mu.Unlock()
 			if len(into) == 0 {
@@ -117,21 +118,25 @@ func (c *connection) borrow(ctx context.Context, memory Place, into []*channel) 
 	return nil, context.Cause(c.life)
 }
 
-// pick takes free channels from among those nearest to the memory, one for each
-// pair of ports. It reports whether there is any such channel, free or not.
-func (c *connection) pick(memory Place, into []*channel) (_ []*channel, usable bool) {
+// pick takes free channels from among those whose ports rank best. It reports whether there is any such
+// channel, free or not.
+//
+// One channel fills a pair of ports, so the pair's other is left for another call. A bond needs both.
+func (c *connection) pick(ports ranking, into []*channel) (_ []*channel, usable bool) {
 	best := -1
 	for _, ch := range c.channels {
 		if ch.port.state.Load().up() {
-			best = max(best, nearness(ch.port.place, memory))
+			best = max(best, ports.of(ch.pair.ours))
 		}
 	}
 	c.rotation++
-	for i := 0; i < len(c.channels) && len(into) < cap(into); i++ {
-		ch := c.channels[(c.rotation+i)%len(c.channels)]
-		if !ch.busy && ch.port.state.Load().up() && nearness(ch.port.place, memory) == best &&
-			!slices.ContainsFunc(into, func(other *channel) bool { return other.pair == ch.pair }) {
-			ch.busy, into = true, append(into, ch)
+	for _, second := range [...]bool{false, true} {
+		for i := 0; i < len(c.channels) && len(into) < cap(into); i++ {
+			ch := c.channels[(c.rotation+i)%len(c.channels)]
+			if !ch.busy && ch.port.state.Load().up() && ports.of(ch.pair.ours) == best &&
+				(second && ch.bonded || !slices.ContainsFunc(into, func(other *channel) bool { return other.pair == ch.pair })) {
+				ch.busy, into = true, append(into, ch)
+			}
 		}
 	}
 	return into, best >= 0

@@ -1,11 +1,18 @@
 package rdma
 
 import (
+	"bytes"
 	"errors"
+	"log/slog"
+	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"testing"
 	"time"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/mooncake/mooncake/rdma/internal/verbs"
 )
@@ -17,18 +24,63 @@ type fakeSwitch struct {
 	queuePairs map[uint32]*fakeQueuePair // those that are not closed
 }
 
+func newSwitch(t *testing.T) *fakeSwitch {
+	s := &fakeSwitch{queuePairs: map[uint32]*fakeQueuePair{}}
+	t.Cleanup(func() {
+		if n := s.count(); n > 0 {
+			t.Errorf("%d queue pairs outlive the fabrics", n)
+		}
+	})
+	return s
+}
+
+// openNICs returns a fabric, and what it logs.
+func openNICs(t *testing.T, named bool, settings Settings, nics ...*fakeNIC) (*Fabric, *bytes.Buffer, error) {
+	var devices []verbs.Device
+	for _, nic := range nics {
+		devices = append(devices, nic)
+	}
+	log := &bytes.Buffer{}
+	f, err := newFabric(devices, named, settings, nil, slog.New(slog.NewTextHandler(log, nil)))
+	t.Cleanup(func() {
+		if err == nil {
+			f.Close()
+		}
+		for _, nic := range nics {
+			if n := nic.regionsHeld(); n != 0 {
+				t.Errorf("%d regions of %s outlive the fabric", n, nic.name)
+			}
+			select {
+			case <-nic.closed:
+			default:
+				t.Errorf("%s is left open", nic.name)
+			}
+		}
+	})
+	return f, log, err
+}
+
 func (s *fakeSwitch) count() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(s.queuePairs)
 }
 
-// fakeNIC is a fakeDevice with queue pairs. They copy at once, and the memory
-// must be off Go's heap. A test sets the hooks before it connects anything.
+// fakeNIC is a fakeDevice with queue pairs. They copy at once, and the memory must be off Go's heap.
+// They take a chain's requests in reverse, which is the worst that relaxed ordering allows.
+// A test sets the fields before it connects anything.
 type fakeNIC struct {
 	*fakeDevice
 	name    string
 	network *fakeSwitch
+	port    verbs.Port
+	noRC    bool
+	// budget, if not 0, is the most that may be registered in all.
+	budget uint64
+	// unanswered has the peers' addresses that give no ARP answer.
+	unanswered []netip.Addr
+	// dropping makes it lose all packets of its work.
+	dropping atomic.Bool
 	// onConnect runs where ibv_modify_qp would block, onDestroy where ibv_destroy_qp would, and onDeregister
 	// where ibv_dereg_mr would. onPost can fail a chain.
 	onConnect    func() error
@@ -42,18 +94,25 @@ func (s *fakeSwitch) newNIC(name string) *fakeNIC {
 	n := &fakeNIC{fakeDevice: newFakeDevice(gib, 100), name: name, network: s,
 		onConnect: func() error { return nil }, onDestroy: func() {}, onDeregister: func() {}, onPost: func() error { return nil }}
 	n.limits.QueuePairs, n.limits.Depth, n.limits.ReadsIn, n.limits.ReadsOut = 1000, 256, 16, 16
+	n.port, _ = n.fakeDevice.Port(1)
+	n.port.MaxMessage = gib
 	return n
 }
 
 func (n *fakeNIC) Name() string { return n.name }
 
-func (n *fakeNIC) Port(number int) (verbs.Port, error) {
-	port, err := n.fakeDevice.Port(number)
-	port.MaxMessage = gib
-	return port, err
-}
+func (n *fakeNIC) Port(int) (verbs.Port, error) { return n.port, nil }
 
 func (n *fakeNIC) Register(address, length uint64, remote bool) (verbs.Region, error) {
+	n.mu.Lock()
+	total := length
+	for _, held := range n.held {
+		total += held[1]
+	}
+	n.mu.Unlock()
+	if n.budget != 0 && total > n.budget {
+		return verbs.Region{}, unix.ENOMEM
+	}
 	region, err := n.fakeDevice.Register(address, length, remote)
 	if deregister := region.Close; err == nil {
 		region.Close = func() {
@@ -65,7 +124,21 @@ func (n *fakeNIC) Register(address, length uint64, remote bool) (verbs.Region, e
 }
 
 func (n *fakeNIC) NewInitiator(int, int) (verbs.Initiator, error) { return n.newQueuePair(), nil }
-func (n *fakeNIC) NewTarget(int, bool) (verbs.QueuePair, error)   { return n.newQueuePair(), nil }
+
+func (n *fakeNIC) NewTarget(int, bool) (verbs.QueuePair, error) {
+	if n.noRC {
+		return nil, unix.EOPNOTSUPP
+	}
+	return n.newQueuePair(), nil
+}
+
+// covers reports whether a key allows access to a range.
+func (n *fakeNIC) covers(key uint32, address uint64, length uint32) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	held := n.held[key]
+	return address >= held[0] && address+uint64(length) <= held[0]+held[1]
+}
 
 func (n *fakeNIC) newQueuePair() *fakeQueuePair {
 	s := n.network
@@ -81,6 +154,8 @@ type fakeQueuePair struct {
 	nic       *fakeNIC
 	number    uint32
 	peer      uint32 // 0 until it is connected; guarded by fakeSwitch.mu
+	path      verbs.Path
+	moved     int // bytes; guarded by fakeSwitch.mu
 	completed int
 }
 
@@ -91,27 +166,42 @@ func (q *fakeQueuePair) Connect(path verbs.Path) error {
 	if err := q.nic.onConnect(); err != nil {
 		return err
 	}
+	if q.nic.port.NeedsGlobal && !path.Global || path.ReadsOut > q.nic.limits.ReadsOut || path.ReadsIn > q.nic.limits.ReadsIn {
+		return unix.EINVAL
+	}
+	if slices.Contains(q.nic.unanswered, path.RemoteGID) {
+		time.Sleep(time.Second)
+		return unix.ETIMEDOUT
+	}
 	s := q.nic.network
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.queuePairs[q.number] == nil {
 		panic("a queue pair was destroyed while it was being connected")
 	}
-	q.peer = path.RemoteNumber
+	q.peer, q.path = path.RemoteNumber, path
 	return nil
 }
 
 func (q *fakeQueuePair) Post(chain []verbs.Work, write bool) error {
-	if err := q.nic.onPost(); err != nil {
+	if err := q.nic.onPost(); err != nil || q.nic.dropping.Load() {
 		return err
 	}
 	s := q.nic.network
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if peer := s.queuePairs[q.peer]; peer == nil || peer.peer != q.number {
+	peer := s.queuePairs[q.peer]
+	if peer == nil || peer.peer != q.number {
 		return errors.New("the other end is not connected")
 	}
-	for _, w := range chain {
+	if q.path.RemoteGID != peer.nic.port.GIDs[peer.path.GIDIndex].Value || q.path.Global != peer.path.Global {
+		return errors.New("the two ends' paths differ")
+	}
+	for _, w := range slices.Backward(chain) {
+		if !q.nic.covers(w.LocalKey, w.Local, w.Length) || !peer.nic.covers(w.RemoteKey, w.Remote, w.Length) || w.Length > q.nic.port.MaxMessage {
+			return errors.New("access error")
+		}
+		q.moved += int(w.Length)
 		to, from := w.Local, w.Remote
 		if write {
 			to, from = from, to
@@ -122,7 +212,10 @@ func (q *fakeQueuePair) Post(chain []verbs.Work, write bool) error {
 	return nil
 }
 
-func (q *fakeQueuePair) Await(time.Duration) (chains int, _ error) {
+func (q *fakeQueuePair) Await(timeout time.Duration) (chains int, _ error) {
+	if q.completed == 0 {
+		time.Sleep(timeout)
+	}
 	chains, q.completed = q.completed, 0
 	return chains, nil
 }

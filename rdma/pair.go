@@ -26,7 +26,7 @@ func pairUp(ours, theirs []*portState, allowed func(pair) bool) (pairs []pair) {
 	}
 	for i := range ours {
 		for j := range theirs {
-			if _, _, ok := common(ours[i], theirs[j]); ok && allowed(pair{i, j}) {
+			if len(routes(ours[i], theirs[j])) > 0 && allowed(pair{i, j}) {
 				if possible = append(possible, pair{i, j}); ours[i].Name == theirs[j].Name {
 					add(pair{i, j})
 				}

@@ -25,7 +25,7 @@ type region struct {
 	Address uint64 `json:"address"`
 	// Keys has one for each device: remote keys for exposed memory, else local ones.
 	Keys  []uint32 `json:"keys"`
-	place Place
+	ports ranking  // for a buffer of ours
 }
 
 func (r *region) holds(position uint64) bool { return r != nil && position-r.Start < r.Length }

@@ -30,18 +30,23 @@ type port struct {
 type portState struct {
 	Name   string `json:"name"`
 	Device int    `json:"device"`
-	// Addresses has the best of each kind, best first. It is empty while the port is down.
+	// Addresses is sorted by kind, best first. It is empty while the port is down.
 	Addresses  []address `json:"addresses"`
 	LID        uint16    `json:"lid"`
 	MTU        int       `json:"mtu"`
 	MaxMessage uint32    `json:"max_message"`
 	ReadsIn    int       `json:"reads_in"`
+	// NeedsGlobal and Bonded are as in verbs.Port.
+	NeedsGlobal bool `json:"needs_global,omitempty"`
+	Bonded      bool `json:"bonded,omitempty"`
 }
 
 type address struct {
-	Kind  addressKind `json:"kind"`
-	GID   netip.Addr  `json:"gid"`
-	index int
+	Kind addressKind `json:"kind"`
+	GID  netip.Addr  `json:"gid"`
+	// These are known only of our own.
+	index  int
+	subnet netip.Prefix
 }
 
 // addressKind says which addresses can reach each other. Lower is better, and
@@ -74,58 +79,89 @@ func kindOf(gid verbs.GID) addressKind {
 	return routableIPv6
 }
 
-// addressesOf picks the first GID of each kind, or the one that is asked for.
+// addressesOf lists all GIDs, or the one that is asked for.
 func addressesOf(gids []verbs.GID, only *int) (addresses []address) {
 	for _, gid := range gids {
 		if only == nil || *only == gid.Index {
-			addresses = append(addresses, address{kindOf(gid), gid.Value, gid.Index})
+			addresses = append(addresses, address{kindOf(gid), gid.Value, gid.Index, gid.Subnet})
 		}
 	}
 	slices.SortStableFunc(addresses, func(a, b address) int { return cmp.Compare(a.Kind, b.Kind) })
-	return slices.CompactFunc(addresses, func(a, b address) bool { return a.Kind == b.Kind })
+	return addresses
 }
 
-// common returns each port's address of the best kind that both have.
-func common(ours, theirs *portState) (our, their address, ok bool) {
+// route is an address of our port and one of the peer's, of the same kind.
+type route struct{ our, their address }
+
+// maxRoutes bounds those that are tried for a pair of ports, since each may take a second to fail.
+const maxRoutes = 4
+
+// routes lists the routes between two ports in the order to try them: by kind, and within a kind first
+// those in a shared subnet. RoCE v1 is no fallback for v2, since switches are set up for only one of them.
+func routes(ours, theirs *portState) (found []route) {
 	for _, our := range ours.Addresses {
-		if i := slices.IndexFunc(theirs.Addresses, func(a address) bool { return a.Kind == our.Kind }); i >= 0 {
-			return our, theirs.Addresses[i], true
+		for _, their := range theirs.Addresses {
+			if our.Kind == their.Kind && (our.Kind != roceV1 || len(found) == 0 || found[0].our.Kind == roceV1) {
+				found = append(found, route{our, their})
+			}
 		}
 	}
-	return our, their, false
+	hops := func(r route) int {
+		if r.our.subnet.Contains(r.their.GID.Unmap()) {
+			return 0
+		}
+		return 1
+	}
+	slices.SortStableFunc(found, func(a, b route) int { return cmp.Or(cmp.Compare(a.our.Kind, b.our.Kind), hops(a)-hops(b)) })
+	return found[:min(len(found), maxRoutes)]
 }
 
 func (s *portState) up() bool { return len(s.Addresses) > 0 }
 
-// portsOf returns the ports of a device that are to be used.
-func (f *Fabric) portsOf(device verbs.Device, evenIfDown bool) (ports []*port, err error) {
+// portsOf returns the ports of a device that are to be used and the best of their rates, or why the device is unfit.
+func portsOf(device verbs.Device, evenIfDown bool, settings *Settings) (ports []*port, gbps float64, err error) {
 	for number := 1; number <= device.Limits().Ports; number++ {
-		if f.settings.Port != 0 && f.settings.Port != number {
+		if settings.Port != 0 && settings.Port != number {
 			continue
 		}
-		p := &port{name: fmt.Sprintf("%s:%d", device.Name(), number), device: device, index: len(f.devices),
-			number: number, place: placeOfDevice(device.Name()), settings: &f.settings}
+		p := &port{name: fmt.Sprintf("%s:%d", device.Name(), number), device: device, number: number,
+			place: placeOfDevice(device.Name()), settings: settings}
 		raw, err := device.Port(number)
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
-		p.set(raw)
-		if index := f.settings.GIDIndex; raw.Active && index != nil && !p.state.Load().up() {
-			return nil, fmt.Errorf("%s has no GID %d; set MC_GID_INDEX to one that ibv_devinfo -v lists, or unset it", p.name, *index)
+		if raw.Active {
+			if err := p.check(raw); err != nil {
+				return nil, 0, err
+			}
+			gbps = max(gbps, raw.Gbps)
 		}
 		if evenIfDown || raw.Active {
 			ports = append(ports, p)
 		}
 	}
 	if evenIfDown && len(ports) == 0 {
-		return nil, fmt.Errorf("%s has no port %d; correct MC_IB_PORT", device.Name(), f.settings.Port)
+		return nil, 0, fmt.Errorf("%s has no port %d; correct MC_IB_PORT", device.Name(), settings.Port)
 	}
-	return ports, nil
+	return ports, gbps, nil
+}
+
+// check finds out whether an active port can be used with the settings.
+func (p *port) check(raw verbs.Port) error {
+	if index := p.settings.GIDIndex; index != nil && addressesOf(raw.GIDs, index) == nil {
+		return fmt.Errorf("%s has no GID %d; set MC_GID_INDEX to one that ibv_devinfo -v lists, or unset it and NCCL_IB_GID_INDEX", p.name, *index)
+	}
+	q, err := p.device.NewTarget(p.number, false)
+	if err != nil {
+		return fmt.Errorf("%s takes no reliable connection with the partition key at index %d (MC_PKEY_INDEX): %w", p.name, p.settings.PartitionKeyIndex, err)
+	}
+	q.Close()
+	return nil
 }
 
 func (p *port) set(raw verbs.Port) {
 	state := &portState{Name: p.name, Device: p.index, LID: raw.LID, MTU: min(raw.MTU, cmp.Or(p.settings.MTU, raw.MTU)),
-		MaxMessage: raw.MaxMessage, ReadsIn: p.device.Limits().ReadsIn}
+		MaxMessage: raw.MaxMessage, ReadsIn: p.device.Limits().ReadsIn, NeedsGlobal: raw.NeedsGlobal, Bonded: raw.Bonded}
 	if raw.Active {
 		state.Addresses = addressesOf(raw.GIDs, p.settings.GIDIndex)
 	}

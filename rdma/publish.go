@@ -10,18 +10,18 @@ import (
 // the NICs cannot reach a GPU's, peers get ErrUnavailable for it.
 func (f *Fabric) Publish(id transport.RegionID, buf []byte, d *gpu.Device) (err error) {
 	var r *registration
-	var place Place
+	var ports ranking
 	if address, length := addressOf(buf), uint64(len(buf)); d == nil {
 		r, err = f.register(address, length, byAddress(true))
-		place = placeOfMemory(address, length)
+		ports = f.rankForHost(address, length)
 	} else {
-		r, place = f.registerDevice(buf, d, true), placeOfGPU(d)
+		r, ports = f.registerDevice(buf, d, true), f.rankForGPU(d)
 	}
 	if r == nil {
 		return err
 	}
 	for i, part := range r.regions {
-		part.Start, part.place, part.Keys = part.Address, place, nil
+		part.Start, part.ports, part.Keys = part.Address, ports, nil
 		for _, handle := range r.handles[i*len(f.devices):][:len(f.devices)] {
 			part.Keys = append(part.Keys, handle.LocalKey)
 		}

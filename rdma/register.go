@@ -42,11 +42,11 @@ func (r *registration) close() {
 	}
 }
 
-// inParallel runs do for 0 to n-1 on several threads, and stops at the first error.
-func inParallel(n int, do func(i int) error) error {
+// inParallel runs do for 0 to n-1 on at most so many threads, and stops at the first error.
+func inParallel(n, threads int, do func(i int) error) error {
 	var next atomic.Int64
 	var workers sync.WaitGroup
-	errs := make([]error, min(n, maxPinners, runtime.GOMAXPROCS(0)))
+	errs := make([]error, min(n, threads, runtime.GOMAXPROCS(0)))
 	for w := range errs {
 		workers.Go(func() {
 			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
@@ -61,31 +61,50 @@ func inParallel(n int, do func(i int) error) error {
 	return cmp.Or(errs...)
 }
 
-// registrar registers one region with one NIC.
-type registrar func(nic verbs.Device, address, length uint64) (verbs.Region, error)
+// registrar registers one region with every NIC, by telling withEach how to do that for one.
+type registrar func(address, length uint64, withEach func(enrol) error) error
+
+type enrol func(verbs.Device) (verbs.Region, error)
 
 func byAddress(remote bool) registrar {
-	return func(nic verbs.Device, address, length uint64) (verbs.Region, error) {
-		return nic.Register(address, length, remote)
+	return func(address, length uint64, withEach func(enrol) error) error {
+		return withEach(func(nic verbs.Device) (verbs.Region, error) { return nic.Register(address, length, remote) })
 	}
 }
 
+// refusal is one device's failure to register.
+type refusal struct {
+	error
+	device int
+}
+
+func (r refusal) Unwrap() error { return r.error }
+
 // register registers all of the memory with every device, or none of it.
 func (f *Fabric) register(address, length uint64, how registrar) (*registration, error) {
+	return f.registerWith(f.devicesInUse(), address, length, how)
+}
+
+// registerWith leaves the keys of the other devices at 0.
+func (f *Fabric) registerWith(devices []int, address, length uint64, how registrar) (*registration, error) {
 	r := &registration{regions: split(address, length, f.regionSize)}
-	for _, device := range f.devices {
-		if limit := device.Limits().Regions; len(r.regions) > limit {
-			return nil, fmt.Errorf("register %s: that takes %d regions of %s, and %s has a limit of %d regions; "+
-				"raise MC_MAX_MR_SIZE, or register less", size(length), len(r.regions), size(f.regionSize), device.Name(), limit)
+	for _, d := range devices {
+		if limit := f.devices[d].Limits().Regions; len(r.regions) > limit {
+			return nil, refusal{fmt.Errorf("register %s: that takes %d regions of %s, and %s has a limit of %d regions; "+
+				"raise MC_MAX_MR_SIZE, or register less", size(length), len(r.regions), size(f.regionSize), f.devices[d].Name(), limit), d}
 		}
 	}
 	r.handles = make([]verbs.Region, len(r.regions)*len(f.devices))
-	err := inParallel(len(r.handles), func(i int) (err error) {
-		part, device := r.regions[i/len(f.devices)], f.devices[i%len(f.devices)]
-		if r.handles[i], err = how(device, part.Address, part.Length); err != nil {
-			return fmt.Errorf("register %s on %s: %w; %s", size(length), device.Name(), err, f.advise(err, device))
-		}
-		return nil
+	err := inParallel(len(r.regions), max(1, maxPinners/len(devices)), func(i int) error {
+		return how(r.regions[i].Address, r.regions[i].Length, func(with enrol) error {
+			return inParallel(len(devices), maxPinners, func(j int) (err error) {
+				d := devices[j]
+				if r.handles[i*len(f.devices)+d], err = with(f.devices[d]); err != nil {
+					return refusal{fmt.Errorf("register %s on %s: %w; %s", size(length), f.devices[d].Name(), err, f.advise(err, f.devices[d])), d}
+				}
+				return nil
+			})
+		})
 	})
 	if err != nil {
 		r.close()
@@ -105,6 +124,9 @@ func size(bytes uint64) string { return setting.FormatSize(int64(bytes)) }
 func (f *Fabric) advise(err error, device verbs.Device) string {
 	if errors.Is(err, unix.EFAULT) {
 		return "the memory must be mapped and writable"
+	}
+	if device.Limits().Vendor == verbs.VendorPensando {
+		return "this NIC takes only about 4 GiB in small pages, in all, so use huge pages; also check ulimit -l"
 	}
 	if !errors.Is(err, unix.ENOMEM) && !errors.Is(err, unix.EPERM) {
 		return "see the kernel's log"
@@ -126,12 +148,12 @@ func (f *Fabric) Register(buf []byte) error {
 	if err != nil {
 		return err
 	}
-	return f.keepBuffer(r, placeOfMemory(address, length))
+	return f.keepBuffer(r, f.rankForHost(address, length))
 }
 
-func (f *Fabric) keepBuffer(r *registration, place Place) error {
+func (f *Fabric) keepBuffer(r *registration, ports ranking) error {
 	for i := range r.regions {
-		r.regions[i].Start, r.regions[i].place = r.regions[i].Address, place
+		r.regions[i].Start, r.regions[i].ports = r.regions[i].Address, ports
 	}
 	return f.keep(r, func() {
 		f.buffers[r.regions[0].Address] = r
@@ -216,15 +238,19 @@ func (f *Fabric) expose(s *segment.Segment) error {
 	if err := s.PopulateAll(context.Background()); err != nil {
 		return fmt.Errorf("populate a segment: %w; free some memory or mount a smaller one", err)
 	}
-	r, err := f.register(addressOf(s.Bytes()), uint64(s.Size()), byAddress(true))
-	if err != nil {
+	small := s.RetryHugePages()
+	r, err := f.registerVital(addressOf(s.Bytes()), uint64(s.Size()), true)
+	if err != nil && small > 0 {
+		return fmt.Errorf("%w. Also, %s of the segment is in small pages, and some NICs take only a few GiB of regions that have any: "+
+			"reserve huge pages and set MC_STORE_USE_HUGEPAGE=1", err, size(uint64(small)))
+	} else if err != nil {
 		return err
 	}
 	if s.Retain() {
 		r.segment = s
 	}
 	f.log.Info("registered a segment for RDMA", "size", size(uint64(s.Size())), "regions", len(r.regions),
-		"ports", f.Ports(), "took", time.Since(began).Round(time.Microsecond))
+		"in_small_pages", size(uint64(small)), "ports", f.Ports(), "took", time.Since(began).Round(time.Microsecond))
 	return f.keep(r, func() { f.exposed[s.ID()] = r })
 }
 
@@ -267,7 +293,7 @@ func (f *Fabric) newOwnMemory(size int, remote bool) (*ownMemory, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := f.register(addressOf(bytes), uint64(size), byAddress(remote))
+	r, err := f.registerVital(addressOf(bytes), uint64(size), remote)
 	if err != nil {
 		return nil, errors.Join(err, unix.Munmap(bytes))
 	}

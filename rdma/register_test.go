@@ -14,7 +14,7 @@ import (
 )
 
 // fakeDevice is a NIC with limits that Soft-RoCE does not have. It registers
-// memory without touching it, and has no queue pairs.
+// memory without touching it, and its queue pairs do nothing.
 type fakeDevice struct {
 	verbs.Device
 	limits verbs.Limits
@@ -42,6 +42,12 @@ func (d *fakeDevice) NextEvent() error {
 func (d *fakeDevice) Port(int) (verbs.Port, error) {
 	return verbs.Port{Active: true, MTU: 4096, GIDs: []verbs.GID{{Value: netip.IPv6Loopback()}}}, nil
 }
+
+type idleQueuePair struct{ verbs.QueuePair }
+
+func (idleQueuePair) Close() {}
+
+func (d *fakeDevice) NewTarget(int, bool) (verbs.QueuePair, error) { return idleQueuePair{}, nil }
 
 func (d *fakeDevice) Register(address, length uint64, _ bool) (verbs.Region, error) {
 	d.mu.Lock()
@@ -75,7 +81,7 @@ func fabricWith(t *testing.T, settings Settings, fakes ...fake) *Fabric {
 	for _, d := range fakes {
 		devices = append(devices, d)
 	}
-	f, err := newFabric(devices, true, settings, slog.New(slog.DiscardHandler))
+	f, err := newFabric(devices, true, settings, nil, slog.New(slog.DiscardHandler))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -21,7 +21,7 @@ func (r *rig) breakNextWrite() *Client {
 	}
 	c := r.newClient(true)
 	must(r.t, r.write(c))
-	eventually(r.t, "the probes are over", func() bool { return connectionOf(c).count(pair{}) == minChannels })
+	eventually(r.t, "the probes are over", func() bool { return len(connectionOf(c).routesInUse(pair{})) == channelsPerPair })
 	breaks.Store(true)
 	return c
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync"
 	"time"
@@ -17,14 +18,16 @@ import (
 type served struct {
 	fabric *Fabric
 	link   *link.Link
-	conn   net.Conn
+	conn   io.ReadWriteCloser
 	pinned map[transport.RegionID]bool
 	// places has an item for each queue pair of the link, connected or not yet.
 	places chan struct{}
 
 	mu      sync.Mutex
 	ended   bool
-	targets []verbs.QueuePair // those that the caller may have been told of
+	targets map[targetID]verbs.QueuePair // those that the caller may have been told of
+	// releasing counts those that have left targets and are not yet destroyed.
+	releasing sync.WaitGroup
 }
 
 // Serve is the handler of socket.ProtoRDMA. It returns when the connection ends or its
@@ -35,12 +38,15 @@ type served struct {
 // whose number it was told, and keep lets none be told once the link has ended.
 // See TestCuttingALinkDoesNotWaitForItsConnect.
 func (f *Fabric) Serve(raw net.Conn, table *link.Table) {
-	conn, l, err := table.Accept(raw)
-	if err != nil {
-		return
+	if conn, l, err := table.Accept(raw); err == nil {
+		f.serve(conn, l)
 	}
+}
+
+func (f *Fabric) serve(conn io.ReadWriteCloser, l *link.Link) {
 	l.OneSided()
-	s := &served{fabric: f, link: l, conn: conn, pinned: map[transport.RegionID]bool{}, places: make(chan struct{}, maxPerLink)}
+	s := &served{fabric: f, link: l, conn: conn, pinned: map[transport.RegionID]bool{}, places: make(chan struct{}, maxPerLink),
+		targets: map[targetID]verbs.QueuePair{}}
 	defer l.Leave()
 	defer s.end()
 	defer conn.Close()
@@ -61,16 +67,30 @@ func (s *served) end() {
 	for _, target := range s.targets {
 		s.destroy(target)
 	}
+	s.releasing.Wait()
+}
+
+// release destroys a queue pair in the background, since that can take seconds. The link's end waits for it.
+func (s *served) release(id targetID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if target := s.targets[id]; target != nil {
+		delete(s.targets, id)
+		s.releasing.Go(func() {
+			s.destroy(target)
+			<-s.places
+		})
+	}
 }
 
 // keep hands a queue pair over to the link, unless that has ended.
-func (s *served) keep(target verbs.QueuePair) error {
+func (s *served) keep(port int, target verbs.QueuePair) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ended {
 		return link.ErrClosed
 	}
-	s.targets = append(s.targets, target)
+	s.targets[targetID{port, target.Number()}] = target
 	return nil
 }
 
@@ -86,6 +106,9 @@ func (s *served) handle(r *request) {
 		s.reply(r, answer{Regions: described}, err)
 	case r.Connect != nil:
 		s.startConnecting(r)
+	case r.Release != nil:
+		s.release(*r.Release)
+		s.reply(r, answer{}, nil)
 	default:
 		s.reply(r, answer{Ports: s.fabric.portStates(), MayWrite: s.link.MayWrite, TakesTags: true, Regions: s.fabric.probe.regions}, nil)
 	}
@@ -149,9 +172,9 @@ func (s *served) connect(o *offer) (*end, error) {
 	}
 	ours := newEnd(target, state, at)
 	path := o.path(&f.settings, at, ours, o.End, time.Second) // A target sends no request, so it never times out.
-	path.ReadsIn = o.Reads
+	path.ReadsIn, path.Global = o.Reads, path.Global || state.NeedsGlobal
 	if err = f.connectQueuePair(s.link.Context(), target, path); err == nil {
-		err = s.keep(target)
+		err = s.keep(o.HolderPort, target)
 	}
 	if err != nil {
 		s.destroy(target)

@@ -27,8 +27,11 @@ type PortReport struct {
 	// RegionSize is the largest registration, and Regions how many the device takes.
 	RegionSize uint64
 	Regions    int
-	// Err is set, and nothing else but Device, if the device cannot be opened or asked.
-	Err error
+	// NeedsHugePages is set for a NIC that registers only a few GiB of small pages.
+	NeedsHugePages bool
+	// Err is set, and nothing else but Device, if the device cannot be used. LeftOut takes its place
+	// if an engine would do without the device.
+	Err, LeftOut error
 }
 
 var kindNames = [...]string{infiniBand: "InfiniBand", routableIPv4: "RoCE v2", routableIPv6: "RoCE v2",
@@ -36,29 +39,33 @@ var kindNames = [...]string{infiniBand: "InfiniBand", routableIPv4: "RoCE v2", r
 
 // Survey reports on the ports that Open would consider, also those that are down. It registers nothing.
 func Survey(names []string, settings Settings, log *slog.Logger) (reports []PortReport, err error) {
-	present, err := verbs.List()
-	if err != nil || len(present) == 0 {
-		return nil, noDevice(err, log)
-	}
-	if names, _, err = choose(present, names, &settings); err != nil {
+	names, named, layout, err := find(names, &settings, log)
+	if err != nil {
 		return nil, err
 	}
+	var devices []verbs.Device
 	for _, name := range names {
-		ports, err := surveyDevice(name, &settings)
-		if err != nil {
-			ports = []PortReport{{Device: name, Err: err}}
+		if device, err := settings.open(name); err != nil {
+			reports = append(reports, PortReport{Device: name, Err: err})
+		} else {
+			devices = append(devices, device)
+		}
+	}
+	defer closeAll(devices)
+	for _, v := range vet(devices, named, &settings, layout) {
+		ports, err := surveyDevice(v, &settings)
+		if v.unfit != nil && (!named || errors.Is(v.unfit, errEFA)) {
+			ports = []PortReport{{Device: v.Name(), LeftOut: v.unfit}}
+		} else if err = cmp.Or(err, v.unfit); err != nil {
+			ports = []PortReport{{Device: v.Name(), Err: err}}
 		}
 		reports = append(reports, ports...)
 	}
 	return reports, nil
 }
 
-func surveyDevice(name string, settings *Settings) (reports []PortReport, err error) {
-	device, err := verbs.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer device.Close()
+func surveyDevice(device verbs.Device, settings *Settings) (reports []PortReport, err error) {
+	name := device.Name()
 	limits := device.Limits()
 	for number := 1; number <= limits.Ports; number++ {
 		raw, err := device.Port(number)
@@ -66,7 +73,8 @@ func surveyDevice(name string, settings *Settings) (reports []PortReport, err er
 			return nil, err
 		}
 		r := PortReport{Device: name, Number: number, Active: raw.Active, MTU: raw.MTU, Regions: limits.Regions,
-			RegionSize: min(maxRegionSize, limits.RegionSize, uint64(cmp.Or(settings.MaxRegionSize, maxRegionSize)))}
+			NeedsHugePages: limits.Vendor == verbs.VendorPensando,
+			RegionSize:     min(maxRegionSize, limits.RegionSize, uint64(cmp.Or(settings.MaxRegionSize, maxRegionSize)))}
 		if addresses := addressesOf(raw.GIDs, settings.GIDIndex); len(addresses) > 0 {
 			best := addresses[0]
 			r.GID, r.GIDIndex, r.GIDKind, r.Routable = best.GID.Unmap(), best.index, kindNames[best.Kind], best.Kind <= routableIPv6

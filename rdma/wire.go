@@ -40,6 +40,15 @@ type request struct {
 	Tag      uint64              `json:"tag,omitempty"`
 	Describe *transport.RegionID `json:"describe,omitempty"`
 	Connect  *offer              `json:"connect,omitempty"`
+	// Release asks the holder to destroy a queue pair that the caller could not use. A holder
+	// of release 0.1.0 answers with its ports instead, and keeps it until the link ends.
+	Release *targetID `json:"release,omitempty"`
+}
+
+// targetID names one of the holder's queue pairs.
+type targetID struct {
+	Port   int    `json:"port"`
+	Number uint32 `json:"number"`
 }
 
 // offer is one end of a queue pair. The caller has settled the terms from the
@@ -50,6 +59,10 @@ type offer struct {
 	MTU        int         `json:"mtu"`
 	Reads      int         `json:"reads"`
 	End        end         `json:"end"`
+	// HolderGID is the address that the holder is to use. Without it, that is its first of the kind.
+	HolderGID netip.Addr `json:"holder_gid,omitzero"`
+	// Global is set if either port needs a global route header.
+	Global bool `json:"global,omitempty"`
 }
 
 type end struct {
@@ -114,14 +127,14 @@ func newEnd(q verbs.QueuePair, state *portState, at address) end {
 func (o *offer) path(settings *Settings, at address, ours, theirs end, stall time.Duration) verbs.Path {
 	otherSubnet := [8]byte(ours.GID.AsSlice()) != [8]byte(new(theirs.GID.As16())[:])
 	return verbs.Path{
-		GIDIndex: at.index, Global: at.Kind != infiniBand || settings.GIDIndex != nil || otherSubnet,
+		GIDIndex: at.index, Global: o.Global || at.Kind != infiniBand || settings.GIDIndex != nil || otherSubnet,
 		RemoteGID: theirs.GID, RemoteLID: theirs.LID, RemoteNumber: theirs.Number, PSN: ours.PSN, RemotePSN: theirs.PSN,
-		MTU: o.MTU, TrafficClass: settings.TrafficClass, AckTimeout: min(stall/8, time.Second),
+		MTU: o.MTU, TrafficClass: settings.TrafficClass, ServiceLevel: settings.ServiceLevel, AckTimeout: min(stall/8, time.Second),
 	}
 }
 
 func (o *offer) check(state *portState) (address, error) {
-	i := slices.IndexFunc(state.Addresses, func(a address) bool { return a.Kind == o.Kind })
+	i := slices.IndexFunc(state.Addresses, func(a address) bool { return a.Kind == o.Kind && (a.GID == o.HolderGID || !o.HolderGID.IsValid()) })
 	if i < 0 || !validMTU(o.MTU) || o.MTU > state.MTU || o.Reads < 1 || o.Reads > min(maxReads, state.ReadsIn) {
 		return address{}, fmt.Errorf("its port %s is down or has changed", state.Name)
 	}

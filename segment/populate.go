@@ -16,12 +16,15 @@ const (
 	// A segment has a thread to populate it for each perPopulator bytes, since one would take minutes over a large one.
 	maxPopulators = 4
 	perPopulator  = 64 << 20
+	// retryTime bounds RetryHugePages, since the kernel may compact memory for each page.
+	retryTime = 5 * time.Second
 )
 
 // chunk keeps two threads from creating the same pages.
 type chunk struct {
 	mu     sys.Mutex
 	exists atomic.Bool // set under mu
+	small  bool        // it did not get a transparent huge page; guarded by mu
 }
 
 // Populated returns the offset below which every page exists.
@@ -44,10 +47,25 @@ func (s *Segment) populateChunk(number int64) (err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.exists.Load() && (s.hugeTLB || !s.mapping.collapse(number*Chunk)) {
-		err = s.mapping.Prefault(number * Chunk)
+		c.small, err = !s.hugeTLB, s.mapping.Prefault(number*Chunk)
 	}
 	c.exists.Store(err == nil)
 	return err
+}
+
+// RetryHugePages asks again for the transparent huge pages that populating did not get, and returns how
+// many bytes still lack them. It is for memory that is about to be pinned, after which pages cannot change.
+func (s *Segment) RetryHugePages() (small int64) {
+	began := time.Now()
+	for number := range int64(len(s.chunks)) {
+		c := &s.chunks[number]
+		c.mu.Lock()
+		if c.small = c.small && (time.Since(began) > retryTime || !s.mapping.collapse(number*Chunk)); c.small {
+			small += min(Chunk, s.size-number*Chunk)
+		}
+		c.mu.Unlock()
+	}
+	return small
 }
 
 // PopulateAll returns when every page exists.

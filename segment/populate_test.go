@@ -145,3 +145,17 @@ func BenchmarkPopulate(b *testing.B) {
 		})
 	}
 }
+
+func TestRetryingCountsWhatStaysInSmallPages(t *testing.T) {
+	s := unpopulated(t, 2*Chunk)
+	// This is how a chunk is left when the kernel has no huge page at the time.
+	must(t, s.mapping.Prefault(0))
+	s.chunks[0].small, s.Bytes()[5] = true, 7
+	var want int64
+	if !s.mapping.collapse(Chunk) { // This kernel gives none at all.
+		want = Chunk
+	}
+	if small := s.RetryHugePages(); small != want || s.Bytes()[5] != 7 {
+		t.Fatalf("%d bytes are in small pages, want %d; a byte is %d", small, want, s.Bytes()[5])
+	}
+}

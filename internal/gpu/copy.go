@@ -23,6 +23,7 @@ var ErrCopy = errors.New("a GPU copy failed")
 // Device is a GPU, with streams of our own. It is safe for concurrent use.
 type Device struct {
 	driver.Device
+	Ordinal int
 	// idle has an item for each stream that is not in use, made or not.
 	idle chan *stream
 }

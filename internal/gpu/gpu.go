@@ -49,6 +49,7 @@ func Open(ordinal int) (*Device, error) {
 			return nil, err
 		}
 		s.devices[ordinal] = newDevice(opened)
+		s.devices[ordinal].Ordinal = ordinal
 	}
 	if s.first == nil {
 		s.first = s.devices[ordinal]

@@ -276,6 +276,8 @@ func TestFindingsOnHostsOfOtherKinds(t *testing.T) {
 		"fail gid nic:1":                          port(func(p *rdma.PortReport) { p.GID = netip.Addr{} }),
 		"warn gid nic:1":                          port(func(p *rdma.PortReport) { p.Routable = false }),
 		"warn mtu nic:1: 1024":                    port(func(p *rdma.PortReport) { p.MTU = 1024 }),
+		"warn regions nic: this NIC takes":        port(func(p *rdma.PortReport) { p.NeedsHugePages = true }),
+		"warn rdma nic: it is left out: slow":     port(func(p *rdma.PortReport) { p.LeftOut = errors.New("slow") }),
 		"warn regions nic":                        port(func(p *rdma.PortReport) { p.RegionSize = 4096 }),
 		"fail rdma : no port":                     func(d *doctor) { d.checkPorts([]rdma.PortReport{{Device: "nic"}}) },
 		"warn rdma : this host has RDMA":          files((*doctor).checkRDMA, "sys/class/infiniband/nic", ""),

@@ -49,6 +49,8 @@ func (d *doctor) checkPorts(ports []rdma.PortReport) {
 		switch {
 		case p.Err != nil:
 			d.on("rdma", p.Device).fail("let this user open /dev/infiniband/*, and check ibv_devinfo", "%v", p.Err)
+		case p.LeftOut != nil:
+			d.on("rdma", p.Device).warn("mend that, or list only the others in MC_MS_FILTERS", "it is left out: %v", p.LeftOut)
 		case !p.Active:
 			d.on("rdma", name).warn("check its cable, its interface (ip link) and, on InfiniBand, the subnet manager; "+
 				"or leave it out with MC_MS_FILTERS", "the port is down")
@@ -92,7 +94,10 @@ func (d *doctor) checkMTU(name string, p rdma.PortReport) {
 
 func (d *doctor) checkRegions(p rdma.PortReport) {
 	t, total := d.on("regions", p.Device), p.RegionSize*uint64(p.Regions)
-	if total < ampleMemory {
+	if p.NeedsHugePages && d.Client.HugePageSize == 0 {
+		t.warn("reserve huge pages and set MC_STORE_USE_HUGEPAGE=1",
+			"this NIC takes only about 4 GiB of regions with small pages, and transparent huge pages may leave some in each")
+	} else if total < ampleMemory {
 		t.warn("raise or unset MC_MAX_MR_SIZE, or keep all segments and buffers of this host below that",
 			"%d regions of at most %s register only %s", p.Regions, size(p.RegionSize), size(total))
 	} else {

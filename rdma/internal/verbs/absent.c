@@ -12,7 +12,7 @@
 bool mc_built(void) { return false; }
 const char *mc_load(void) { abort(); }
 int mc_list(char (*names)[MC_NAME_SIZE], int room) { abort(); }
-struct mc_device *mc_open(const char *name, struct mc_limits *limits) { abort(); }
+struct mc_device *mc_open(const char *name, bool relaxed, int pkey_index, struct mc_limits *limits) { abort(); }
 void mc_close(struct mc_device *d) { abort(); }
 int mc_query_port(struct mc_device *d, int number, struct mc_port *port) { abort(); }
 int mc_query_gids(struct mc_device *d, struct mc_gid *gids, int room) { abort(); }

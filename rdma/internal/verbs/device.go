@@ -55,16 +55,16 @@ type device struct {
 }
 
 // Open opens a device that List named.
-func Open(name string) (Device, error) {
+func Open(name string, options Options) (Device, error) {
 	text := C.CString(name)
 	defer C.free(unsafe.Pointer(text))
 	var limits C.struct_mc_limits
-	c, err := C.mc_open(text, &limits)
+	c, err := C.mc_open(text, C.bool(options.RelaxedOrdering), C.int(options.PartitionKeyIndex), &limits)
 	if c == nil {
 		return nil, fmt.Errorf("open %s: %w; check the permissions of /dev/infiniband, and ulimit -l", name, err)
 	}
 	d := &device{name: name, c: c, limits: Limits{
-		Ports: int(limits.ports), RegionSize: uint64(limits.region_size), Regions: int(limits.regions),
+		Vendor: uint32(limits.vendor), Ports: int(limits.ports), RegionSize: uint64(limits.region_size), Regions: int(limits.regions),
 		QueuePairs: int(limits.queue_pairs), Depth: int(limits.depth),
 		ReadsOut: int(limits.reads_out), ReadsIn: int(limits.reads_in),
 	}}
@@ -121,7 +121,8 @@ func (d *device) Port(number int) (Port, error) {
 	if errno := C.mc_query_port(d.c, C.int(number), &raw); errno != 0 {
 		return Port{}, fmt.Errorf("query port %d of %s: %w", number, d.name, syscall.Errno(errno))
 	}
-	port := Port{Active: bool(raw.active), LID: uint16(raw.lid), MTU: int(raw.mtu), MaxMessage: uint32(raw.max_message)}
+	port := Port{Active: bool(raw.active), LID: uint16(raw.lid), MTU: int(raw.mtu), MaxMessage: uint32(raw.max_message),
+		NeedsGlobal: bool(raw.needs_global), Gbps: rateOf(d.name, number)}
 	gids := make([]C.struct_mc_gid, max(1, int(raw.gid_table_size)*d.limits.Ports))
 	n := C.mc_query_gids(d.c, &gids[0], C.int(len(gids)))
 	if n < 0 {
@@ -130,7 +131,9 @@ func (d *device) Port(number int) (Port, error) {
 	for _, gid := range gids[:n] {
 		if int(gid.port) == number {
 			value := netip.AddrFrom16(*(*[16]byte)(unsafe.Pointer(&gid.value)))
-			port.GIDs = append(port.GIDs, GID{Index: int(gid.index), Value: value, Type: GIDType(gid.kind)})
+			subnet, bonded := interfaceOf(int(gid.ifindex), value)
+			port.GIDs = append(port.GIDs, GID{Index: int(gid.index), Value: value, Type: GIDType(gid.kind), Subnet: subnet})
+			port.Bonded = port.Bonded || bonded
 		}
 	}
 	return port, nil

@@ -77,7 +77,7 @@ func (q *queuePair) Connect(path Path) error {
 		global: C.bool(path.Global), remote_lid: C.uint16_t(path.RemoteLID), remote_number: C.uint32_t(path.RemoteNumber),
 		psn: C.uint32_t(path.PSN), remote_psn: C.uint32_t(path.RemotePSN), gid_index: C.int(path.GIDIndex),
 		mtu: C.int(path.MTU), reads_out: C.int(path.ReadsOut), reads_in: C.int(path.ReadsIn),
-		traffic_class: C.int(path.TrafficClass),
+		traffic_class: C.int(path.TrafficClass), service_level: C.int(path.ServiceLevel),
 		// The exponent 0 would mean "wait forever".
 		timeout_exponent: C.int(max(1, bits.Len64(uint64(path.AckTimeout/ackUnit))-1)),
 	}

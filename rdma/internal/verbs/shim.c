@@ -16,7 +16,7 @@
 #define SYMBOLS(X) \
 	X(fork_init) X(get_device_list) X(free_device_list) X(get_device_name) X(open_device) X(close_device) \
 	X(query_device) X(query_port) X(get_async_event) X(ack_async_event) X(alloc_pd) X(dealloc_pd) \
-	X(reg_mr) X(dereg_mr) X(create_comp_channel) X(destroy_comp_channel) X(create_cq) X(destroy_cq) \
+	X(reg_mr_iova2) X(dereg_mr) X(create_comp_channel) X(destroy_comp_channel) X(create_cq) X(destroy_cq) \
 	X(get_cq_event) X(ack_cq_events) X(create_qp) X(modify_qp) X(destroy_qp) X(wc_status_str)
 
 static struct {
@@ -30,6 +30,7 @@ struct mc_device {
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 	struct ibv_cq *unused_cq; /* Targets must name one, and never complete anything. */
+	int access, pkey_index;
 };
 
 struct mc_queue_pair {
@@ -77,10 +78,13 @@ static struct ibv_context *open_by_name(const char *name) {
 
 static bool set_nonblocking(int fd) { return fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) == 0; }
 
-struct mc_device *mc_open(const char *name, struct mc_limits *limits) {
+struct mc_device *mc_open(const char *name, bool relaxed, int pkey_index, struct mc_limits *limits) {
 	struct ibv_device_attr attr;
 	struct mc_device *d = calloc(1, sizeof *d);
 	if (!d) return NULL;
+	/* A kernel or a driver that lacks relaxed ordering ignores the flag. */
+	d->access = IBV_ACCESS_LOCAL_WRITE | (relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
+	d->pkey_index = pkey_index;
 	if (!(d->context = open_by_name(name)) || (errno = lib.query_device(d->context, &attr)) ||
 	    !set_nonblocking(d->context->async_fd) || !(d->pd = lib.alloc_pd(d->context)) ||
 	    !(d->unused_cq = lib.create_cq(d->context, 1, NULL, NULL, 0))) {
@@ -90,7 +94,7 @@ struct mc_device *mc_open(const char *name, struct mc_limits *limits) {
 		return NULL;
 	}
 	*limits = (struct mc_limits){
-		.region_size = attr.max_mr_size, .ports = attr.phys_port_cnt, .regions = attr.max_mr, .queue_pairs = attr.max_qp,
+		.vendor = attr.vendor_id, .region_size = attr.max_mr_size, .ports = attr.phys_port_cnt, .regions = attr.max_mr, .queue_pairs = attr.max_qp,
 		.depth = attr.max_qp_wr < attr.max_cqe ? attr.max_qp_wr : attr.max_cqe,
 		.reads_out = attr.max_qp_init_rd_atom, .reads_in = attr.max_qp_rd_atom,
 	};
@@ -106,10 +110,12 @@ void mc_close(struct mc_device *d) {
 
 int mc_query_port(struct mc_device *d, int number, struct mc_port *port) {
 	struct ibv_port_attr attr = {0};
-	int failure = lib.query_port(d->context, number, (void *)&attr);
+	/* The exported function fills in only the fields that its first version had. */
+	struct verbs_context *extended = verbs_get_ctx_op(d->context, query_port);
+	int failure = extended ? extended->query_port(d->context, number, &attr, sizeof attr) : lib.query_port(d->context, number, (void *)&attr);
 	*port = (struct mc_port){
 		.active = attr.state == IBV_PORT_ACTIVE, .lid = attr.lid, .mtu = 128 << attr.active_mtu,
-		.gid_table_size = attr.gid_tbl_len, .max_message = attr.max_msg_sz,
+		.gid_table_size = attr.gid_tbl_len, .max_message = attr.max_msg_sz, .needs_global = attr.flags & IBV_QPF_GRH_REQUIRED,
 	};
 	return failure;
 }
@@ -143,17 +149,17 @@ static void *with_key(struct ibv_mr *mr, bool remote, uint32_t *key) {
 	return mr;
 }
 
-static int access_for(bool remote) {
-	return IBV_ACCESS_LOCAL_WRITE | (remote ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE : 0);
+static int access_for(struct mc_device *d, bool remote) {
+	return d->access | (remote ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
 void *mc_register(struct mc_device *d, uint64_t address, uint64_t length, bool remote, uint32_t *key) {
-	return with_key(lib.reg_mr(d->pd, (void *)(uintptr_t)address, length, access_for(remote)), remote, key);
+	return with_key(lib.reg_mr_iova2(d->pd, (void *)(uintptr_t)address, length, address, access_for(d, remote)), remote, key);
 }
 
 void *mc_register_dma_buf(struct mc_device *d, int fd, uint64_t offset, uint64_t address, uint64_t length, bool remote, uint32_t *key) {
 	errno = EOPNOTSUPP;
-	return lib.reg_dmabuf_mr ? with_key(lib.reg_dmabuf_mr(d->pd, offset, length, address, fd, access_for(remote)), remote, key) : NULL;
+	return lib.reg_dmabuf_mr ? with_key(lib.reg_dmabuf_mr(d->pd, offset, length, address, fd, access_for(d, remote)), remote, key) : NULL;
 }
 
 uint32_t mc_local_key(void *region) { return ((struct ibv_mr *)region)->lkey; }
@@ -172,7 +178,7 @@ static bool create(struct mc_device *d, struct mc_queue_pair *p, int depth, bool
 	};
 	if (!(p->qp = lib.create_qp(d->pd, &init))) return false;
 	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT, .port_num = p->port,
+		.qp_state = IBV_QPS_INIT, .port_num = p->port, .pkey_index = d->pkey_index,
 		.qp_access_flags = (depth ? 0 : IBV_ACCESS_REMOTE_READ) | (writable ? IBV_ACCESS_REMOTE_WRITE : 0),
 	};
 	return !(errno = lib.modify_qp(p->qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
@@ -198,7 +204,7 @@ int mc_connect(struct mc_queue_pair *p, const struct mc_path *path) {
 		.dest_qp_num = path->remote_number, .rq_psn = path->remote_psn,
 		.max_dest_rd_atomic = path->reads_in, .min_rnr_timer = 12,
 		.ah_attr = {
-			.is_global = path->global, .dlid = path->remote_lid, .port_num = p->port,
+			.is_global = path->global, .dlid = path->remote_lid, .sl = path->service_level, .port_num = p->port,
 			.grh = {.sgid_index = path->gid_index, .hop_limit = 255, .traffic_class = path->traffic_class},
 		},
 		.sq_psn = path->psn, .timeout = path->timeout_exponent, .retry_cnt = 7, .max_rd_atomic = path->reads_out,

@@ -16,11 +16,12 @@ struct mc_queue_pair;
 
 struct mc_limits {
 	uint64_t region_size;
+	uint32_t vendor;
 	int ports, regions, queue_pairs, depth, reads_out, reads_in;
 };
 
 struct mc_port {
-	bool active;
+	bool active, needs_global;
 	uint16_t lid;
 	int mtu, gid_table_size;
 	uint32_t max_message;
@@ -29,7 +30,7 @@ struct mc_port {
 /* The layout of struct ibv_gid_entry, which older headers lack. */
 struct mc_gid {
 	_Alignas(8) uint8_t value[16];
-	uint32_t index, port, kind, interface;
+	uint32_t index, port, kind, ifindex;
 };
 
 struct mc_path {
@@ -37,7 +38,7 @@ struct mc_path {
 	uint8_t remote_gid[16];
 	uint16_t remote_lid;
 	uint32_t remote_number, psn, remote_psn;
-	int gid_index, mtu, reads_out, reads_in, traffic_class, timeout_exponent;
+	int gid_index, mtu, reads_out, reads_in, traffic_class, service_level, timeout_exponent;
 };
 
 struct mc_work {
@@ -56,7 +57,7 @@ const char *mc_load(void);
 /* Returns how many names it wrote, or a negative errno. */
 int mc_list(char (*names)[MC_NAME_SIZE], int room);
 
-struct mc_device *mc_open(const char *name, struct mc_limits *limits);
+struct mc_device *mc_open(const char *name, bool relaxed, int pkey_index, struct mc_limits *limits);
 void mc_close(struct mc_device *device);
 int mc_query_port(struct mc_device *device, int number, struct mc_port *port);
 /* Returns how many GIDs of all ports it wrote, or a negative errno. */

@@ -37,8 +37,23 @@ type Device interface {
 	Close()
 }
 
+// Options apply to all of a device's regions and queue pairs.
+type Options struct {
+	// RelaxedOrdering lets the NIC's accesses to a region pass one another on the bus. A completion
+	// still comes after the data of its work.
+	RelaxedOrdering   bool
+	PartitionKeyIndex int
+}
+
+// The PCI ids of vendors whose NICs need a word of their own.
+const (
+	VendorAmazon   = 0x1d0f // EFA
+	VendorPensando = 0x1dd8 // ionic
+)
+
 // Limits are a device's own.
 type Limits struct {
+	Vendor              uint32
 	Ports               int
 	RegionSize          uint64
 	Regions, QueuePairs int
@@ -55,6 +70,12 @@ type Port struct {
 	MTU        int // in bytes
 	MaxMessage uint32
 	GIDs       []GID
+	// NeedsGlobal is set if the port refuses a path without a global route header.
+	NeedsGlobal bool
+	// Bonded is set if the port stands for several, of which each queue pair uses one.
+	Bonded bool
+	// Gbps is the link's rate, or 0 if that is unknown.
+	Gbps float64
 }
 
 // GID is an address of a port.
@@ -62,6 +83,8 @@ type GID struct {
 	Index int
 	Value netip.Addr // 16 bytes; IPv4 is mapped
 	Type  GIDType
+	// Subnet is that of the interface's address, if the GID is one.
+	Subnet netip.Prefix
 }
 
 // GIDType has the values of enum ibv_gid_type.
@@ -94,6 +117,7 @@ type Path struct {
 	MTU               int
 	ReadsOut, ReadsIn int
 	TrafficClass      int
+	ServiceLevel      int
 	// AckTimeout is how long the NIC waits before each of its seven retries.
 	AckTimeout time.Duration
 }

@@ -1,0 +1,249 @@
+package rdma
+
+// These tests run on doubles of the kinds of NIC that GPU hosts have. None of them is such a NIC.
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/segment"
+	"github.com/mooncake/mooncake/transport"
+)
+
+func v4(subnet, host int) netip.Addr {
+	return netip.AddrFrom16(netip.AddrFrom4([4]byte{10, byte(subnet), 0, byte(host)}).As16())
+}
+
+// roce gives a port the GIDs that Linux gives it, with an address in each of the subnets.
+func (n *fakeNIC) roce(host int, subnets ...int) *fakeNIC {
+	n.port.GIDs, n.port.Gbps = nil, 400
+	add := func(value netip.Addr, subnet netip.Prefix) {
+		for _, kind := range []verbs.GIDType{verbs.RoCEv1, verbs.RoCEv2} {
+			n.port.GIDs = append(n.port.GIDs, verbs.GID{Index: len(n.port.GIDs), Value: value, Type: kind, Subnet: subnet})
+		}
+	}
+	add(netip.MustParseAddr(fmt.Sprint("fe80::", host)), netip.MustParsePrefix("fe80::/64"))
+	for _, subnet := range subnets {
+		add(v4(subnet, host), netip.PrefixFrom(v4(subnet, 0).Unmap(), 24))
+	}
+	return n
+}
+
+func (n *fakeNIC) infiniBand(host int) {
+	n.port.LID, n.port.GIDs = uint16(host), []verbs.GID{{Value: netip.MustParseAddr(fmt.Sprint("fe80::", host)), Type: verbs.InfiniBand}}
+}
+
+// nicsLike gives each host so many NICs of a kind.
+func nicsLike(count int, kind func(n *fakeNIC, host int)) func(*fakeSwitch, int) []*fakeNIC {
+	return func(network *fakeSwitch, host int) (nics []*fakeNIC) {
+		for i := range count {
+			nics = append(nics, network.newNIC(fmt.Sprint("nic", i)).roce(host, i))
+			kind(nics[i], host)
+		}
+		return nics
+	}
+}
+
+// connected returns a client that has all of its queue pairs.
+func (r *rig) connected(pairs int) *Client {
+	c := r.newClient(true)
+	must(r.t, r.write(c))
+	eventually(r.t, "every pair is connected", func() bool {
+		conn := connectionOf(c)
+		conn.mu.Lock()
+		defer conn.mu.Unlock()
+		return len(conn.channels) == 2*pairs
+	})
+	return c
+}
+
+// bulk exposes a segment, and returns it with a registered buffer of its size.
+func (r *rig) bulk(size int) (*segment.Segment, []byte) {
+	s, err := segment.New(int64(size), segment.Options{})
+	must(r.t, err)
+	local, err := mapMemory(size)
+	must(r.t, errors.Join(err, r.table.Expose(s), r.holder.Expose(s), s.Close(), r.caller.Register(local)))
+	r.t.Cleanup(func() { must(r.t, unix.Munmap(local)) })
+	return s, local
+}
+
+// each lists something of every connected queue pair.
+func each[T any](s *fakeSwitch, of func(*fakeQueuePair) T) (all []T) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, q := range s.queuePairs {
+		if q.peer != 0 {
+			all = append(all, of(q))
+		}
+	}
+	return all
+}
+
+func TestBytesArriveThroughEachKindOfNIC(t *testing.T) {
+	for name, c := range map[string]struct {
+		nics, busy int // busy is how many queue pairs a large call uses
+		kind       func(*fakeNIC, int)
+	}{
+		"mlx5 RoCE":       {8, 8, func(*fakeNIC, int) {}},
+		"mlx5 InfiniBand": {8, 8, (*fakeNIC).infiniBand},
+		"InfiniBand with a holder that needs a global header": {1, 1, func(n *fakeNIC, host int) {
+			n.infiniBand(host)
+			n.port.NeedsGlobal = host == 1
+		}},
+		"InfiniBand with a caller that needs one": {1, 1, func(n *fakeNIC, host int) {
+			n.infiniBand(host)
+			n.port.NeedsGlobal = host == 2
+		}},
+		"a bond at the holder": {1, 2, func(n *fakeNIC, host int) { n.port.Bonded = host == 1 }},
+		"ionic, scaled down": {8, 8, func(n *fakeNIC, _ int) {
+			n.limits.Vendor, n.limits.RegionSize, n.budget = verbs.VendorPensando, 2*mib, 16*mib
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRigWith(t, Settings{ServiceLevel: 5}, nicsLike(c.nics, c.kind))
+			client, random := r.connected(c.nics), rand.NewChaCha8([32]byte{})
+			s, local := r.bulk(5 * mib)
+			for round, longest := range []int{len(local), 5000, 100_000, 3 * mib} {
+				var ranges []transport.Range
+				for at := 0; at < len(local); {
+					n := min(len(local)-at, 1+int(random.Uint64()%uint64(longest)))
+					ranges, at = append(ranges, transport.Range{Region: s.ID(), Offset: uint64(len(local) - at - n), Local: local[at:][:n]}), at+n
+				}
+				_, _ = random.Read(local)
+				want := bytes.Clone(local)
+				must(t, client.Move(t.Context(), transport.Write, ranges))
+				busy := slices.DeleteFunc(each(r.network, func(q *fakeQueuePair) int { return q.moved }), func(n int) bool { return n < minStripe/2 })
+				if round == 0 && len(busy) != c.busy {
+					t.Errorf("the call used %d queue pairs, want %d", len(busy), c.busy)
+				}
+				for _, part := range ranges {
+					if !bytes.Equal(s.Bytes()[part.Offset:][:len(part.Local)], part.Local) {
+						t.Fatalf("wrong bytes were written at %d", part.Offset)
+					}
+				}
+				clear(local)
+				if must(t, client.Move(t.Context(), transport.Read, ranges)); !bytes.Equal(local, want) {
+					t.Fatal("wrong bytes were read")
+				}
+			}
+			if levels := each(r.network, func(q *fakeQueuePair) int { return q.path.ServiceLevel }); slices.Min(levels) != 5 {
+				t.Errorf("the service levels are %v", levels)
+			}
+		})
+	}
+}
+
+func TestTheGIDThatReachesThePeerIsFound(t *testing.T) {
+	for name, c := range map[string]struct {
+		holder, caller, dead []int // subnets
+		connects             int64 // at the holder
+	}{
+		"a shared subnet comes first":      {[]int{1, 3}, []int{2, 3}, []int{1, 2}, 2},
+		"the next is tried, and then kept": {[]int{1, 3}, []int{1, 3}, []int{1}, 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRigWith(t, Settings{}, nicsLike(1, func(n *fakeNIC, host int) {
+				n.roce(host, [][]int{1: c.holder, 2: c.caller}[host]...)
+				for _, subnet := range c.dead {
+					n.unanswered = append(n.unanswered, v4(subnet, 3-host))
+				}
+			}))
+			r.connected(1)
+			for _, gid := range each(r.network, func(q *fakeQueuePair) netip.Addr { return q.path.RemoteGID }) {
+				if gid != v4(3, 1) && gid != v4(3, 2) || r.far[0].connects.Load() != c.connects {
+					t.Errorf("a queue pair leads to %v, after %d connects", gid, r.far[0].connects.Load())
+				}
+			}
+		})
+	}
+}
+
+func TestAnUnfitDeviceIsLeftOutUnlessItWasNamed(t *testing.T) {
+	for why, c := range map[string]struct {
+		spoil   func(*fakeNIC)
+		ifNamed string // the ports in use, or "" for an error
+	}{
+		"has no GID 3":            {func(n *fakeNIC) { n.roce(1) }, ""},
+		"no reliable connection ": {func(n *fakeNIC) { n.noRC = true }, ""},
+		"cannot allocate memory":  {func(n *fakeNIC) { n.budget = 1 }, ""},
+		"runs at 25 Gb/s":         {func(n *fakeNIC) { n.port.Gbps = 25 }, "[nic0:1 nic1:1 nic2:1]"},
+		"EFA is not offered":      {func(n *fakeNIC) { n.noRC, n.limits.Vendor = true, verbs.VendorAmazon }, "[nic0:1 nic2:1]"},
+	} {
+		open := func(named bool, count int) (*Fabric, string, error) {
+			nics := nicsLike(count, func(*fakeNIC, int) {})(newSwitch(t), 1)
+			c.spoil(nics[count/2])
+			f, log, err := openNICs(t, named, Settings{GIDIndex: new(3)}, nics...)
+			return f, log.String(), err
+		}
+		f, log, err := open(false, 3)
+		must(t, err)
+		if fmt.Sprint(f.Ports()) != "[nic0:1 nic2:1]" || strings.Count(log, "WARN") != 1 || !strings.Contains(log, why) {
+			t.Errorf("%s: it uses %v, and logs %s", why, f.Ports(), log)
+		}
+		if f, _, err = open(true, 3); c.ifNamed == "" && (errors.Is(err, ErrNoDevice) || !strings.Contains(fmt.Sprint(err), why)) ||
+			c.ifNamed != "" && (err != nil || fmt.Sprint(f.Ports()) != c.ifNamed) {
+			t.Errorf("%s: naming it gave %v", why, err)
+		}
+		// ErrNoDevice makes an engine use TCP. A slow device is not slow by itself.
+		if _, _, err = open(false, 1); errors.Is(err, ErrNoDevice) == strings.Contains(why, "Gb/s") {
+			t.Errorf("%s: as the only device it gave %v", why, err)
+		}
+	}
+}
+
+func TestOnlyDevicesThatSlowTheRestAreLeftOut(t *testing.T) {
+	for want, rates := range map[string][]float64{
+		"[400]":                 {25, 25, 400},
+		"[400 0 400]":           {400, 100, 0, 400},
+		"[200 400 400 400]":     {200, 400, 400, 400},
+		"[100 100 100 100 400]": {100, 100, 100, 100, 400},
+	} {
+		var all []vetted
+		for _, rate := range rates {
+			all = append(all, vetted{gbps: rate})
+		}
+		markSlow(all)
+		var kept []float64
+		for _, v := range all {
+			if v.unfit == nil {
+				kept = append(kept, v.gbps)
+			}
+		}
+		if fmt.Sprint(kept) != want {
+			t.Errorf("of %v it keeps %v", rates, kept)
+		}
+	}
+}
+
+func TestADeviceThatRefusesASegmentIsLeftOut(t *testing.T) {
+	r := newRigWith(t, Settings{}, nicsLike(2, func(n *fakeNIC, host int) {
+		if host == 1 {
+			n.budget = map[string]uint64{"nic0": 2 * mib, "nic1": 8 * mib}[n.name]
+		}
+	}))
+	c := r.connected(2)
+
+	// A segment that no device takes costs none of them. Its last page is always a small one.
+	huge, err := segment.New(9*mib, segment.Options{})
+	must(t, err)
+	if err := errors.Join(r.holder.Expose(huge), huge.Close()); !strings.Contains(fmt.Sprint(err), "MC_STORE_USE_HUGEPAGE") || len(r.holder.Ports()) != 2 {
+		t.Fatalf("got %v, and %v are left", err, r.holder.Ports())
+	}
+
+	s, _ := r.bulk(4 * mib)
+	for i := range 8 {
+		must(t, r.move(c, []transport.Op{transport.Write, transport.Read}[i%2], s, 100*i))
+	}
+	if got := fmt.Sprint(r.holder.Ports()); got != "[nic1:1]" {
+		t.Fatalf("it uses %s", got)
+	}
+}

@@ -1,0 +1,88 @@
+package rdma
+
+import (
+	"context"
+	"io"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mooncake/mooncake/internal/testutil"
+	"github.com/mooncake/mooncake/transport"
+	"github.com/mooncake/mooncake/transport/link"
+)
+
+// overPipe returns a client whose link needs no socket, so that it works in virtual time.
+func overPipe(t *testing.T, near, far []*fakeNIC) (*Client, *link.Table) {
+	holder, _, err := openNICs(t, true, Settings{}, far...)
+	must(t, err)
+	caller, _, err := openNICs(t, true, Settings{}, near...)
+	must(t, err)
+	table, c := link.NewTable(), caller.NewClient(&link.Dialer{Stall: defaultStall})
+	t.Cleanup(table.Close)
+	t.Cleanup(c.Close)
+	c.dial = func(context.Context) (io.ReadWriteCloser, uint64, error) {
+		l, err := table.Admit(writer, link.Served)
+		if err != nil {
+			return nil, 0, err
+		}
+		ours, theirs := net.Pipe()
+		go holder.serve(theirs, l)
+		return ours, l.ID, nil
+	}
+	return c, table
+}
+
+func TestAnHourOfFailedConnectsLeavesNoQueuePair(t *testing.T) {
+	fails := func() error { return unix.ETIMEDOUT }
+	for name, spoil := range map[string]func(near, far *fakeNIC){
+		"packets are dropped":       func(near, _ *fakeNIC) { near.dropping.Store(true) },
+		"the caller cannot connect": func(near, _ *fakeNIC) { near.onConnect = fails },
+		"the holder cannot connect": func(_, far *fakeNIC) { far.onConnect = fails },
+	} {
+		t.Run(name, func(t *testing.T) {
+			testutil.InVirtualTime(t, func(t *testing.T) {
+				network, hosts := newSwitch(t), nicsLike(2, func(*fakeNIC, int) {})
+				near, far := hosts(network, 2), hosts(network, 1)
+				spoil(near[1], far[1])
+				c, _ := overPipe(t, near, far)
+				must(t, c.Check(t.Context()))
+				first := connectionOf(c)
+				for range 3600 / 5 {
+					must(t, c.Check(t.Context()))
+					time.Sleep(5 * time.Second)
+					// There are four possible pairs, each with two queue pairs at each end.
+					if n := network.count(); n > 16 {
+						t.Fatalf("there are %d queue pairs", n)
+					}
+				}
+				if tries := far[1].connects.Load(); tries < maxPerLink || connectionOf(c) != first {
+					t.Fatalf("the bad pair was tried %d times; the link is the same: %v", tries, connectionOf(c) == first)
+				}
+			})
+		})
+	}
+}
+
+func TestAFenceWaitsForAQueuePairThatIsBeingReleased(t *testing.T) {
+	testutil.InVirtualTime(t, func(t *testing.T) {
+		network := newSwitch(t)
+		near, far := network.newNIC("a"), network.newNIC("a")
+		c, table := overPipe(t, []*fakeNIC{near}, []*fakeNIC{far})
+		near.onConnect, far.onDestroy = func() error { return unix.ETIMEDOUT }, func() { time.Sleep(3 * time.Second) }
+		began := time.Now()
+		if c.Check(t.Context()) == nil {
+			t.Fatal("it connected")
+		}
+		if synctest.Wait(); time.Since(began) > 0 || network.count() != 1 {
+			t.Fatalf("the release held up the link for %v, and %d queue pairs are left", time.Since(began), network.count())
+		}
+		table.Fence(transport.Roster{Cluster: writer.Cluster, Version: 1, Next: writer.Session + 1})
+		if network.count() > 0 {
+			t.Fatal("the fence returned before the queue pair was destroyed")
+		}
+	})
+}
