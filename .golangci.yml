@@ -34,7 +34,7 @@ linters:
       - std-error-handling
     rules:
       # The comparison is in the code that cgo generates.
-      - path: internal/gpu/cuda/cuda.go
+      - path: internal/gpu/(cuda/cuda|hip/hip).go
         text: dupSubExpr
 
 formatters:

@@ -48,8 +48,8 @@ func (r *registry) add(buf []byte) (*gpu.Device, error) {
 	}
 	memory, err := locate(buf)
 	if err == nil && memory.Device == nil && !readable(buf) {
-		err = fmt.Errorf("%w: the CPU cannot read all %d bytes at %#x, and they are not CUDA's; check the address and "+
-			"the size. Memory of other GPUs, such as ROCm's, is not offered", ErrInvalid, len(buf), start)
+		err = fmt.Errorf("%w: the CPU cannot read all %d bytes at %#x, and they are neither CUDA's nor ROCm's; check the "+
+			"address and the size. Memory of other GPUs is not offered", ErrInvalid, len(buf), start)
 	}
 	if err != nil {
 		return nil, err

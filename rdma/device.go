@@ -36,7 +36,7 @@ func (f *Fabric) registerDevice(buf []byte, d *gpu.Device, remote bool) *registr
 	}
 	if !f.warnedOfStaging.Swap(true) {
 		f.log.Warn("the NICs cannot reach GPU memory, so its bytes go through pinned host memory; for direct access use "+
-			"NVIDIA's open kernel modules (dma-buf) or load nvidia-peermem", "why", failures)
+			"NVIDIA's open kernel modules (dma-buf) or load nvidia-peermem; for AMD, use a kernel and a ROCm that export dma-bufs", "why", failures)
 	}
 	return nil
 }
@@ -69,13 +69,13 @@ func throughDMABuf(d *gpu.Device, remote bool) registrar {
 	return func(address, length uint64, withEach func(enrol) error) error {
 		page := uint64(os.Getpagesize())
 		first, end := address&^(page-1), (address+length+page-1)&^(page-1)
-		fd, err := d.Export(uintptr(first), uintptr(end-first))
+		fd, offset, err := d.Export(uintptr(first), uintptr(end-first))
 		if err != nil {
 			return err
 		}
 		defer unix.Close(fd) // Each NIC's region holds a reference of its own.
 		return withEach(func(nic verbs.Device) (verbs.Region, error) {
-			return nic.RegisterDMABuf(fd, address-first, address, length, remote)
+			return nic.RegisterDMABuf(fd, offset+address-first, address, length, remote)
 		})
 	}
 }

@@ -140,7 +140,7 @@ type exportCounter struct {
 	exports atomic.Int64
 }
 
-func (c *exportCounter) Export(address, length uintptr) (int, error) {
+func (c *exportCounter) Export(address, length uintptr) (int, uint64, error) {
 	c.exports.Add(1)
 	return c.Device.Export(address, length)
 }

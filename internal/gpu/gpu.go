@@ -7,55 +7,71 @@
 package gpu
 
 import (
+	"cmp"
+	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/mooncake/mooncake/internal/gpu/cuda"
 	"github.com/mooncake/mooncake/internal/gpu/driver"
 )
 
-// system is the process's driver, with the devices that are in use.
+// system is the process's drivers, with the devices that are in use.
 type system struct {
-	driver.Driver
-	inUse chan struct{} // closed once first is set
-	first *Device
+	drivers []driver.Driver
+	inUse   chan struct{} // closed once first is set
+	first   *Device
 
 	mu      sync.Mutex
-	devices map[int]*Device
+	devices map[deviceID]*Device
 }
+
+type deviceID struct{ driver, ordinal int }
 
 var current atomic.Pointer[system]
 
-func init() { Use(cuda.Driver{}) }
+func init() { Use(vendors...) }
 
-// Use replaces the driver, for tests. Memory and pins of the old one must be gone.
-func Use(d driver.Driver) (restore func()) {
-	old := current.Swap(&system{Driver: d, inUse: make(chan struct{}), devices: map[int]*Device{}})
+// Use replaces the drivers, for tests. Memory and pins of the old ones must be gone.
+func Use(drivers ...driver.Driver) (restore func()) {
+	old := current.Swap(&system{drivers: drivers, inUse: make(chan struct{}), devices: map[deviceID]*Device{}})
 	return func() { current.Store(old) }
 }
 
 // Possible reports, cheaply, whether the process could have device memory at all.
-func Possible() bool { return current.Load().Active() }
+func Possible() bool { return slices.ContainsFunc(current.Load().drivers, driver.Driver.Active) }
 
-// Open returns a device, and starts the driver if need be.
+// Open returns a device of the first driver that has it, and starts that driver if need be.
 func Open(ordinal int) (*Device, error) {
 	s := current.Load()
+	var failures error
+	for i := range s.drivers {
+		d, err := s.open(deviceID{i, ordinal})
+		if err == nil {
+			return d, nil
+		}
+		failures = errors.Join(failures, err)
+	}
+	return nil, cmp.Or(failures, errors.New("this build has no GPU support; build it with cgo"))
+}
+
+func (s *system) open(id deviceID) (*Device, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.devices[ordinal] == nil {
-		opened, err := s.Open(ordinal)
+	if s.devices[id] == nil {
+		opened, err := s.drivers[id.driver].Open(id.ordinal)
 		if err != nil {
 			return nil, err
 		}
-		s.devices[ordinal] = newDevice(opened)
-		s.devices[ordinal].Ordinal = ordinal
+		s.devices[id] = newDevice(opened)
+		s.devices[id].Ordinal = id.ordinal
 	}
 	if s.first == nil {
-		s.first = s.devices[ordinal]
+		s.first = s.devices[id]
 		close(s.inUse)
 	}
-	return s.devices[ordinal], nil
+	return s.devices[id], nil
 }
 
 // Memory is a span of addresses of one kind.
@@ -73,12 +89,16 @@ func (m Memory) Holds(b []byte) bool {
 	return Address(b) >= m.Start && Address(b)+uintptr(len(b)) <= m.End
 }
 
-// Locate asks the driver what b is. For device memory it returns the whole
+// Locate asks the drivers what b is. For device memory it returns the whole
 // allocation that b starts in, so that the answer serves b's neighbours too.
 func Locate(b []byte) (Memory, error) {
-	if s := current.Load(); len(b) > 0 && s.Active() {
-		if a, ok := s.Locate(Address(b)); ok {
-			device, err := Open(a.Device)
+	s := current.Load()
+	for i, d := range s.drivers {
+		if len(b) == 0 || !d.Active() {
+			continue
+		}
+		if a, ok := d.Locate(Address(b)); ok {
+			device, err := s.open(deviceID{i, a.Device})
 			return Memory{device, a.Start, a.End}, err
 		}
 	}

@@ -57,7 +57,7 @@ func TestExportDMABuf(t *testing.T) {
 	const region = 2 << 30
 	d, memory := allocate(t, 6*region)
 	for offset := uintptr(0); offset < uintptr(len(memory)); offset += region {
-		fd, err := d.Export(Address(memory)+offset, region)
+		fd, _, err := d.Export(Address(memory)+offset, region)
 		must(t, err)
 		name, _ := os.Readlink(fmt.Sprint("/proc/self/fd/", fd))
 		size, _ := unix.Seek(fd, 0, unix.SEEK_END)
@@ -65,7 +65,7 @@ func TestExportDMABuf(t *testing.T) {
 			t.Fatalf("got %s of %d bytes", name, size)
 		}
 	}
-	if _, err := d.Export(Address(memory)+1, region); err == nil {
+	if _, _, err := d.Export(Address(memory)+1, region); err == nil {
 		t.Error("part of a page was exported")
 	}
 }

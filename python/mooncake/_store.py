@@ -178,7 +178,7 @@ class Store(Handle):
         """Returns what `put_tensor` stored, as a torch tensor. For a CUDA device it is read straight there."""
         torch = import_module("torch")
         with self._calling():
-            if torch.device(device).type != "cuda" or not torch.version.cuda:
+            if torch.device(device).type != "cuda":
                 return _tensor.as_torch(*self._read_tensor(key)).to(device)
             while True:
                 raw = torch.empty(self.size(key), dtype=torch.uint8, device=device)

@@ -78,7 +78,7 @@ def _check_dense(tensor: Tensor) -> None:
 
 def _in_reach(tensor: Tensor) -> bool:
     """ROCm's tensors call themselves CUDA's too."""
-    return bool(tensor.device.type == "cpu" or (tensor.is_cuda and sys.modules["torch"].version.cuda))
+    return bool(tensor.device.type == "cpu" or tensor.is_cuda)
 
 
 def _torch(tensor: Tensor) -> Memory:

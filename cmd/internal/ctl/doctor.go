@@ -2,6 +2,7 @@ package ctl
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -29,13 +30,19 @@ func (c *call) doctor() *cli.Command {
 			cliflag.Switch("local", "check only this host, with no master", &options.Local),
 			cliflag.Text("protocol", "tcp or rdma, as this host's clients have it", &protocol),
 			cliflag.List("device_names", "RDMA devices, as this host's clients have them; none means all", &c.config.Engine.Devices),
-			cliflag.Var("gpus", "numbers of the GPUs to check, or none; each gets a CUDA context meanwhile", &options.GPUs,
+			cliflag.Var("gpus", "numbers of the GPUs to check, or none; each gets a context meanwhile", &options.GPUs,
 				parseGPUs, func([]int) string { return "0, if there is one" }),
-			cliflag.Size("size", "size of the pattern", &options.Size)),
+			cliflag.Size("size", "size of the pattern", &options.Size),
+			cliflag.Text("serve", "be the far end of a check of every pair of NICs, at this `HOST[:PORT]` of this host, until interrupted", &options.Serve),
+			cliflag.Text("target", "check every pair of NICs between this host and the --serve at this `HOST:PORT`", &options.Target),
+			cliflag.Size("span", "size of each buffer of --serve and --target", &options.Span)),
 		Action: c.action(0, 0, func(ctx context.Context, _ []string) error {
 			options.Client, options.Client.Engine.Protocol = c.config, protocol
 			if _, set := c.Env("MC_LOG_LEVEL"); !set {
 				options.Client.Logger = slog.New(slog.DiscardHandler) // The findings say it better.
+			}
+			if options.Span != doctor.Defaults().Span && options.Serve+options.Target == "" {
+				return usageError{errors.New("--span is only for --serve and --target; give one of them, or --size")}
 			}
 			if err := options.Check(); err != nil {
 				return usageError{err}
@@ -73,7 +80,7 @@ func (c *call) diagnose(ctx context.Context, options doctor.Options) error {
 			printFinding(c.Out, f)
 		}
 	})
-	if err := ctx.Err(); err != nil {
+	if err := ctx.Err(); err != nil && options.Serve == "" { // An interrupt is how serving ends.
 		return err
 	}
 	err := c.print(d, func(w io.Writer) { fmt.Fprintf(w, "\nFailures: %d. Warnings: %d.\n", d.Failures, d.Warnings) })

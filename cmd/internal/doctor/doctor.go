@@ -2,6 +2,7 @@
 //
 // It first checks the host, and moves a pattern over each path between two engines
 // of its own, whose memory is in no pool. It then checks the masters and the holders.
+// Or else it checks the NICs between this host and another doctor's.
 //
 // Invariant: it changes no value of a pool's, and leaves none behind. It mounts
 // nothing, writes only where there is room to spare, and only reads a holder that is full.
@@ -10,6 +11,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -51,8 +53,10 @@ type Options struct {
 	Client client.Config
 	// Local leaves the masters and holders out.
 	Local bool
-	// Size is that of the pattern.
-	Size int64
+	// Serve and Target are the two ends of the check between two hosts. Each is the serving host's address.
+	Serve, Target string
+	// Size is that of the pattern, and Span that of the buffers in which it is placed between two hosts.
+	Size, Span int64
 	// GPUs lists those to check. Nil means the first, if there is one.
 	GPUs []int
 	// Root is where /proc, /sys and /dev are.
@@ -61,13 +65,21 @@ type Options struct {
 
 const maxSize = 64 << 30
 
-// Defaults has a pattern that crosses the pieces in which memory is pinned for a GPU.
-func Defaults() Options { return Options{Size: 64 << 20, Root: os.DirFS("/")} }
+// Defaults has a pattern that crosses the pieces in which memory is pinned for a GPU, and a span past wrapOffset.
+func Defaults() Options {
+	return Options{Size: 64 << 20, Span: wrapOffset + 256<<20, Root: os.DirFS("/")}
+}
 
 // Check refuses options that cannot be run.
 func (o *Options) Check() error {
 	if o.Size < segment.MinSize || o.Size > maxSize {
 		return fmt.Errorf("a pattern of %s cannot be checked; give a size from %s to %s", size(o.Size), size(segment.MinSize), size(maxSize))
+	}
+	if o.Span < segment.MinSize {
+		return fmt.Errorf("a span of %s cannot be checked; give %s or more", size(o.Span), size(segment.MinSize))
+	}
+	if o.Serve != "" && o.Target != "" || o.Local && o.Serve+o.Target != "" {
+		return errors.New("give only one of --local, --serve and --target")
 	}
 	if p := o.Client.Engine.Protocol; p != "tcp" && p != "rdma" {
 		return fmt.Errorf("the protocol %q is unknown; use tcp or rdma", p)
@@ -78,23 +90,32 @@ func (o *Options) Check() error {
 type doctor struct {
 	Options
 	report func(Finding)
-	// nics names the RDMA devices that can be used.
-	nics []string
+	// nics names the RDMA devices that can be used, and regionSize is the least of their limits.
+	nics       []string
+	regionSize uint64
 }
 
 // Run makes the checks, and reports each finding as it is made.
 func Run(ctx context.Context, options Options, report func(Finding)) {
+	var findings []Finding
 	d := &doctor{Options: options, report: func(f Finding) {
 		if ctx.Err() == nil { // What fails after an interrupt is no finding.
+			findings = append(findings, f)
 			report(f)
 		}
 	}}
 	d.Client.Engine.Logger = d.Client.Logger
 	d.checkRDMA()
 	d.checkLockedMemory()
-	d.checkHost(ctx)
-	if !d.Local {
-		d.checkCluster(ctx)
+	switch {
+	case d.Serve != "":
+		d.serve(ctx, &findings)
+	case d.Target != "":
+		d.checkPairs(ctx)
+	default:
+		if d.checkHost(ctx); !d.Local {
+			d.checkCluster(ctx)
+		}
 	}
 }
 

@@ -231,9 +231,11 @@ func TestGPUs(t *testing.T) {
 	o := options(t)
 	o.GPUs = nil
 	restore := gpu.Use(noDriver{})
-	examine(t, o).has("skip gpu : this host has no NVIDIA GPU")
-	o.Root = fstest.MapFS{"dev/nvidia0": {}}
-	examine(t, o).has("fail gpu GPU 0: no libcuda")
+	examine(t, o).has("skip gpu : this host has no NVIDIA or AMD GPU")
+	for _, node := range []string{"dev/nvidia0", "dev/kfd"} {
+		o.Root = fstest.MapFS{node: {}}
+		examine(t, o).has("fail gpu GPU 0: no libcuda")
+	}
 	restore()
 
 	g := gputest.Install(t)

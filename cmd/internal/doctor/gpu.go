@@ -9,8 +9,8 @@ import (
 	"github.com/mooncake/mooncake/rdma"
 )
 
-// openGPUs checks the GPUs, and returns memory on each that works.
-func (d *doctor) openGPUs() (buffers []buffer) {
+// openGPUs checks the GPUs, and returns so many bytes on each that works. The flag is the one that gave their number.
+func (d *doctor) openGPUs(bytes int64, flag string) (buffers []buffer) {
 	ordinals := d.GPUs
 	if ordinals == nil {
 		ordinals = []int{0}
@@ -21,18 +21,18 @@ func (d *doctor) openGPUs() (buffers []buffer) {
 		name := fmt.Sprint("GPU ", ordinal)
 		t := d.on("gpu", name)
 		device, err := gpu.Open(ordinal)
-		if err != nil && d.GPUs == nil && !d.has("dev/nvidia[0-9]*") && !d.has("proc/driver/nvidia/gpus/*") {
-			d.on("gpu", "").skip("this host has no NVIDIA GPU")
+		if err != nil && d.GPUs == nil && !d.has("dev/nvidia[0-9]*") && !d.has("proc/driver/nvidia/gpus/*") && !d.has("dev/kfd") {
+			d.on("gpu", "").skip("this host has no NVIDIA or AMD GPU")
 			continue
 		} else if err != nil {
-			t.fail("check nvidia-smi and CUDA_VISIBLE_DEVICES, and give a container the driver's libraries; "+
+			t.fail("check nvidia-smi or rocm-smi, and CUDA_VISIBLE_DEVICES or HIP_VISIBLE_DEVICES, and give a container the driver's libraries; "+
 				"--gpus=none leaves GPUs out", "%v", err)
 			continue
 		}
-		memory, free, err := device.Allocate(int(d.Size))
+		memory, free, err := device.Allocate(int(bytes))
 		if err != nil {
-			t.warn("lower --size, or name a GPU with free memory in --gpus", "cannot allocate %s on %s, so it is not checked: %v",
-				size(d.Size), device.Name(), err)
+			t.warn("lower "+flag+", or name a GPU with free memory in --gpus", "cannot allocate %s on %s, so it is not checked: %v",
+				size(bytes), device.Name(), err)
 			continue
 		}
 		t.ok("%s at %s", device.Name(), device.PCIAddress())
@@ -44,7 +44,7 @@ func (d *doctor) openGPUs() (buffers []buffer) {
 
 func (d *doctor) checkDirectAccess(name string, memory []byte, device *gpu.Device) {
 	t, page := d.on("dma-buf", name), uintptr(unix.Getpagesize())
-	fd, exportErr := device.Export(gpu.Address(memory), uintptr(len(memory))/page*page)
+	fd, _, exportErr := device.Export(gpu.Address(memory), uintptr(len(memory))/page*page)
 	if exportErr == nil {
 		_ = unix.Close(fd)
 	}
@@ -63,7 +63,7 @@ func (d *doctor) checkDirectAccess(name string, memory []byte, device *gpu.Devic
 	}
 	defer fabric.Close()
 	if way, err := fabric.WayTo(memory, device); err != nil {
-		t.warn("use NVIDIA's open kernel modules with Linux 5.12 or later (dma-buf), or load nvidia-peermem; unset WITH_NVIDIA_PEERMEM",
+		t.warn("use Linux 5.12 or later with NVIDIA's open kernel modules or a current ROCm (dma-buf), or load nvidia-peermem; unset WITH_NVIDIA_PEERMEM",
 			"the NICs cannot reach its memory, so RDMA goes through host memory: %v", err)
 	} else {
 		t.ok("the NICs reach its memory through %s", way)

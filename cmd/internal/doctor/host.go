@@ -58,7 +58,7 @@ func (d *doctor) checkHost(ctx context.Context) {
 		return
 	}
 	defer memory.Close()
-	gpus := d.openGPUs()
+	gpus := d.openGPUs(d.Size, "--size")
 	for _, b := range gpus {
 		defer b.free()
 	}

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -58,7 +59,7 @@ func (d *doctor) checkPorts(ports []rdma.PortReport) {
 			d.on("rdma", name).ok("the port is active")
 			d.checkMTU(name, p)
 			if d.checkGID(name, p) && !slices.Contains(d.nics, p.Device) {
-				d.nics = append(d.nics, p.Device)
+				d.nics, d.regionSize = append(d.nics, p.Device), min(p.RegionSize, cmp.Or(d.regionSize, p.RegionSize))
 				d.checkRegions(p)
 			}
 		}

@@ -46,7 +46,7 @@ func (Driver) Locate(address uintptr) (driver.Allocation, bool) {
 // Open implements driver.Driver.
 func (Driver) Open(ordinal int) (driver.Device, error) {
 	if !C.mc_cuda_find(true) {
-		return nil, errors.New("libcuda.so.1 is missing or older than CUDA 11; install NVIDIA's driver")
+		return nil, errors.New("libcuda.so.1 is missing or older than CUDA 11; for an NVIDIA GPU, install its driver")
 	}
 	d := &device{}
 	if err := check(C.mc_cuda_open(C.int(ordinal), &d.c)); err != nil {
@@ -95,16 +95,16 @@ func (d *device) Unpin(host []byte) {
 	C.mc_cuda_unpin(d.c.context, addressOf(host))
 }
 
-func (d *device) Export(address, length uintptr) (int, error) {
+func (d *device) Export(address, length uintptr) (int, uint64, error) {
 	if d.c.exports_dma_buf == 0 {
-		return 0, errors.New("the GPU or its driver does not support dma-buf, which needs NVIDIA's open kernel modules")
+		return 0, 0, errors.New("the GPU or its driver does not support dma-buf, which needs NVIDIA's open kernel modules")
 	}
 	var fd C.int
 	if err := check(C.mc_cuda_export(d.c.context, C.uintptr_t(address), C.size_t(length), &fd)); err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	unix.CloseOnExec(int(fd))
-	return int(fd), nil
+	return int(fd), 0, nil
 }
 
 func (d *device) Allocate(length uintptr) (uintptr, error) {

@@ -1,5 +1,5 @@
 // Package driver is what the store needs of a GPU vendor's driver. It uses none
-// of a vendor's types, so that another can stand beside CUDA.
+// of a vendor's types.
 package driver
 
 // Driver is safe for concurrent use. No method changes the calling thread's current context.
@@ -29,8 +29,8 @@ type Device interface {
 	// span memory of two calls, or of one call and none.
 	Pin(host []byte) error
 	Unpin(host []byte)
-	// Export returns a new dma-buf descriptor of whole pages.
-	Export(address, length uintptr) (fd int, err error)
+	// Export returns a new dma-buf descriptor that has these whole pages, and their offset in it.
+	Export(address, length uintptr) (fd int, offset uint64, err error)
 	// Allocate and Free are for benchmarks and tests. The store allocates no device memory.
 	Allocate(length uintptr) (uintptr, error)
 	Free(address uintptr)

@@ -174,15 +174,17 @@ func (d device) Unpin(host []byte) {
 	}
 }
 
-func (d device) Export(address, length uintptr) (int, error) {
-	if page := uintptr(unix.Getpagesize()); address%page != 0 || length%page != 0 {
-		return 0, errors.New("not whole pages")
+// Export gives a dma-buf that begins a page early, as AMD's may.
+func (d device) Export(address, length uintptr) (int, uint64, error) {
+	page := uintptr(unix.Getpagesize())
+	if address%page != 0 || length%page != 0 {
+		return 0, 0, errors.New("not whole pages")
 	}
 	fd, err := unix.MemfdCreate("dma-buf", unix.MFD_CLOEXEC)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.exports[fd] = driver.Allocation{Device: d.ordinal, Start: address, End: address + length}
-	return fd, err
+	d.exports[fd] = driver.Allocation{Device: d.ordinal, Start: address - page, End: address + length}
+	return fd, uint64(page), err
 }
 
 func (d device) NewStream() (driver.Stream, error) { return &stream{device: d}, nil }

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/mooncake/mooncake/internal/gpu"
-	"github.com/mooncake/mooncake/internal/gpu/cuda"
 )
 
 // These are the numbers of mooncake.h.
@@ -126,8 +125,7 @@ func DecodeTensor(value []byte) (t Tensor, err error) {
 	}
 	t = Tensor{Type: h.Type, Dims: h.Dims, Shape: h.Shape, GPU: -1}
 	if memory.Device != nil {
-		allocation, _ := cuda.Driver{}.Locate(gpu.Address(value))
-		t.GPU = int32(allocation.Device)
+		t.GPU = int32(memory.Device.Ordinal)
 	}
 	if first := h.Axis[0]; h.Layout == shardLayout && h.Axes == 1 && first.Kind == tensorAxis {
 		t.Shards, t.Rank, t.SplitDim = first.Shards, first.Rank, first.SplitDim
