@@ -127,6 +127,7 @@ lint: lint-go lint-python
 
 lint-go: $(LINTER)
 	GOFLAGS="$$GOFLAGS $(SHARED)" $< run
+	CGO_ENABLED=0 $(GO) build ./rdma
 
 lint-python: $(VENV)/.ready
 	$(VENV)/bin/ruff check .

@@ -180,8 +180,8 @@ func settingsFrom(env string) (settings Settings, err error) {
 
 func TestMooncakesFabricSettingsAreRead(t *testing.T) {
 	for env, want := range map[string]Settings{
-		"NCCL_IB_GID_INDEX=3":                {GIDIndex: new(3)},
-		"NCCL_IB_GID_INDEX=3 MC_GID_INDEX=0": {GIDIndex: new(0)},
+		"NCCL_IB_GID_INDEX=3":                {ncclGID: new(3)},
+		"NCCL_IB_GID_INDEX=3 MC_GID_INDEX=0": {GIDIndex: new(0), ncclGID: new(3)},
 		"NCCL_IB_GID_INDEX=-1":               {},
 		"MC_IB_SL=5 MC_PKEY_INDEX=1":         {ServiceLevel: 5, PartitionKeyIndex: 1},
 		"MC_IB_PCI_RELAXED_ORDERING=0":       {StrictOrdering: true},
@@ -215,5 +215,13 @@ func TestTheTopologyFile(t *testing.T) {
 		if got := fmt.Sprint(names, err); !strings.Contains(got, want) {
 			t.Errorf("%q gave %s", text, got)
 		}
+	}
+}
+
+func TestNCCLsGIDIsUsedWhereItExists(t *testing.T) {
+	gids := []verbs.GID{{Index: 0}, {Index: 3}}
+	nccl, both := Settings{ncclGID: new(3)}, Settings{ncclGID: new(3), GIDIndex: new(0)}
+	if *nccl.gidIndex(gids) != 3 || nccl.gidIndex(gids[:1]) != nil || *both.gidIndex(gids) != 0 {
+		t.Fatal("the wrong GID is chosen")
 	}
 }

@@ -222,6 +222,11 @@ func (f *Fabric) registerVital(address, length uint64, remote bool) (*registrati
 		if !ok || f.named || len(devices) == 1 || errors.Is(err, unix.EFAULT) {
 			return nil, err
 		}
+		// A device that takes the memory by itself has met a limit of the whole process, such as that on locked memory.
+		if alone, failure := f.registerWith([]int{refused.device}, address, length, byAddress(remote)); failure == nil {
+			alone.close()
+			return nil, err
+		}
 		refusals = append(refusals, refused)
 		devices = slices.DeleteFunc(devices, func(d int) bool { return d == refused.device })
 	}

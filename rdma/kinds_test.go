@@ -247,3 +247,15 @@ func TestADeviceThatRefusesASegmentIsLeftOut(t *testing.T) {
 		t.Fatalf("it uses %s", got)
 	}
 }
+
+func TestALimitOfTheProcessIsNotBlamedOnADevice(t *testing.T) {
+	nics := nicsLike(2, func(n *fakeNIC, _ int) { n.budget = 3 * mib })(newSwitch(t), 1)
+	nics[0].partner, nics[1].partner = nics[1], nics[0]
+	f, _, err := openNICs(t, false, Settings{}, nics...)
+	must(t, err)
+	s, err := segment.New(2*mib, segment.Options{})
+	must(t, err)
+	if err := errors.Join(f.Expose(s), s.Close()); !errors.Is(err, unix.ENOMEM) || len(f.Ports()) != 2 {
+		t.Fatalf("got %v, and %v are left", err, f.Ports())
+	}
+}

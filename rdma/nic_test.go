@@ -75,8 +75,9 @@ type fakeNIC struct {
 	network *fakeSwitch
 	port    verbs.Port
 	noRC    bool
-	// budget, if not 0, is the most that may be registered in all.
-	budget uint64
+	// budget, if not 0, is the most that may be registered in all, with this NIC and its partner.
+	budget  uint64
+	partner *fakeNIC
 	// unanswered has the peers' addresses that give no ARP answer.
 	unanswered []netip.Addr
 	// dropping makes it lose all packets of its work.
@@ -103,14 +104,22 @@ func (n *fakeNIC) Name() string { return n.name }
 
 func (n *fakeNIC) Port(int) (verbs.Port, error) { return n.port, nil }
 
-func (n *fakeNIC) Register(address, length uint64, remote bool) (verbs.Region, error) {
+func (n *fakeNIC) bytesHeld() (total uint64) {
+	if n == nil {
+		return 0
+	}
 	n.mu.Lock()
-	total := length
+	defer n.mu.Unlock()
 	for _, held := range n.held {
 		total += held[1]
 	}
-	n.mu.Unlock()
-	if n.budget != 0 && total > n.budget {
+	return total
+}
+
+func (n *fakeNIC) Register(address, length uint64, remote bool) (verbs.Region, error) {
+	n.network.mu.Lock()
+	defer n.network.mu.Unlock()
+	if n.budget != 0 && length+n.bytesHeld()+n.partner.bytesHeld() > n.budget {
 		return verbs.Region{}, unix.ENOMEM
 	}
 	region, err := n.fakeDevice.Register(address, length, remote)

@@ -36,7 +36,7 @@ type portState struct {
 	MTU        int       `json:"mtu"`
 	MaxMessage uint32    `json:"max_message"`
 	ReadsIn    int       `json:"reads_in"`
-	// NeedsGlobal and Bonded are as in verbs.Port.
+	// NeedsGlobal and Bonded are as in verbs.Port. A chosen GID needs a global header too.
 	NeedsGlobal bool `json:"needs_global,omitempty"`
 	Bonded      bool `json:"bonded,omitempty"`
 }
@@ -149,7 +149,7 @@ func portsOf(device verbs.Device, evenIfDown bool, settings *Settings) (ports []
 // check finds out whether an active port can be used with the settings.
 func (p *port) check(raw verbs.Port) error {
 	if index := p.settings.GIDIndex; index != nil && addressesOf(raw.GIDs, index) == nil {
-		return fmt.Errorf("%s has no GID %d; set MC_GID_INDEX to one that ibv_devinfo -v lists, or unset it and NCCL_IB_GID_INDEX", p.name, *index)
+		return fmt.Errorf("%s has no GID %d; set MC_GID_INDEX to one that ibv_devinfo -v lists, or unset it", p.name, *index)
 	}
 	q, err := p.device.NewTarget(p.number, false)
 	if err != nil {
@@ -161,9 +161,9 @@ func (p *port) check(raw verbs.Port) error {
 
 func (p *port) set(raw verbs.Port) {
 	state := &portState{Name: p.name, Device: p.index, LID: raw.LID, MTU: min(raw.MTU, cmp.Or(p.settings.MTU, raw.MTU)),
-		MaxMessage: raw.MaxMessage, ReadsIn: p.device.Limits().ReadsIn, NeedsGlobal: raw.NeedsGlobal, Bonded: raw.Bonded}
+		MaxMessage: raw.MaxMessage, ReadsIn: p.device.Limits().ReadsIn, NeedsGlobal: raw.NeedsGlobal || p.settings.GIDIndex != nil, Bonded: raw.Bonded}
 	if raw.Active {
-		state.Addresses = addressesOf(raw.GIDs, p.settings.GIDIndex)
+		state.Addresses = addressesOf(raw.GIDs, p.settings.gidIndex(raw.GIDs))
 	}
 	p.state.Store(state)
 }

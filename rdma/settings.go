@@ -37,6 +37,9 @@ type Settings struct {
 	Allowed []string
 	// PeerMemory, if set, allows only nvidia-peermem (true) or only dma-buf (false) for GPU memory.
 	PeerMemory *bool
+
+	// ncclGID stands in for GIDIndex on the ports that have it. It may have been set for other NICs than these.
+	ncclGID *int
 }
 
 // ReadEnv applies the variables that docs/rdma.md lists, and WITH_NVIDIA_PEERMEM.
@@ -45,8 +48,8 @@ func (s *Settings) ReadEnv(lookup func(string) (string, bool)) error {
 	list := func(text string) ([]string, error) { return setting.ParseList(text), nil }
 	path := func(text string) (string, error) { return strings.TrimSpace(text), nil }
 	// NCCL's variable may be set for NCCL alone, so a value that is no index, such as its -1, is not an error.
-	if index := -1; s.GIDIndex == nil && setting.FromEnv(lookup, "NCCL_IB_GID_INDEX", setting.ParseInt, &index) == nil && index >= 0 {
-		s.GIDIndex = &index
+	if index := -1; setting.FromEnv(lookup, "NCCL_IB_GID_INDEX", setting.ParseInt, &index) == nil && index >= 0 {
+		s.ncclGID = &index
 	}
 	var forEngines []string
 	err := errors.Join(
@@ -83,6 +86,14 @@ func parseStrict(text string) (bool, error) {
 	}
 	relaxed, err := setting.ParseBool(text)
 	return !relaxed, err
+}
+
+// gidIndex returns the only one of a port's GIDs that may be used, or nil if all may.
+func (s *Settings) gidIndex(gids []verbs.GID) *int {
+	if s.GIDIndex == nil && addressesOf(gids, s.ncclGID) != nil {
+		return s.ncclGID
+	}
+	return s.GIDIndex
 }
 
 func (s *Settings) open(name string) (verbs.Device, error) {

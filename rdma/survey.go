@@ -75,7 +75,7 @@ func surveyDevice(device verbs.Device, settings *Settings) (reports []PortReport
 		r := PortReport{Device: name, Number: number, Active: raw.Active, MTU: raw.MTU, Regions: limits.Regions,
 			NeedsHugePages: limits.Vendor == verbs.VendorPensando,
 			RegionSize:     min(maxRegionSize, limits.RegionSize, uint64(cmp.Or(settings.MaxRegionSize, maxRegionSize)))}
-		if addresses := addressesOf(raw.GIDs, settings.GIDIndex); len(addresses) > 0 {
+		if addresses := addressesOf(raw.GIDs, settings.gidIndex(raw.GIDs)); len(addresses) > 0 {
 			best := addresses[0]
 			r.GID, r.GIDIndex, r.GIDKind, r.Routable = best.GID.Unmap(), best.index, kindNames[best.Kind], best.Kind <= routableIPv6
 		}

@@ -127,7 +127,7 @@ func newEnd(q verbs.QueuePair, state *portState, at address) end {
 func (o *offer) path(settings *Settings, at address, ours, theirs end, stall time.Duration) verbs.Path {
 	otherSubnet := [8]byte(ours.GID.AsSlice()) != [8]byte(new(theirs.GID.As16())[:])
 	return verbs.Path{
-		GIDIndex: at.index, Global: o.Global || at.Kind != infiniBand || settings.GIDIndex != nil || otherSubnet,
+		GIDIndex: at.index, Global: o.Global || at.Kind != infiniBand || otherSubnet,
 		RemoteGID: theirs.GID, RemoteLID: theirs.LID, RemoteNumber: theirs.Number, PSN: ours.PSN, RemotePSN: theirs.PSN,
 		MTU: o.MTU, TrafficClass: settings.TrafficClass, ServiceLevel: settings.ServiceLevel, AckTimeout: min(stall/8, time.Second),
 	}

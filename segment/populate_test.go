@@ -151,11 +151,14 @@ func TestRetryingCountsWhatStaysInSmallPages(t *testing.T) {
 	// This is how a chunk is left when the kernel has no huge page at the time.
 	must(t, s.mapping.Prefault(0))
 	s.chunks[0].small, s.Bytes()[5] = true, 7
-	var want int64
-	if !s.mapping.collapse(Chunk) { // This kernel gives none at all.
-		want = Chunk
+	// Any one request for a huge page may fail. It is wrong only if the other chunk's keep succeeding and these do not.
+	small := s.RetryHugePages()
+	for tries := 0; small == Chunk && s.mapping.collapse(Chunk); small = s.RetryHugePages() {
+		if tries++; tries == 100 {
+			t.Fatal("the chunk never gets a huge page")
+		}
 	}
-	if small := s.RetryHugePages(); small != want || s.Bytes()[5] != 7 {
-		t.Fatalf("%d bytes are in small pages, want %d; a byte is %d", small, want, s.Bytes()[5])
+	if (small != 0 && small != Chunk) || s.chunks[0].small != (small == Chunk) || s.Bytes()[5] != 7 {
+		t.Fatalf("%d bytes are in small pages, and a byte is %d", small, s.Bytes()[5])
 	}
 }

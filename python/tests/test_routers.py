@@ -114,7 +114,7 @@ def test_a_slow_subscriber_is_dropped_and_ends_up_right(tmp_path):
             assert len(keys) < 100_000
             keys += (batch := [f"{len(keys) + i:01000}" for i in range(500)])
             store.put_many(dict.fromkeys(batch, b"v"))
-            quick.until(lambda: len(quick.keys) == len(keys))
+            quick.until(lambda stored=keys: len(quick.keys) == len(stored))
         slow.until(lambda: len(slow.keys) == len(keys))
         assert (slow.keys, slow.starts, quick.starts) == (set(keys), 2, 1)
 

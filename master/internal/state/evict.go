@@ -139,7 +139,7 @@ func (pl *placer) passOver(id index.ID, o *wire.Object, inLine bool) {
 // itself, because some is cooling or reserved, its objects are changing, or a value lease is about to end.
 func (pl *placer) outlook() wire.Status {
 	next := pl.siding.leased.first()
-	if pl.thawed < len(pl.Cooling()) || pl.Totals().Reserved > 0 || pl.anyReserve || pl.afterChanges ||
+	if pl.thawed < len(pl.Cooling()) || pl.Totals().Reserved > 0 || pl.anyReserve || pl.afterChanges && pl.only == nil ||
 		next.id != index.None && next.until.Sub(pl.now.Time) <= soon {
 		return wire.Status_STATUS_WAIT
 	}

@@ -32,6 +32,7 @@ type placer struct {
 	mayEvict bool
 	only     *segment // if set, no other is eligible
 	// afterChanges is set if the plan had already changed objects. Their space can be had only in the next plan.
+	// A copy to one segment does not wait for that, since nothing bounds its tries.
 	afterChanges bool
 
 	confinement

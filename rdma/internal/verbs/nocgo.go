@@ -6,4 +6,4 @@ package verbs
 func List() ([]string, error) { return nil, ErrNotBuilt }
 
 // Open fails as List does.
-func Open(string) (Device, error) { return nil, ErrNotBuilt }
+func Open(string, Options) (Device, error) { return nil, ErrNotBuilt }
