@@ -125,8 +125,10 @@ tools: $(VENV)/.ready $(LINTER)
 
 lint: lint-go lint-python
 
+# What cgo generates names its source by the full path, even with -trimpath, and the linter opens that. So the
+# flag keeps this checkout's packages apart from those that another has left in Go's cache.
 lint-go: $(LINTER)
-	GOFLAGS="$$GOFLAGS $(SHARED)" $< run
+	GOFLAGS="$$GOFLAGS $(SHARED) -gcflags=./...=-D=/$$(pwd | cksum | tr -d ' ')" $< run
 	CGO_ENABLED=0 $(GO) build ./rdma
 
 lint-python: $(VENV)/.ready

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 	"unsafe"
@@ -271,7 +272,7 @@ func TestASegmentOnHugeTLBFSIsTakenUp(t *testing.T) {
 func TestTheTopologyFileChoosesTheNIC(t *testing.T) {
 	caller := on()
 	caller.RDMA = rdma.Settings{TopologyFile: filepath.Join(t.TempDir(), "topology.json"), ServiceLevel: 3, StrictOrdering: true}
-	must(t, os.WriteFile(caller.RDMA.TopologyFile, []byte(`{"cpu:0": [["rxe2"], ["rxe1"]]}`), 0o600))
+	must(t, os.WriteFile(caller.RDMA.TopologyFile, []byte(`{"cpu:0": [["rxe2"], ["rxe1"]], "cpu:1": [["rxe2"], ["rxe1"]]}`), 0o600))
 	r := newRDMARig(t, on(0), caller, miB)
 	before := guesttest.Held(t).QP
 	r.peer.Prepare(r.segment.ID())
@@ -280,6 +281,33 @@ func TestTheTopologyFileChoosesTheNIC(t *testing.T) {
 	r.roundTrip(t, 0, 0, miB)
 	if preferred, other = guesttest.Packets(t, 2)-preferred, guesttest.Packets(t, 1)-other; preferred < miB/packet || other > 10 {
 		t.Fatalf("the preferred NIC had %d packets, and the other %d", preferred, other)
+	}
+}
+
+func TestASegmentLiesOnTheNodesOfItsNICs(t *testing.T) {
+	holder := on(0, 2)
+	holder.RDMA = rdma.Settings{TopologyFile: filepath.Join(t.TempDir(), "topology.json"), MaxRegionSize: 4 * miB}
+	must(t, os.WriteFile(holder.RDMA.TopologyFile, []byte(`{"cpu:0": [["rxe0"], []], "cpu:1": [["rxe2"], []]}`), 0o600))
+	r := newRDMARig(t, holder, on(1), 8*miB)
+	before := guesttest.Held(t).QP
+	r.peer.Prepare(r.segment.ID())
+	eventually(t, "both ports are connected", func() bool { return guesttest.Held(t).QP == before+8 })
+	var nodes [2]int32
+	for half := range nodes {
+		const nodeOfPage = 3
+		address := unsafe.Pointer(&r.segment.Bytes()[half*4*miB])
+		if _, _, errno := syscall.Syscall6(syscall.SYS_GET_MEMPOLICY, uintptr(unsafe.Pointer(&nodes[half])), 0, 0, uintptr(address), nodeOfPage, 0); errno != 0 {
+			t.Fatal(errno)
+		}
+		farther := 2 - 2*int(nodes[half])
+		packets := guesttest.Packets(t, farther)
+		must(t, r.peer.Write(t.Context(), r.at(uint64(half*4*miB), r.local[:miB])))
+		if packets = guesttest.Packets(t, farther) - packets; packets > 10 {
+			t.Errorf("%d packets for node %d went through the other node's NIC", packets, nodes[half])
+		}
+	}
+	if nodes[0] == nodes[1] {
+		t.Errorf("both halves are on node %d", nodes[0])
 	}
 }
 

@@ -27,6 +27,7 @@ type channel struct {
 	route        route
 	bonded       bool // at either end
 	remoteDevice int
+	remoteNode   *int
 	maxMessage   uint64
 	queue        verbs.Initiator
 	chains       int          // how many fit the queue
@@ -47,7 +48,7 @@ func (c *connection) connect(p pair, via route, theirs *portState, probe regions
 	}
 	chainLength := min(verbs.MaxChain, limits.Depth)
 	ch := &channel{pair: p, port: port, route: via, bonded: ours.Bonded || theirs.Bonded,
-		remoteDevice: theirs.Device, maxMessage: uint64(min(ours.MaxMessage, theirs.MaxMessage)),
+		remoteDevice: theirs.Device, remoteNode: theirs.Node, maxMessage: uint64(min(ours.MaxMessage, theirs.MaxMessage)),
 		chains: min(maxChains, limits.Depth/chainLength), chain: make([]verbs.Work, 0, chainLength)}
 	defer func() {
 		if err != nil {
@@ -79,7 +80,13 @@ func (c *connection) connect(p pair, via route, theirs *portState, probe regions
 	sink := f.sink.regions[0]
 	sink.Start = sink.Address
 	span := transport.SpanOf([]transport.Range{{Local: f.sink.bytes[:min(probeSize, probe.size())]}})
-	_, err = ch.run(c.life, c, transport.Read, planner{span: span, local: regions{sink}, remote: map[transport.RegionID]regions{0: probe}})
+	// The stall timeout may be far longer, and the next route is waiting for its turn.
+	ctx, cancel := context.WithTimeout(c.life, connectTimeout)
+	defer cancel()
+	_, err = ch.run(ctx, c, transport.Read, planner{span: span, local: regions{sink}, remote: map[transport.RegionID]regions{0: probe}})
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("a read of %s got no answer within %v", size(probeSize), connectTimeout)
+	}
 	return ch, err
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/transport"
 )
 
 // stateOf has the GIDs "v1 ADDRESS", "v2 ADDRESS" or "ib ADDRESS", in that order.
@@ -122,7 +123,7 @@ func TestTheNearestNICsAreUsed(t *testing.T) {
 		c.channels = append(c.channels, &channel{pair: pair{ours: i}, port: p})
 	}
 	picked := func(memory Place, names ...string) (ports []int) {
-		channels, _ := c.pick(f.rank(memory, names...), make([]*channel, 0, 3))
+		channels, _ := c.pick(preference{ports: f.rank(memory, names...)}, make([]*channel, 0, 3))
 		for _, ch := range channels {
 			ch.busy, ports = false, append(ports, ch.pair.ours)
 		}
@@ -223,5 +224,30 @@ func TestNCCLsGIDIsUsedWhereItExists(t *testing.T) {
 	nccl, both := Settings{ncclGID: new(3)}, Settings{ncclGID: new(3), GIDIndex: new(0)}
 	if *nccl.gidIndex(gids) != 3 || nccl.gidIndex(gids[:1]) != nil || *both.gidIndex(gids) != 0 {
 		t.Fatal("the wrong GID is chosen")
+	}
+}
+
+func TestTheHoldersNICsNearTheBytesArePreferred(t *testing.T) {
+	c := &connection{}
+	for i := range 4 {
+		p := &port{}
+		p.state.Store(stateOf("", nil, "v2 2001:db8::1"))
+		c.channels = append(c.channels, &channel{pair: pair{i, i}, port: p, remoteNode: new(i / 2)})
+	}
+	remote := map[transport.RegionID]regions{0: {{Length: 100, Node: new(0)}, {Start: 100, Length: 100, Node: new(1)}, {Start: 200, Length: 100}}}
+	picked := func(ours ranking, offsets ...uint64) (ports []int) {
+		var ranges []transport.Range
+		for _, offset := range offsets {
+			ranges = append(ranges, transport.Range{Offset: offset})
+		}
+		channels, _ := c.pick(preference{ours, commonNode(remote, ranges)}, make([]*channel, 0, 4))
+		for _, ch := range channels {
+			ch.busy, ports = false, append(ports, ch.pair.ours)
+		}
+		return slices.Sorted(slices.Values(ports))
+	}
+	got := fmt.Sprint(picked(nil, 0, 99), picked(nil, 150), picked(nil, 0, 150), picked(nil, 250), picked(ranking{1, 0, 0, 0}, 150))
+	if got != "[0 1] [2 3] [0 1 2 3] [0 1 2 3] [0]" {
+		t.Fatalf("picked %s", got)
 	}
 }

@@ -95,7 +95,7 @@ func (c *Client) Prepare(ctx context.Context, id transport.RegionID) error {
 // Check returns nil if a transfer could start now. It connects if need be.
 func (c *Client) Check(ctx context.Context) error {
 	return c.useRetrying(ctx, func(conn *connection) error {
-		channels, err := conn.borrow(ctx, nil, make([]*channel, 0, 1))
+		channels, err := conn.borrow(ctx, preference{}, make([]*channel, 0, 1))
 		if err == nil {
 			_, err = conn.stripe(ctx, channels[0], transport.Read, planner{})
 		}

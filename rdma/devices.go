@@ -177,7 +177,7 @@ func (f *Fabric) takeFit(devices []verbs.Device) error {
 			continue
 		}
 		for _, p := range v.ports {
-			p.index = len(f.devices)
+			p.index, p.place.Node = len(f.devices), f.topology.nodeOf(v.Name(), p.place.Node)
 			p.refresh()
 		}
 		f.devices, f.ports = append(f.devices, v.Device), append(f.ports, v.ports...)

@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"testing"
@@ -83,6 +84,21 @@ func TestAFenceWaitsForAQueuePairThatIsBeingReleased(t *testing.T) {
 		table.Fence(transport.Roster{Cluster: writer.Cluster, Version: 1, Next: writer.Session + 1})
 		if network.count() > 0 {
 			t.Fatal("the fence returned before the queue pair was destroyed")
+		}
+	})
+}
+
+func TestAProbeDoesNotWaitForALongStallTimeout(t *testing.T) {
+	testutil.InVirtualTime(t, func(t *testing.T) {
+		network := newSwitch(t)
+		near := network.newNIC("a")
+		near.dropping.Store(true)
+		c, _ := overPipe(t, []*fakeNIC{near}, []*fakeNIC{network.newNIC("a")})
+		c.dialer.Stall = time.Minute
+		c.Force()
+		began := time.Now()
+		if err := c.Check(t.Context()); !errors.Is(err, ErrUnavailable) || errors.Is(err, context.DeadlineExceeded) || time.Since(began) > longConnectTimeout {
+			t.Fatalf("got %v after %v", err, time.Since(began))
 		}
 	})
 }

@@ -38,12 +38,12 @@ func (c *connection) move(ctx context.Context, op transport.Op, ranges []transpo
 	if err != nil || plan.span.Len() == 0 {
 		return false, err
 	}
-	var ports ranking
+	want := preference{farNode: commonNode(plan.remote, ranges)}
 	if first := local.at(addressOf(ranges[0].Local)); first != nil {
-		ports = first.ports
+		want.ports = first.ports
 	}
 	var room [maxStripes]*channel
-	channels, err := c.borrow(ctx, ports, room[:0:min(maxStripes, max(1, plan.span.Len()/minStripe))])
+	channels, err := c.borrow(ctx, want, room[:0:min(maxStripes, max(1, plan.span.Len()/minStripe))])
 	if err != nil {
 		return false, err
 	}
@@ -86,7 +86,7 @@ func (c *connection) stripe(ctx context.Context, ch *channel, op transport.Op, p
 
 // borrow waits for a free channel, and fills the capacity of into with as many
 // as are free.
-func (c *connection) borrow(ctx context.Context, ports ranking, into []*channel) ([]*channel, error) {
+func (c *connection) borrow(ctx context.Context, want preference, into []*channel) ([]*channel, error) {
 	for first := true; c.life.Err() == nil; first = false {
 		c.mu.Lock()
 		// During an outage, a call that has another path takes it and does not wait for mending.
@@ -95,7 +95,7 @@ func (c *connection) borrow(ctx context.Context, ports ranking, into []*channel)
 			c.mendIfDue()
 		}
 		waits = waits || c.mending && c.client.forced
-		into, usable := c.pick(ports, into)
+		into, usable := c.pick(want, into)
 		if len(into) > 0 || !usable && !waits {
 			defer c.mu.Unlock()
 			if len(into) == 0 {
@@ -118,22 +118,37 @@ func (c *connection) borrow(ctx context.Context, ports ranking, into []*channel)
 	return nil, context.Cause(c.life)
 }
 
-// pick takes free channels from among those whose ports rank best. It reports whether there is any such
+// preference says which channels suit a transfer.
+type preference struct {
+	ports   ranking
+	farNode *int
+}
+
+// score counts our own port for more than the holder's, since a GPU reaches a far NIC much more slowly than host memory does.
+func (p preference) score(ch *channel) int {
+	score := 2 * p.ports.of(ch.pair.ours)
+	if p.farNode != nil && ch.remoteNode != nil && *p.farNode == *ch.remoteNode {
+		score++
+	}
+	return score
+}
+
+// pick takes free channels from among those that score best. It reports whether there is any such
 // channel, free or not.
 //
 // One channel fills a pair of ports, so the pair's other is left for another call. A bond needs both.
-func (c *connection) pick(ports ranking, into []*channel) (_ []*channel, usable bool) {
+func (c *connection) pick(want preference, into []*channel) (_ []*channel, usable bool) {
 	best := -1
 	for _, ch := range c.channels {
 		if ch.port.state.Load().up() {
-			best = max(best, ports.of(ch.pair.ours))
+			best = max(best, want.score(ch))
 		}
 	}
 	c.rotation++
 	for _, second := range [...]bool{false, true} {
 		for i := 0; i < len(c.channels) && len(into) < cap(into); i++ {
 			ch := c.channels[(c.rotation+i)%len(c.channels)]
-			if !ch.busy && ch.port.state.Load().up() && ports.of(ch.pair.ours) == best &&
+			if !ch.busy && ch.port.state.Load().up() && want.score(ch) == best &&
 				(second && ch.bonded || !slices.ContainsFunc(into, func(other *channel) bool { return other.pair == ch.pair })) {
 				ch.busy, into = true, append(into, ch)
 			}

@@ -24,8 +24,10 @@ type region struct {
 	// Address is how the NIC names the first byte.
 	Address uint64 `json:"address"`
 	// Keys has one for each device: remote keys for exposed memory, else local ones.
-	Keys  []uint32 `json:"keys"`
-	ports ranking  // for a buffer of ours
+	Keys []uint32 `json:"keys"`
+	// Node is the NUMA node of a segment's region, if it has only one.
+	Node  *int    `json:"node,omitempty"`
+	ports ranking // for a buffer of ours
 }
 
 func (r *region) holds(position uint64) bool { return r != nil && position-r.Start < r.Length }

@@ -39,6 +39,8 @@ type portState struct {
 	// NeedsGlobal and Bonded are as in verbs.Port. A chosen GID needs a global header too.
 	NeedsGlobal bool `json:"needs_global,omitempty"`
 	Bonded      bool `json:"bonded,omitempty"`
+	// Node is the NUMA node, if that is known.
+	Node *int `json:"node,omitempty"`
 }
 
 type address struct {
@@ -161,7 +163,8 @@ func (p *port) check(raw verbs.Port) error {
 
 func (p *port) set(raw verbs.Port) {
 	state := &portState{Name: p.name, Device: p.index, LID: raw.LID, MTU: min(raw.MTU, cmp.Or(p.settings.MTU, raw.MTU)),
-		MaxMessage: raw.MaxMessage, ReadsIn: p.device.Limits().ReadsIn, NeedsGlobal: raw.NeedsGlobal || p.settings.GIDIndex != nil, Bonded: raw.Bonded}
+		MaxMessage: raw.MaxMessage, ReadsIn: p.device.Limits().ReadsIn, NeedsGlobal: raw.NeedsGlobal || p.settings.GIDIndex != nil, Bonded: raw.Bonded,
+		Node: known(p.place.Node)}
 	if raw.Active {
 		state.Addresses = addressesOf(raw.GIDs, p.settings.gidIndex(raw.GIDs))
 	}

@@ -234,6 +234,7 @@ const resumeWait = 500 * time.Millisecond
 
 func (f *Fabric) expose(s *segment.Segment) error {
 	began := time.Now()
+	f.place(s)
 	// Pinning would populate too, but in small pages and on one thread per region.
 	if err := s.PopulateAll(context.Background()); err != nil {
 		return fmt.Errorf("populate a segment: %w; free some memory or mount a smaller one", err)
@@ -245,6 +246,9 @@ func (f *Fabric) expose(s *segment.Segment) error {
 			"reserve huge pages and set MC_STORE_USE_HUGEPAGE=1", err, size(uint64(small)))
 	} else if err != nil {
 		return err
+	}
+	for i, part := range r.regions {
+		r.regions[i].Node = known(placeOfMemory(part.Address, part.Length).Node)
 	}
 	if s.Retain() {
 		r.segment = s

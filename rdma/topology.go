@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/setting"
@@ -17,7 +18,7 @@ import (
 // "cuda:1" it has the preferred NICs, and then the others.
 type topology map[string][][]string
 
-var location = regexp.MustCompile(`^(cpu|cuda|hip):(0|[1-9]\d*)$`)
+var location = regexp.MustCompile(`^(cpu|cuda|hip):(0|[1-9]\d{0,3})$`)
 
 // readTopology returns nil if there is no path.
 func readTopology(path string) (t topology, err error) {
@@ -64,24 +65,30 @@ func (r ranking) of(port int) int {
 
 // rank ranks the ports for some memory, by the topology if that has one of its names, and otherwise by the host's layout.
 func (f *Fabric) rank(memory Place, names ...string) ranking {
-	var lists [][]string
-	for _, name := range names {
-		lists = append(lists, f.topology[name]...)
-	}
 	scores := make(ranking, len(f.ports))
+	listed := slices.ContainsFunc(names, func(name string) bool { return f.topology[name] != nil })
 	for i, p := range f.ports {
-		if lists == nil {
+		if !listed {
 			scores[i] = nearness(p.place, memory)
-		} else if at := slices.IndexFunc(lists, func(list []string) bool { return slices.Contains(list, p.device.Name()) }); at >= 0 {
-			scores[i] = len(lists) - at
+		}
+		for _, name := range names {
+			for at, list := range f.topology[name] {
+				if slices.Contains(list, p.device.Name()) {
+					scores[i] = max(scores[i], 2-at)
+				}
+			}
 		}
 	}
 	return scores
 }
 
+// rankForHost gives memory that lies on several nodes the NICs of all nodes.
 func (f *Fabric) rankForHost(address, length uint64) ranking {
 	place := placeOfMemory(address, length)
-	return f.rank(place, fmt.Sprint("cpu:", place.Node))
+	if place.Node >= 0 {
+		return f.rank(place, fmt.Sprint("cpu:", place.Node))
+	}
+	return f.rank(place, slices.DeleteFunc(slices.Collect(maps.Keys(f.topology)), func(name string) bool { return !strings.HasPrefix(name, "cpu:") })...)
 }
 
 func (f *Fabric) rankForGPU(d *gpu.Device) ranking {

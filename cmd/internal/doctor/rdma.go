@@ -94,14 +94,14 @@ func (d *doctor) checkMTU(name string, p rdma.PortReport) {
 }
 
 func (d *doctor) checkRegions(p rdma.PortReport) {
-	t, total := d.on("regions", p.Device), p.RegionSize*uint64(p.Regions)
-	if p.NeedsHugePages && d.Client.HugePageSize == 0 {
+	switch t, total := d.on("regions", p.Device), p.RegionSize*uint64(p.Regions); {
+	case p.NeedsHugePages && d.Client.HugePageSize == 0:
 		t.warn("reserve huge pages and set MC_STORE_USE_HUGEPAGE=1",
 			"this NIC takes only about 4 GiB of regions with small pages, and transparent huge pages may leave some in each")
-	} else if total < ampleMemory {
+	case total < ampleMemory:
 		t.warn("raise or unset MC_MAX_MR_SIZE, or keep all segments and buffers of this host below that",
 			"%d regions of at most %s register only %s", p.Regions, size(p.RegionSize), size(total))
-	} else {
+	default:
 		t.ok("memory is registered in regions of at most %s, up to %d of them", size(p.RegionSize), p.Regions)
 	}
 }
