@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/engine"
@@ -151,5 +152,19 @@ func TestTodaysClientStoresALostKeyOnAReleasedMaster(t *testing.T) {
 	must(t, c.Put(t.Context(), "key", []byte("new")))
 	if got, err := c.Get(t.Context(), "key"); err != nil || string(got) != "new" {
 		t.Fatalf("the key has %q, or gave %v", got, err)
+	}
+}
+
+func TestAReleasedMasterIsNotAskedForPinsOrPrefixes(t *testing.T) {
+	t.Parallel()
+	_, masters := released.startMasters(t, 1)
+	c, err := client.Open(t.Context(), client.Config{Masters: []string{masters}, Engine: engine.Config{Host: "127.0.0.1"}})
+	must(t, err)
+	defer c.Close()
+	_, _, err = c.Prefix(t.Context(), "key")
+	for _, err := range append(c.Pin(t.Context(), []string{"key"}, time.Minute), err) {
+		if !errors.Is(err, client.ErrInvalid) || !strings.Contains(err.Error(), "upgrade the masters") {
+			t.Errorf("got %v", err)
+		}
 	}
 }
