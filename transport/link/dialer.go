@@ -21,6 +21,9 @@ const (
 	maxUnsettled = 64
 	// maxCut bounds the ids in one question.
 	maxCut = 1024
+	// fullTries is how often a full port is tried again. A burst of callers can fill it before any of their links
+	// may be stopped, and the holder then makes room within betweenFrames and shedPause.
+	fullTries = 8
 )
 
 // errUnanswered marks a failure after the holder had taken the connection.
@@ -119,13 +122,19 @@ func (d *Dialer) ask(ctx context.Context, cut []uint64, list bool) (Identity, []
 
 // exchange connects, sends a message, and reads an answer of n words.
 func (d *Dialer) exchange(ctx context.Context, protocol socket.Protocol, message []byte, n int) (conn *socket.Conn, answer []uint64, err error) {
-	err = socket.Patiently(ctx, d.Stall, func(ctx context.Context) error {
+	connect := func(ctx context.Context) error {
 		raw, err := socket.Dialer{Security: d.Security, Redial: d.Stall / 4}.Dial(ctx, d.Addr, protocol)
 		if err == nil {
 			conn, err = socket.Wrap(raw)
 		}
 		return err
-	})
+	}
+	err = socket.Patiently(ctx, d.Stall, connect)
+	for try := 0; try < fullTries && errors.Is(err, socket.ErrFull); try++ {
+		if err = sys.Sleep(ctx, shedPause); err == nil {
+			err = socket.Patiently(ctx, d.Stall, connect)
+		}
+	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("connect: %w", err)
 	}

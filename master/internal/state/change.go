@@ -192,7 +192,7 @@ func (p *Plan) commitOne(c *session, keys *finder, reservations []*replicated.Re
 	}
 	p.newKeys.add(hash)
 	o.Version = o.Replicas[0].ID
-	p.repair.again = p.repair.again || len(o.Replicas) < min(int(o.Wanted), len(p.Segments()))
+	p.needsRepair = p.needsRepair || len(o.Replicas) < min(int(o.Wanted), len(p.Segments()))
 	p.counts.noteStored(o.Size())
 	p.store(c.ID(), key, o)
 	return wire.Status_STATUS_OK

@@ -141,7 +141,7 @@ func (p *Plan) adopt(c *session, copied *wire.Copy) {
 	case len(o.Replicas) > 1:
 		p.repair.copied = true
 	default:
-		p.repair.again = p.repair.again || o.Wanted > 1
+		p.needsRepair = p.needsRepair || o.Wanted > 1
 	}
 	p.store(c.ID(), p.objects.Key(copied.Entry), &o)
 }
@@ -154,7 +154,7 @@ func (p *Plan) discard(c *session, corrupt *wire.Discard) {
 	case !present || p.objects.Extra(id).Changing:
 	case o.Has(corrupt.Replica):
 		o.Replicas = slices.DeleteFunc(o.Replicas, func(r wire.Replica) bool { return r.ID == corrupt.Replica })
-		p.repair.again = p.repair.again || len(o.Replicas) > 0
+		p.needsRepair = p.needsRepair || len(o.Replicas) > 0
 		p.rewrite(id, &o)
 	case corrupt.Replica == 0 && corrupt.Version == o.Version && o.Spilled() && p.meansThatDisk(corrupt, &o):
 		o.OnDisk = wire.OnDisk{}

@@ -42,6 +42,8 @@ type Plan struct {
 	newKeys      hashSet
 	busy         map[subject]struct{}
 	anyReserve   bool
+	// needsRepair is passed on only in Finish, since a pass that runs before then would find nothing to do.
+	needsRepair bool
 	// These count new sessions, new segments, those taken up, and disks.
 	opened, mounted, resumed, attached int
 }
@@ -99,6 +101,7 @@ func (p *Plan) Entry() []byte {
 func (p *Plan) Finish() {
 	p.unmark(0)
 	p.marked = p.changing
+	p.repair.again = p.repair.again || p.needsRepair
 }
 
 // unmark takes back the marks on p.changing[from:], and returns those objects to the order of eviction.

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/mooncake/mooncake/internal/wire"
@@ -32,5 +33,26 @@ func TestSegmentsThatJoinDoNotRestartADrain(t *testing.T) {
 		}
 		r.lead().Scan(r.now)
 		join("joining")
+	}
+}
+
+// A pass that runs while an entry is on its way does not see what the entry changes.
+func TestRepairIsNotMissedByAPassDuringTheEntry(t *testing.T) {
+	s := newScript(t)
+	for _, command := range []string{"mount near 128", "mount far 256", "put a 64 replicas=2", "wait 3s"} {
+		s.run(strings.Fields(command))
+	}
+	o, _, err := s.lookUp(s.caller(), "a", wire.Lookup_PURPOSE_DESCRIBE)
+	s.must(err)
+	s.must(s.propose(func(p *Plan) error {
+		s.caller().sequence++
+		_, err := p.Change(s.caller().Session, &wire.Change{Sequence: s.caller().sequence, Discard: &wire.Discard{Key: []byte("a"), Replica: o.Replicas[0].ID}}, nil)
+		for s.lead().Scan(s.now) {
+		}
+		return err
+	}))
+	s.run([]string{"wait", "3s"})
+	if got := s.run([]string{"fetch", "near"}) + s.run([]string{"fetch", "far"}); got == "nothingnothing" {
+		t.Fatal("the replica is not restored")
 	}
 }
