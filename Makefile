@@ -113,6 +113,7 @@ test-gpu: $(VENV)/.ready
 	$(VENV)/bin/python $(PIP) wheel --no-build-isolation --no-deps -w $(GPU) .
 	$(GO) test -c $(SHARED) -vet=off -ldflags='-s -w' -tags gpu -o $(GPU)/gpu.test ./internal/gpu
 	$(GO) test -c $(SHARED) -vet=off -ldflags='-s -w' -tags gpu,nobatch -o $(GPU)/gpu-nobatch.test ./internal/gpu
+	$(CC) -shared -fPIC -std=gnu11 -o $(GPU)/libamdhip64.so internal/gpu/hip/testdata/forward.c -ldl
 	cp -r --parents benchmarks docs/gpu.md python/tests/gpu python/tests/tensors python/tests/conftest.py python/tests/support.py $(GPU)
 	@echo "Copy $(GPU) to a GPU host, and run benchmarks/gpu/run in it."
 

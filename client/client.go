@@ -9,9 +9,9 @@
 // error its buffer may hold anything. Once any call has returned, nothing
 // touches the caller's memory, and the client keeps none of its keys or slices.
 //
-// A slice may be CUDA device memory, made with unsafe.Slice. The caller first
-// waits for its own GPU work on that memory; the call's copies have finished
-// when it returns.
+// A slice may be GPU memory, made with unsafe.Slice. A call waits for the device's
+// default stream, and the caller for its own work on any other. The call's copies have
+// finished when it returns.
 //
 // A Client is safe for concurrent use.
 package client
@@ -174,7 +174,7 @@ func (c *Client) Close() error {
 func (c *Client) Name() string { return c.engine.Addr() }
 
 // Register announces memory that will be used in puts and gets, so that the data paths can prepare it once. It
-// may be host or CUDA memory, and must stay valid until Unregister or Close. Puts and gets also work with
+// may be host or GPU memory, and must stay valid until Unregister or Close. Puts and gets also work with
 // memory that is not registered.
 func (c *Client) Register(buf []byte) error {
 	return c.whileOpen(func() error {

@@ -57,6 +57,23 @@ func TestABatchMixesHostAndDevices(t *testing.T) {
 	})
 }
 
+func TestCallsWaitForTheDefaultStream(t *testing.T) {
+	for value, waits := range map[string]bool{"": true, "perhaps": true, "0": false} {
+		t.Setenv("MC_GPU_WAIT_DEFAULT_STREAM", value)
+		onEachPathWithGPU(t, miB, func(t *testing.T, r *rig, g *gputest.GPU) {
+			memory, contents := g.Alloc(t, 1, 4)
+			g.Launch(1, func() { copy(contents, "late") })
+			must(t, r.peer.Write(t.Context(), r.at(0, memory)))
+			var seen string
+			g.Launch(1, func() { seen = string(contents) })
+			must(t, r.peer.Read(t.Context(), r.at(4, memory)))
+			if stored := string(r.segment.Bytes()[:4]); (stored == "late") != waits || (seen == "late") != waits {
+				t.Fatalf("with %q it stored %q, and the caller's work before the read saw %q", value, stored, seen)
+			}
+		})
+	}
+}
+
 func TestManySlicesTakeFewDriverCalls(t *testing.T) {
 	const slices, size = 512, 2 * kiB
 	onEachPathWithGPU(t, miB, func(t *testing.T, r *rig, g *gputest.GPU) {

@@ -9,9 +9,9 @@
 // Transfers uses the same paths with no store involved, between buffers that
 // the two ends have published.
 //
-// The caller's memory may be a CUDA device's, as a slice that the CPU never
-// touches. Work on it must have finished before a call, and a call's copies
-// have finished when it returns.
+// The caller's memory may be a GPU's, as a slice that the CPU never
+// touches. Work on it must be on the default stream or have finished before a
+// call, and a call's copies have finished when it returns.
 //
 // Everything here is safe for concurrent use.
 package engine
@@ -132,7 +132,7 @@ type Stats struct {
 // Stats returns the engine's counters.
 func (e *Engine) Stats() Stats { return Stats{RDMAFallbacks: e.rdmaFallbacks.Load()} }
 
-// Register announces a buffer of host or CUDA memory that will be used in
+// Register announces a buffer of host or GPU memory that will be used in
 // transfers. It must not be empty or overlap another. Memory also works without
 // being registered, over RDMA at the cost of a copy.
 func (e *Engine) Register(buf []byte) error {

@@ -124,7 +124,10 @@ func (p *Peer) move(ctx context.Context, op transport.Op, ranges []transport.Ran
 	}
 	batches, err := p.registry.byKind(ranges)
 	for i := 0; i < len(batches) && err == nil; i++ {
-		err = p.onRoute(ctx, func(r *route) error { return r.carrier.MoveDevice(ctx, op, batches[i].device, batches[i].ranges) })
+		b := batches[i]
+		if err = b.device.WaitForCaller(); err == nil {
+			err = p.onRoute(ctx, func(r *route) error { return r.carrier.MoveDevice(ctx, op, b.device, b.ranges) })
+		}
 	}
 	return err
 }

@@ -69,7 +69,7 @@ func (t *Transfers) Name() string { return t.name }
 // Engine returns the engine beneath, which a store's client may share until Close.
 func (t *Transfers) Engine() *Engine { return t.engine }
 
-// Register lets peers read and write a buffer of host or CUDA memory, which must
+// Register lets peers read and write a buffer of host or GPU memory, which must
 // not be empty or overlap another. It may overlap buffers of Engine.Register.
 func (t *Transfers) Register(buf []byte) error {
 	t.changing.Lock()

@@ -8,8 +8,8 @@
  * buffer after the call that named it has returned. A failed get may have
  * written to its buffers.
  *
- * GPUs. The memory that values are put from and read into may be CUDA device
- * memory. Wait for your own GPU work on it first; the library's copies have
+ * GPUs. The memory that values are put from and read into may be a GPU's. A call
+ * waits for the default stream; wait for work on any other first. Its copies have
  * finished when a call returns. Keys, arrays and options are in host memory.
  *
  * Errors. A failure is a negative mooncake_code. A call that fails also writes
@@ -275,7 +275,7 @@ typedef struct {
     int32_t dtype, dims;
     int64_t shape[MOONCAKE_MAX_DIMS];
     int32_t shards, rank, split_dim; /* if shards > 1, it is that one of so many equal parts */
-    int32_t gpu;                     /* from decode: the CUDA device that it lies on, or -1 */
+    int32_t gpu;                     /* from decode: the GPU that it lies on, or -1 */
 } mooncake_tensor;
 
 /* Writes a tensor's header to host memory. */

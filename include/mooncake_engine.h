@@ -6,7 +6,7 @@
  * fork, calls give MOONCAKE_ENGINE_FAILED, or 0 where that is their failure.
  * The log gives the cause of a failure; mooncake_last_error does not.
  *
- * Memory. Buffers may be the host's or a CUDA device's, at either end. The
+ * Memory. Buffers may be the host's or a GPU's, at either end. The
  * library does not touch a transfer's local side once it has reported the result.
  */
 #ifndef MOONCAKE_ENGINE_H

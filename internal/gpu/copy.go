@@ -26,6 +26,8 @@ type Device struct {
 	Ordinal int
 	// idle has an item for each stream that is not in use, made or not.
 	idle chan *stream
+	// waitsForCaller is whether WaitForCaller does.
+	waitsForCaller bool
 }
 
 type stream struct {
@@ -35,11 +37,20 @@ type stream struct {
 }
 
 func newDevice(opened driver.Device) *Device {
-	d := &Device{Device: opened, idle: make(chan *stream, maxStreams)}
+	d := &Device{Device: opened, idle: make(chan *stream, maxStreams), waitsForCaller: driver.Wanted("MC_GPU_WAIT_DEFAULT_STREAM")}
 	for range maxStreams {
 		d.idle <- &stream{}
 	}
 	return d
+}
+
+// WaitForCaller comes before a call's first use of the device's memory, by a copy or by a NIC. Neither would
+// wait for the default stream, on which a program may still be writing that memory, or reading it.
+func (d *Device) WaitForCaller() error {
+	if d == nil || !d.waitsForCaller {
+		return nil
+	}
+	return d.failed(d.WaitForDefaultStream())
 }
 
 // Direction says which way a copy goes.

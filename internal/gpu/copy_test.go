@@ -43,7 +43,7 @@ func TestVisitKeepsTheOrderAcrossDevicesAndBuffers(t *testing.T) {
 	first, contents := g.Alloc(t, 0, size)
 	copy(contents, want)
 	second, contents := g.Alloc(t, 1, size)
-	copy(contents, want)
+	g.Launch(1, func() { copy(contents, want) })
 	var got []byte
 	slices := [][]byte{first[:7], first[7 : size-30], second[size-30 : size-20], nil, want[size-20 : size-10], first[size-10:]}
 	if err := gpu.Visit(slices, func(b []byte) { got = append(got, b...) }); err != nil || !bytes.Equal(got, want) {

@@ -14,9 +14,19 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mooncake/mooncake/internal/gpu/hip"
 )
 
 const mib = 1 << 20
+
+// With hip/testdata/forward.c preloaded, the same tests go through package hip.
+func TestMain(m *testing.M) {
+	if strings.Contains(os.Getenv("LD_PRELOAD"), "libamdhip64") {
+		Use(hip.Driver{})
+	}
+	m.Run()
+}
 
 func must(t testing.TB, err error) {
 	t.Helper()

@@ -7,11 +7,11 @@ import (
 	"os"
 	"slices"
 	"sync"
-
-	"github.com/mooncake/mooncake/internal/sys"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mooncake/mooncake/internal/sys"
 )
 
 const (

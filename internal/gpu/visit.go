@@ -1,5 +1,7 @@
 package gpu
 
+import "errors"
+
 const visitSize = 4 << 20
 
 // spareBuffers keeps Visit's buffers for later calls, since pinning one is slow.
@@ -13,7 +15,7 @@ func Visit(slices [][]byte, visit func([]byte)) error {
 		if !at.Holds(s) {
 			next, err := Locate(s)
 			if err == nil && next.Device != at.Device {
-				err = v.flush(at.Device)
+				err = errors.Join(v.flush(at.Device), next.Device.WaitForCaller())
 			}
 			if err != nil {
 				return err

@@ -40,7 +40,7 @@ class Prefix(NamedTuple):
 class Store(Handle):
     """A client of the pool. It raises a `StoreError` for a failure, and is safe from any thread.
 
-    A value is any buffer, NumPy array or torch tensor, in host or CUDA memory.
+    A value is any buffer, NumPy array or torch tensor, in host or GPU memory.
     """
 
     def __init__(
@@ -175,7 +175,7 @@ class Store(Handle):
             return _tensor.as_numpy(*self._read_tensor(key))
 
     def get_tensor(self, key: Key, device: Any = "cpu") -> Tensor:
-        """Returns what `put_tensor` stored, as a torch tensor. For a CUDA device it is read straight there."""
+        """Returns what `put_tensor` stored, as a torch tensor. For a GPU it is read straight there."""
         torch = import_module("torch")
         with self._calling():
             if torch.device(device).type != "cuda":

@@ -22,7 +22,7 @@ DTYPES = (
 
 @dataclass(slots=True)
 class Memory:
-    """Bytes in host or CUDA memory, which stay where they are while `owner` lives."""
+    """Bytes in host or GPU memory, which stay where they are while `owner` lives."""
 
     address: int
     size: int
@@ -47,7 +47,7 @@ def target(value: Value) -> Memory:
     if is_torch(value):
         _check_dense(value)
         if not _in_reach(value):
-            raise RejectedError(f"cannot read into a tensor on {value.device}; give one in host or CUDA memory")
+            raise RejectedError(f"cannot read into a tensor on {value.device}; give one in host or GPU memory")
         if value.is_contiguous() and not value.is_conj() and not value.is_neg():
             return _torch(value)
     else:

@@ -19,7 +19,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mooncake/mooncake/internal/gpu/driver"
-	"github.com/mooncake/mooncake/internal/setting"
 )
 
 // listItems is how many copies a stream can have with the kernel between two waits.
@@ -53,15 +52,10 @@ func (Driver) Open(ordinal int) (driver.Device, error) {
 		return nil, fmt.Errorf("open GPU %d: %w; check nvidia-smi and CUDA_VISIBLE_DEVICES", ordinal, err)
 	}
 	// Without the kernel, small copies are only slower.
-	if text := []byte(gatherPTX + "\x00"); d.c.reaches_pinned != 0 && kernelWanted() {
+	if text := []byte(gatherPTX + "\x00"); d.c.reaches_pinned != 0 && driver.Wanted("MC_GPU_COPY_KERNEL") {
 		C.mc_cuda_load(d.c.context, unsafe.Pointer(&text[0]), &d.c.gather)
 	}
 	return d, nil
-}
-
-func kernelWanted() bool {
-	on, err := setting.ParseBool(C.GoString(C.mc_cuda_kernel_setting()))
-	return on || err != nil
 }
 
 func check(result C.int) error {
@@ -75,6 +69,8 @@ type device struct{ c C.struct_mc_cuda_device }
 
 func (d *device) Name() string       { return C.GoString(&d.c.name[0]) }
 func (d *device) PCIAddress() string { return strings.ToLower(C.GoString(&d.c.pci[0])) }
+
+func (d *device) WaitForDefaultStream() error { return check(C.mc_cuda_wait(d.c.context, nil)) }
 
 func addressOf(host []byte) C.uintptr_t {
 	return C.uintptr_t(uintptr(unsafe.Pointer(unsafe.SliceData(host))))

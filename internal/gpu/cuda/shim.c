@@ -7,7 +7,6 @@
 #include <link.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 
 /* The values of cuda.h that are used. */
 enum {
@@ -156,9 +155,6 @@ static int start(void *stream, uintptr_t *to, uintptr_t *from, uintptr_t *length
 int mc_cuda_start(void *context, void *stream, uintptr_t *to, uintptr_t *from, uintptr_t *length, size_t count) {
 	RETURN_IN(context, start(stream, to, from, length, count));
 }
-
-/* Go would miss a variable that was set after it loaded. */
-const char *mc_cuda_kernel_setting(void) { return getenv("MC_GPU_COPY_KERNEL"); }
 
 static int load(const void *ptx, void **gather) {
 	void *module;

@@ -25,7 +25,6 @@ const char *mc_cuda_error(int result);
 struct mc_cuda_allocation mc_cuda_locate(uintptr_t address);
 int mc_cuda_open(int ordinal, struct mc_cuda_device *device);
 
-const char *mc_cuda_kernel_setting(void);
 int mc_cuda_load(void *context, const void *ptx, void **gather);
 int mc_cuda_gather(void *context, void *stream, void *gather, void *list, size_t count);
 int mc_cuda_allocate_pinned(void *context, size_t length, void **memory);

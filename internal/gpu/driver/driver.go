@@ -2,6 +2,22 @@
 // of a vendor's types.
 package driver
 
+import (
+	"log/slog"
+
+	"github.com/mooncake/mooncake/internal/setting"
+)
+
+// Wanted reads a switch of the whole process, which is on unless its variable says otherwise.
+func Wanted(variable string) bool {
+	text := getenv(variable)
+	on, err := setting.ParseBool(text)
+	if err != nil && text != "" {
+		slog.Warn(variable+" counts as on", "why", err)
+	}
+	return on || err != nil
+}
+
 // Driver is safe for concurrent use. No method changes the calling thread's current context.
 type Driver interface {
 	// Active reports, cheaply, whether the process could have memory of this driver's.
@@ -25,6 +41,8 @@ type Device interface {
 	// PCIAddress is as in /sys/bus/pci/devices.
 	PCIAddress() string
 	NewStream() (Stream, error)
+	// WaitForDefaultStream returns once the work that is on the device's default stream has ended.
+	WaitForDefaultStream() error
 	// Pin makes host memory quick to copy for every device. One copy must not
 	// span memory of two calls, or of one call and none.
 	Pin(host []byte) error

@@ -35,6 +35,7 @@ type GPU struct {
 	pins        [][]byte
 	exports     map[int]driver.Allocation
 	failCopies  bool
+	queued      map[int][]func() // on each device's default stream
 }
 
 type allocation struct {
@@ -44,7 +45,7 @@ type allocation struct {
 
 // Install makes the process use a new GPU until the test ends. Tests that call it cannot run in parallel.
 func Install(t testing.TB) *GPU {
-	g := &GPU{exports: map[int]driver.Allocation{}}
+	g := &GPU{exports: map[int]driver.Allocation{}, queued: map[int][]func(){}}
 	restore := gpu.Use(g)
 	t.Cleanup(func() {
 		restore()
@@ -80,6 +81,13 @@ func (g *GPU) FailCopies(fail bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.failCopies = fail
+}
+
+// Launch puts work on a device's default stream. It runs only when that stream is waited for.
+func (g *GPU) Launch(ordinal int, work func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.queued[ordinal] = append(g.queued[ordinal], work)
 }
 
 // Exported returns the memory of each descriptor that was handed out.
@@ -125,6 +133,16 @@ type device struct {
 
 func (device) Name() string       { return "a test's GPU" }
 func (device) PCIAddress() string { return "none" }
+
+func (d device) WaitForDefaultStream() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, work := range d.queued[d.ordinal] {
+		work()
+	}
+	delete(d.queued, d.ordinal)
+	return nil
+}
 
 func (d device) Allocate(length uintptr) (uintptr, error) {
 	const flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE

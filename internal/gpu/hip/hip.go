@@ -58,6 +58,8 @@ type device struct {
 func (d *device) Name() string       { return C.GoString(&d.c.name[0]) }
 func (d *device) PCIAddress() string { return strings.ToLower(C.GoString(&d.c.pci[0])) }
 
+func (d *device) WaitForDefaultStream() error { return check(C.mc_hip_wait(d.ordinal, nil)) }
+
 func addressOf(host []byte) C.uintptr_t {
 	return C.uintptr_t(uintptr(unsafe.Pointer(unsafe.SliceData(host))))
 }

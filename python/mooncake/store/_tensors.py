@@ -23,7 +23,7 @@ Encoder: TypeAlias = Callable[[], list[Memory] | int]
 
 
 class Tensors(Reads, Writes):
-    # Writes take tensors in host or CUDA memory. The pub forms take a config.
+    # Writes take tensors in host or GPU memory. The pub forms take a config.
 
     def put_tensor(self, key: Key, tensor: Tensor) -> int:
         return self._put_tensors([key], [tensor], None, 0)[0]
@@ -84,7 +84,7 @@ class Tensors(Reads, Writes):
         return values
 
     def get_tensor_into(self, key: Key, buffer_ptr: int, size: int) -> Tensor | None:
-        """Gives a view of the buffer, which needs room for the header too and may be CUDA memory."""
+        """Gives a view of the buffer, which needs room for the header too and may be GPU memory."""
         return self._view(buffer_ptr, self.get_into(key, buffer_ptr, size))
 
     def batch_get_tensor_into(

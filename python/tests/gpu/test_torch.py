@@ -102,6 +102,16 @@ def test_threads_keep_their_contexts(pair):
     assert torch.equal(source, target)
 
 
+def test_a_put_waits_for_the_default_stream(pair):
+    source = zeros_like(noise(MiB))
+    source.fill_(1)  # The first launch loads the kernel, which waits for the whole device.
+    assert pair[0].put_from("warm", source.data_ptr(), MiB) == 0
+    torch.cuda._sleep(500_000_000)
+    source.fill_(7)
+    assert pair[0].put_from("k", source.data_ptr(), MiB) == 0
+    assert pair[1].get("k") == b"\7" * MiB
+
+
 def test_checksums_and_bad_sizes(stores, monkeypatch, logged):
     monkeypatch.setenv("MC_STORE_CHECKSUM", "1")
     store, source = stores(segment=64 * MiB), noise(9 * MiB)

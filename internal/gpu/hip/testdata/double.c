@@ -94,7 +94,7 @@ int hipMemcpyAsync(char *to, char *from, size_t length, int kind, struct stream 
 }
 
 int hipStreamSynchronize(struct stream *s) {
-	while (s->count) s->count--, memcpy(s->copies[s->count].to, s->copies[s->count].from, s->copies[s->count].length);
+	while (s && s->count) s->count--, memcpy(s->copies[s->count].to, s->copies[s->count].from, s->copies[s->count].length);
 	return 0;
 }
 

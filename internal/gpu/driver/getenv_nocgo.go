@@ -1,0 +1,7 @@
+//go:build !cgo
+
+package driver
+
+import "os"
+
+var getenv = os.Getenv
