@@ -88,7 +88,7 @@ wheel-in-venv: $(VENV)/.ready
 GUEST := $(BUILD)/guest
 test-rdma: wheel-in-venv
 	$(GO) test -c $(SHARED) -vet=off -tags '$(TAGS) rdma' -o $(GUEST)/ ./engine ./integration/rdma ./integration/faults
-	$(GO_BUILD) -tags '$(TAGS) noverbs' -gcflags=./rdma/internal/verbs=-D=/$$(date +%s%N) \
+	$(GO_BUILD) -tags '$(TAGS) noverbs' -gcflags=./internal/verbs=-D=/$$(date +%s%N) \
 		-o $(GUEST)/mooncake_client_noverbs ./cmd/mooncake_client 2>$(GUEST)/noverbs.log
 	grep -q 'WILL HAVE NO RDMA' $(GUEST)/noverbs.log
 	$(GO_BUILD) -o $(GUEST)/ $(COMMANDS)

@@ -30,6 +30,7 @@ const packet = 4096
 func init() {
 	paths, remotePaths = []engine.Path{engine.PathRDMA}, []engine.Path{engine.PathRDMA}
 	holderConfig = engine.Config{Protocol: "rdma", Devices: []string{"rxe0"}}
+	callerConfig = engine.Config{Devices: []string{"rxe1"}}
 }
 
 // on forces RDMA over the given devices.

@@ -34,6 +34,8 @@ var (
 	remotePaths = []engine.Path{engine.PathSharedMemory, engine.PathTCP}
 	// holderConfig makes an engine serve every path under test.
 	holderConfig engine.Config
+	// callerConfig has what the caller needs beside its path.
+	callerConfig engine.Config
 
 	alice = transport.Writer{Cluster: 7, Session: 1}
 	bob   = transport.Writer{Cluster: 7, Session: 2}
@@ -93,9 +95,9 @@ func expose(t testing.TB, e *engine.Engine, size int64) *segment.Segment {
 func configFor(path engine.Path, stall time.Duration) engine.Config {
 	switch path {
 	case engine.PathTCP:
-		return engine.Config{Force: path, StallTimeout: stall}
+		return engine.Config{Force: path, Protocol: callerConfig.Protocol, StallTimeout: stall}
 	case engine.PathRDMA:
-		return engine.Config{Force: path, Devices: []string{"rxe1"}}
+		return engine.Config{Force: path, Devices: callerConfig.Devices}
 	default:
 		return engine.Config{StallTimeout: stall}
 	}

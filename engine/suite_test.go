@@ -1,6 +1,6 @@
 package engine_test
 
-// The transport suite: every test in this file runs on every path.
+// The transport suite: every test in this file runs on every path. nics_test.go lists them, to run them on each kind of NIC.
 
 import (
 	"bytes"

@@ -11,7 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs/verbstest"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -117,7 +118,7 @@ func TestTheNearestNICsAreUsed(t *testing.T) {
 	const root0, root1 = "/sys/devices/pci0000:00/0000:00:01.0/", "/sys/devices/pci0000:80/0000:80:01.0/"
 	c, f := &connection{}, &Fabric{}
 	for i, place := range []Place{{0, root0 + "0000:01:00.0/0000:02:00.0"}, {0, root0 + "0000:05:00.0/0000:06:00.0"}, {1, root1 + "0000:81:00.0"}} {
-		p := &port{place: place, device: new(fakeSwitch).newNIC(fmt.Sprint("nic", i))}
+		p := &port{place: place, device: new(verbstest.Switch).NewNIC(fmt.Sprint("nic", i))}
 		f.ports = append(f.ports, p)
 		p.state.Store(stateOf("", nil, "v2 2001:db8::1"))
 		c.channels = append(c.channels, &channel{pair: pair{ours: i}, port: p})

@@ -15,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs/verbstest"
 	"github.com/mooncake/mooncake/security"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
@@ -48,11 +50,35 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
+// openNICs returns a fabric, and what it logs.
+func openNICs(t *testing.T, named bool, settings Settings, nics ...*verbstest.NIC) (*Fabric, *bytes.Buffer, error) {
+	var devices []verbs.Device
+	for _, nic := range nics {
+		devices = append(devices, nic)
+	}
+	log := &bytes.Buffer{}
+	f, err := newFabric(devices, named, settings, nil, slog.New(slog.NewTextHandler(log, nil)))
+	t.Cleanup(func() {
+		if err == nil {
+			f.Close()
+		}
+		for _, nic := range nics {
+			if n := nic.RegionsHeld(); n != 0 {
+				t.Errorf("%d regions of %s outlive the fabric", n, nic.Name())
+			}
+			if !nic.Closed() {
+				t.Errorf("%s is left open", nic.Name())
+			}
+		}
+	})
+	return f, log, err
+}
+
 // rig is a holder with one segment and a caller, on fake NICs and a real link.
 type rig struct {
 	t              *testing.T
-	network        *fakeSwitch
-	far, near      []*fakeNIC // the holder's and the caller's
+	network        *verbstest.Switch
+	far, near      []*verbstest.NIC // the holder's and the caller's
 	holder, caller *Fabric
 	table          *link.Table
 	addr           string
@@ -63,18 +89,18 @@ type rig struct {
 
 // newRig gives each end a NIC of each name.
 func newRig(t *testing.T, names ...string) *rig {
-	return newRigWith(t, Settings{}, func(network *fakeSwitch, _ int) (nics []*fakeNIC) {
+	return newRigWith(t, Settings{}, func(network *verbstest.Switch, _ int) (nics []*verbstest.NIC) {
 		for _, name := range names {
-			nics = append(nics, network.newNIC(name))
+			nics = append(nics, network.NewNIC(name))
 		}
 		return nics
 	})
 }
 
 // newRigWith asks for the NICs of host 1, the holder's, and of host 2. Both find their devices by themselves.
-func newRigWith(t *testing.T, settings Settings, nicsOf func(network *fakeSwitch, host int) []*fakeNIC) *rig {
+func newRigWith(t *testing.T, settings Settings, nicsOf func(network *verbstest.Switch, host int) []*verbstest.NIC) *rig {
 	t.Parallel()
-	r := &rig{t: t, network: newSwitch(t), table: link.NewTable()}
+	r := &rig{t: t, network: verbstest.NewSwitch(t), table: link.NewTable()}
 	r.far, r.near = nicsOf(r.network, 1), nicsOf(r.network, 2)
 	var err error
 	r.holder, _, err = openNICs(t, false, settings, r.far...)
@@ -167,8 +193,8 @@ func TestTheFirstCallOutlastsASlowConnect(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, "a")
-			if r.far[0].onConnect = slowly; c.bothEnds {
-				r.near[0].onConnect = slowly
+			if r.far[0].OnConnect = slowly; c.bothEnds {
+				r.near[0].OnConnect = slowly
 			}
 			must(t, r.move(r.newClient(c.forced), c.op, r.segment, 0))
 		})
@@ -178,7 +204,7 @@ func TestTheFirstCallOutlastsASlowConnect(t *testing.T) {
 func TestACallOutlastsASlowReconnect(t *testing.T) {
 	r := newRig(t, "a")
 	var forgotten atomic.Bool
-	r.far[0].onConnect = func() error {
+	r.far[0].OnConnect = func() error {
 		if forgotten.Load() {
 			return slowly()
 		}
@@ -195,14 +221,14 @@ func TestAllPairsOfAllClientsConnectAtOnce(t *testing.T) {
 	const clients = 4
 	r := newRig(t, "a", "b")
 	hook, open := r.gate()
-	r.far[0].onConnect, r.far[1].onConnect = hook, hook
+	r.far[0].OnConnect, r.far[1].OnConnect = hook, hook
 	results := make(chan error, clients)
 	for i := range clients {
 		c := r.newClient(true)
 		go func() { results <- r.move(c, transport.Write, r.segment, 100*i) }()
 	}
 	eventually(t, "every connect has begun", func() bool {
-		return len(results) > 0 || r.far[0].connects.Load()+r.far[1].connects.Load() == 2*clients
+		return len(results) > 0 || r.far[0].Connects.Load()+r.far[1].Connects.Load() == 2*clients
 	})
 	open()
 	for range clients {
@@ -214,12 +240,12 @@ func TestABlockedPairDoesNotHoldUpItsLink(t *testing.T) {
 	for _, end := range []string{"holder", "caller"} {
 		t.Run(end, func(t *testing.T) {
 			r := newRig(t, "a", "b")
-			blocked := map[string]*fakeNIC{"holder": r.far[1], "caller": r.near[1]}[end]
+			blocked := map[string]*verbstest.NIC{"holder": r.far[1], "caller": r.near[1]}[end]
 			hook, open := r.gate()
-			blocked.onConnect = hook
+			blocked.OnConnect = hook
 			c := r.newClient(false)
 			must(t, r.write(c))
-			eventually(t, "the connect has begun", func() bool { return blocked.connects.Load() > 0 })
+			eventually(t, "the connect has begun", func() bool { return blocked.Connects.Load() > 0 })
 			conn := connectionOf(c)
 			must(t, r.move(c, transport.Read, r.expose(), 0)) // A new region takes a request on the link.
 			must(t, c.Check(t.Context()))
@@ -241,9 +267,9 @@ func TestAConnectThatDoesNotEndLeavesTheCallToAnotherPath(t *testing.T) {
 	for _, end := range []string{"holder", "caller"} {
 		t.Run(end, func(t *testing.T) {
 			r := newRig(t, "a")
-			blocked := map[string]*fakeNIC{"holder": r.far[0], "caller": r.near[0]}[end]
+			blocked := map[string]*verbstest.NIC{"holder": r.far[0], "caller": r.near[0]}[end]
 			hook, open := r.gate()
-			blocked.onConnect = hook
+			blocked.OnConnect = hook
 			c := r.newClient(false)
 			for range 4 { // The pauses let mending fall due.
 				if err := r.write(c); !errors.Is(err, ErrUnavailable) {
@@ -251,7 +277,7 @@ func TestAConnectThatDoesNotEndLeavesTheCallToAnotherPath(t *testing.T) {
 				}
 				time.Sleep(firstBackoff)
 			}
-			if n := blocked.connects.Load(); n > 1 {
+			if n := blocked.Connects.Load(); n > 1 {
 				t.Errorf("%d connects are blocked", n)
 			}
 			open()
@@ -262,7 +288,7 @@ func TestAConnectThatDoesNotEndLeavesTheCallToAnotherPath(t *testing.T) {
 
 func TestAForcedCallWaitsLongerButNotForEver(t *testing.T) {
 	r := newRig(t, "a")
-	r.far[0].onConnect, _ = r.gate()
+	r.far[0].OnConnect, _ = r.gate()
 	began := time.Now()
 	if err := r.write(r.newClient(true)); !errors.Is(err, ErrUnavailable) || time.Since(began) < longConnectTimeout {
 		t.Fatalf("got %v after %v", err, time.Since(began))
@@ -271,22 +297,22 @@ func TestAForcedCallWaitsLongerButNotForEver(t *testing.T) {
 
 func TestAForcedCallOutlastsOneLostARPPacket(t *testing.T) {
 	r := newRig(t, "a")
-	r.far[0].onConnect = func() error {
-		if r.far[0].connects.Load() == 1 {
+	r.far[0].OnConnect = func() error {
+		if r.far[0].Connects.Load() == 1 {
 			return unix.ETIMEDOUT
 		}
 		return nil
 	}
 	must(t, r.write(r.newClient(true)))
 	eventually(t, "only the channels' queue pairs are left", func() bool {
-		return r.near[0].connects.Load() == channelsPerPair && r.network.count() == 2*channelsPerPair
+		return r.near[0].Connects.Load() == channelsPerPair && r.network.Count() == 2*channelsPerPair
 	})
 }
 
 func TestTheFirstForcedCallAfterAnOutageSucceeds(t *testing.T) {
 	r := newRig(t, "a")
 	var over atomic.Bool
-	r.far[0].onConnect = func() error {
+	r.far[0].OnConnect = func() error {
 		if over.Load() {
 			return slowly()
 		}
@@ -319,15 +345,15 @@ func TestCuttingALinkDoesNotWaitForItsConnect(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, "a")
 			hook, open := r.gate()
-			r.far[0].onConnect = func() error {
-				if r.far[0].connects.Load() == 1 {
+			r.far[0].OnConnect = func() error {
+				if r.far[0].Connects.Load() == 1 {
 					return nil
 				}
 				return hook()
 			}
 			c := r.newClient(true)
 			must(t, r.write(c))
-			eventually(t, "the second connect has begun", func() bool { return r.far[0].connects.Load() == 2 })
+			eventually(t, "the second connect has begun", func() bool { return r.far[0].Connects.Load() == 2 })
 			result := make(chan error, 1)
 			go func() { result <- cut(r, c) }()
 			eventually(t, "the link is cut", func() bool { return len(result) > 0 })
@@ -336,8 +362,8 @@ func TestCuttingALinkDoesNotWaitForItsConnect(t *testing.T) {
 				t.Errorf("the holder has %d queue pairs; want only the one that is connecting", n)
 			}
 			open()
-			eventually(t, "no queue pair is left", func() bool { return r.network.count() == 0 })
-			if n := r.near[0].connects.Load(); n != 1 {
+			eventually(t, "no queue pair is left", func() bool { return r.network.Count() == 0 })
+			if n := r.near[0].Connects.Load(); n != 1 {
 				t.Error("the caller was told of a queue pair after the cut")
 			}
 		})
@@ -348,7 +374,7 @@ func TestSlowDeregistrationDoesNotHoldUpTheLinks(t *testing.T) {
 	r := newRig(t, "a")
 	hook, _ := r.gate()
 	var begun atomic.Bool
-	r.far[0].onDeregister = func() {
+	r.far[0].OnDeregister = func() {
 		begun.Store(true)
 		_ = hook()
 	}
@@ -406,7 +432,7 @@ func TestAHolderThatFreezesInMidConnectIsAStall(t *testing.T) {
 // Neither end of release 0.1.0 knows of tags, and each relies on one request being open at a time.
 func TestASlowConnectWithoutTags(t *testing.T) {
 	r := newRig(t, "a", "b")
-	r.far[0].onConnect, r.far[1].onConnect = slowly, slowly
+	r.far[0].OnConnect, r.far[1].OnConnect = slowly, slowly
 	var open atomic.Int64
 	r.relay(func(message any) {
 		var line bytes.Buffer
@@ -477,7 +503,7 @@ func TestAConnectThatFailsWithItsLinkIsNotBlamedOnThePorts(t *testing.T) {
 	closing, onClose := context.WithCancel(t.Context())
 	r.serve = func(conn net.Conn) { r.holder.Serve(lingeringConn{conn, onClose}, r.table) }
 	c := r.newClient(false)
-	r.near[0].onConnect = func() error {
+	r.near[0].OnConnect = func() error {
 		if closing.Err() != nil {
 			return nil
 		}
@@ -501,6 +527,6 @@ func TestDisconnectingLeavesNoQueuePair(t *testing.T) {
 		c.Disconnect()
 	}
 	eventually(t, "the queue pairs are gone", func() bool {
-		return r.network.count() == 0 && r.caller.queuePairs.Load() == 0 && r.holder.queuePairs.Load() == 0
+		return r.network.Count() == 0 && r.caller.queuePairs.Load() == 0 && r.holder.queuePairs.Load() == 0
 	})
 }

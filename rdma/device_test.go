@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/bits"
 	"os"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -12,16 +13,18 @@ import (
 	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/gpu/driver"
 	"github.com/mooncake/mooncake/internal/gpu/gputest"
-	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs/verbstest"
 	"github.com/mooncake/mooncake/transport"
 )
 
-// gpuNIC is a fakeDevice that may reach GPU memory in either way. Its dma-buf
+// gpuNIC is a verbstest.Device that may reach GPU memory in either way. Its dma-buf
 // regions wrap as those of older mlx5 drivers do.
 type gpuNIC struct {
-	*fakeDevice
+	*verbstest.Device
 	gpu                *gputest.GPU
 	dmaBuf, peerMemory bool
+	mu                 sync.Mutex
 	ways               map[string]int // regions of GPU memory, by how they were registered
 }
 
@@ -32,7 +35,7 @@ func (n *gpuNIC) Register(address, length uint64, remote bool) (verbs.Region, er
 		}
 		n.note("peermem")
 	}
-	return n.fakeDevice.Register(address, length, remote)
+	return n.Device.Register(address, length, remote)
 }
 
 func (n *gpuNIC) RegisterDMABuf(fd int, offset, address, length uint64, remote bool) (verbs.Region, error) {
@@ -41,7 +44,7 @@ func (n *gpuNIC) RegisterDMABuf(fd int, offset, address, length uint64, remote b
 		return verbs.Region{}, unix.EINVAL
 	}
 	n.note("dma-buf")
-	return n.fakeDevice.Register(address, length, remote)
+	return n.Device.Register(address, length, remote)
 }
 
 func (n *gpuNIC) note(way string) {
@@ -52,7 +55,7 @@ func (n *gpuNIC) note(way string) {
 
 // reaches returns the address that the NIC really uses for work.
 func (n *gpuNIC) reaches(w verbs.Work) uint64 {
-	base, offset := n.held[w.LocalKey][0], w.Local-n.held[w.LocalKey][0]
+	base, offset := n.Held(w.LocalKey)[0], w.Local-n.Held(w.LocalKey)[0]
 	if power := bits.TrailingZeros64(base); power >= 32 {
 		offset %= 1 << power
 	}
@@ -60,7 +63,7 @@ func (n *gpuNIC) reaches(w verbs.Work) uint64 {
 }
 
 func newGPUFabric(t *testing.T, nic *gpuNIC, settings Settings) (*Fabric, *gpu.Device) {
-	nic.fakeDevice, nic.gpu, nic.ways = newFakeDevice(1<<40, 100), gputest.Install(t), map[string]int{}
+	nic.Device, nic.gpu, nic.ways = verbstest.NewDevice(1<<40, 100), gputest.Install(t), map[string]int{}
 	device, err := gpu.Open(0)
 	if err != nil {
 		t.Fatal(err)
@@ -149,7 +152,7 @@ func TestAllNICsShareOneExportOfARegion(t *testing.T) {
 	double := gputest.Install(t)
 	var nics []fake
 	for range 8 {
-		nics = append(nics, &gpuNIC{fakeDevice: newFakeDevice(mib, 100), gpu: double, dmaBuf: true, ways: map[string]int{}})
+		nics = append(nics, &gpuNIC{Device: verbstest.NewDevice(mib, 100), gpu: double, dmaBuf: true, ways: map[string]int{}})
 	}
 	device, err := gpu.Open(0)
 	must(t, err)

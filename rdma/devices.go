@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs"
 )
 
 // This file decides which devices an engine uses. One that was found, and is unfit, is left out with a
@@ -46,7 +46,7 @@ func Open(names []string, settings Settings, log *slog.Logger) (*Fabric, error) 
 
 // find returns the devices to open, whether the user named them, and the topology.
 func find(wanted []string, settings *Settings, log *slog.Logger) (names []string, named bool, layout topology, err error) {
-	present, err := verbs.List()
+	present, err := verbs.System.List()
 	if err != nil || len(present) == 0 {
 		return nil, false, nil, noDevice(err, log)
 	}

@@ -1,6 +1,6 @@
 package rdma
 
-// These tests run on doubles of the kinds of NIC that GPU hosts have. None of them is such a NIC.
+// These tests run on doubles of the kinds of NIC that GPU hosts have. So does the transport suite, in package engine.
 
 import (
 	"bytes"
@@ -14,44 +14,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs/verbstest"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 )
-
-func v4(subnet, host int) netip.Addr {
-	return netip.AddrFrom16(netip.AddrFrom4([4]byte{10, byte(subnet), 0, byte(host)}).As16())
-}
-
-// roce gives a port the GIDs that Linux gives it, with an address in each of the subnets.
-func (n *fakeNIC) roce(host int, subnets ...int) *fakeNIC {
-	n.port.GIDs, n.port.Gbps = nil, 400
-	add := func(value netip.Addr, subnet netip.Prefix) {
-		for _, kind := range []verbs.GIDType{verbs.RoCEv1, verbs.RoCEv2} {
-			n.port.GIDs = append(n.port.GIDs, verbs.GID{Index: len(n.port.GIDs), Value: value, Type: kind, Subnet: subnet})
-		}
-	}
-	add(netip.MustParseAddr(fmt.Sprint("fe80::", host)), netip.MustParsePrefix("fe80::/64"))
-	for _, subnet := range subnets {
-		add(v4(subnet, host), netip.PrefixFrom(v4(subnet, 0).Unmap(), 24))
-	}
-	return n
-}
-
-func (n *fakeNIC) infiniBand(host int) {
-	n.port.LID, n.port.GIDs = uint16(host), []verbs.GID{{Value: netip.MustParseAddr(fmt.Sprint("fe80::", host)), Type: verbs.InfiniBand}}
-}
-
-// nicsLike gives each host so many NICs of a kind.
-func nicsLike(count int, kind func(n *fakeNIC, host int)) func(*fakeSwitch, int) []*fakeNIC {
-	return func(network *fakeSwitch, host int) (nics []*fakeNIC) {
-		for i := range count {
-			nics = append(nics, network.newNIC(fmt.Sprint("nic", i)).roce(host, i))
-			kind(nics[i], host)
-		}
-		return nics
-	}
-}
 
 // connected returns a client that has all of its queue pairs.
 func (r *rig) connected(pairs int) *Client {
@@ -76,40 +43,28 @@ func (r *rig) bulk(size int) (*segment.Segment, []byte) {
 	return s, local
 }
 
-// each lists something of every connected queue pair.
-func each[T any](s *fakeSwitch, of func(*fakeQueuePair) T) (all []T) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, q := range s.queuePairs {
-		if q.peer != 0 {
-			all = append(all, of(q))
-		}
-	}
-	return all
-}
-
 func TestBytesArriveThroughEachKindOfNIC(t *testing.T) {
 	for name, c := range map[string]struct {
 		nics, busy int // busy is how many queue pairs a large call uses
-		kind       func(*fakeNIC, int)
+		kind       func(*verbstest.NIC, int)
 	}{
-		"mlx5 RoCE":       {8, 8, func(*fakeNIC, int) {}},
-		"mlx5 InfiniBand": {8, 8, (*fakeNIC).infiniBand},
-		"InfiniBand with a holder that needs a global header": {1, 1, func(n *fakeNIC, host int) {
-			n.infiniBand(host)
-			n.port.NeedsGlobal = host == 1
+		"mlx5 RoCE":       {8, 8, func(*verbstest.NIC, int) {}},
+		"mlx5 InfiniBand": {8, 8, (*verbstest.NIC).InfiniBand},
+		"InfiniBand with a holder that needs a global header": {1, 1, func(n *verbstest.NIC, host int) {
+			n.InfiniBand(host)
+			n.State.NeedsGlobal = host == 1
 		}},
-		"InfiniBand with a caller that needs one": {1, 1, func(n *fakeNIC, host int) {
-			n.infiniBand(host)
-			n.port.NeedsGlobal = host == 2
+		"InfiniBand with a caller that needs one": {1, 1, func(n *verbstest.NIC, host int) {
+			n.InfiniBand(host)
+			n.State.NeedsGlobal = host == 2
 		}},
-		"a bond at the holder": {1, 2, func(n *fakeNIC, host int) { n.port.Bonded = host == 1 }},
-		"ionic, scaled down": {8, 8, func(n *fakeNIC, _ int) {
-			n.limits.Vendor, n.limits.RegionSize, n.budget = verbs.VendorPensando, 2*mib, 16*mib
+		"a bond at the holder": {1, 2, func(n *verbstest.NIC, host int) { n.State.Bonded = host == 1 }},
+		"ionic, scaled down": {8, 8, func(n *verbstest.NIC, _ int) {
+			n.Caps.Vendor, n.Caps.RegionSize, n.Budget = verbs.VendorPensando, 2*mib, 16*mib
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRigWith(t, Settings{ServiceLevel: 5}, nicsLike(c.nics, c.kind))
+			r := newRigWith(t, Settings{ServiceLevel: 5}, verbstest.Like(c.nics, c.kind))
 			client, random := r.connected(c.nics), rand.NewChaCha8([32]byte{})
 			s, local := r.bulk(5 * mib)
 			for round, longest := range []int{len(local), 5000, 100_000, 3 * mib} {
@@ -121,7 +76,7 @@ func TestBytesArriveThroughEachKindOfNIC(t *testing.T) {
 				_, _ = random.Read(local)
 				want := bytes.Clone(local)
 				must(t, client.Move(t.Context(), transport.Write, ranges))
-				busy := slices.DeleteFunc(each(r.network, func(q *fakeQueuePair) int { return q.moved }), func(n int) bool { return n < minStripe/2 })
+				busy := slices.DeleteFunc(verbstest.Each(r.network, func(q *verbstest.QueuePair) int { return q.Moved }), func(n int) bool { return n < minStripe/2 })
 				if round == 0 && len(busy) != c.busy {
 					t.Errorf("the call used %d queue pairs, want %d", len(busy), c.busy)
 				}
@@ -135,7 +90,7 @@ func TestBytesArriveThroughEachKindOfNIC(t *testing.T) {
 					t.Fatal("wrong bytes were read")
 				}
 			}
-			if levels := each(r.network, func(q *fakeQueuePair) int { return q.path.ServiceLevel }); slices.Min(levels) != 5 {
+			if levels := verbstest.Each(r.network, func(q *verbstest.QueuePair) int { return q.Path.ServiceLevel }); slices.Min(levels) != 5 {
 				t.Errorf("the service levels are %v", levels)
 			}
 		})
@@ -151,16 +106,16 @@ func TestTheGIDThatReachesThePeerIsFound(t *testing.T) {
 		"the next is tried, and then kept": {[]int{1, 3}, []int{1, 3}, []int{1}, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRigWith(t, Settings{}, nicsLike(1, func(n *fakeNIC, host int) {
-				n.roce(host, [][]int{1: c.holder, 2: c.caller}[host]...)
+			r := newRigWith(t, Settings{}, verbstest.Like(1, func(n *verbstest.NIC, host int) {
+				n.RoCE(host, [][]int{1: c.holder, 2: c.caller}[host]...)
 				for _, subnet := range c.dead {
-					n.unanswered = append(n.unanswered, v4(subnet, 3-host))
+					n.Unanswered = append(n.Unanswered, verbstest.Address(subnet, 3-host))
 				}
 			}))
 			r.connected(1)
-			for _, gid := range each(r.network, func(q *fakeQueuePair) netip.Addr { return q.path.RemoteGID }) {
-				if gid != v4(3, 1) && gid != v4(3, 2) || r.far[0].connects.Load() != c.connects {
-					t.Errorf("a queue pair leads to %v, after %d connects", gid, r.far[0].connects.Load())
+			for _, gid := range verbstest.Each(r.network, func(q *verbstest.QueuePair) netip.Addr { return q.Path.RemoteGID }) {
+				if gid != verbstest.Address(3, 1) && gid != verbstest.Address(3, 2) || r.far[0].Connects.Load() != c.connects {
+					t.Errorf("a queue pair leads to %v, after %d connects", gid, r.far[0].Connects.Load())
 				}
 			}
 		})
@@ -169,17 +124,17 @@ func TestTheGIDThatReachesThePeerIsFound(t *testing.T) {
 
 func TestAnUnfitDeviceIsLeftOutUnlessItWasNamed(t *testing.T) {
 	for why, c := range map[string]struct {
-		spoil   func(*fakeNIC)
+		spoil   func(*verbstest.NIC)
 		ifNamed string // the ports in use, or "" for an error
 	}{
-		"has no GID 3":            {func(n *fakeNIC) { n.roce(1) }, ""},
-		"no reliable connection ": {func(n *fakeNIC) { n.noRC = true }, ""},
-		"cannot allocate memory":  {func(n *fakeNIC) { n.budget = 1 }, ""},
-		"runs at 25 Gb/s":         {func(n *fakeNIC) { n.port.Gbps = 25 }, "[nic0:1 nic1:1 nic2:1]"},
-		"EFA is not offered":      {func(n *fakeNIC) { n.noRC, n.limits.Vendor = true, verbs.VendorAmazon }, "[nic0:1 nic2:1]"},
+		"has no GID 3":            {func(n *verbstest.NIC) { n.RoCE(1) }, ""},
+		"no reliable connection ": {func(n *verbstest.NIC) { n.NoRC = true }, ""},
+		"cannot allocate memory":  {func(n *verbstest.NIC) { n.Budget = 1 }, ""},
+		"runs at 25 Gb/s":         {func(n *verbstest.NIC) { n.State.Gbps = 25 }, "[nic0:1 nic1:1 nic2:1]"},
+		"EFA is not offered":      {func(n *verbstest.NIC) { n.NoRC, n.Caps.Vendor = true, verbs.VendorAmazon }, "[nic0:1 nic2:1]"},
 	} {
 		open := func(named bool, count int) (*Fabric, string, error) {
-			nics := nicsLike(count, func(*fakeNIC, int) {})(newSwitch(t), 1)
+			nics := verbstest.Like(count, func(*verbstest.NIC, int) {})(verbstest.NewSwitch(t), 1)
 			c.spoil(nics[count/2])
 			f, log, err := openNICs(t, named, Settings{GIDIndex: new(3)}, nics...)
 			return f, log.String(), err
@@ -225,9 +180,9 @@ func TestOnlyDevicesThatSlowTheRestAreLeftOut(t *testing.T) {
 }
 
 func TestADeviceThatRefusesASegmentIsLeftOut(t *testing.T) {
-	r := newRigWith(t, Settings{}, nicsLike(2, func(n *fakeNIC, host int) {
+	r := newRigWith(t, Settings{}, verbstest.Like(2, func(n *verbstest.NIC, host int) {
 		if host == 1 {
-			n.budget = map[string]uint64{"nic0": 2 * mib, "nic1": 8 * mib}[n.name]
+			n.Budget = map[string]uint64{"nic0": 2 * mib, "nic1": 8 * mib}[n.Name()]
 		}
 	}))
 	c := r.connected(2)
@@ -249,8 +204,8 @@ func TestADeviceThatRefusesASegmentIsLeftOut(t *testing.T) {
 }
 
 func TestALimitOfTheProcessIsNotBlamedOnADevice(t *testing.T) {
-	nics := nicsLike(2, func(n *fakeNIC, _ int) { n.budget = 3 * mib })(newSwitch(t), 1)
-	nics[0].partner, nics[1].partner = nics[1], nics[0]
+	nics := verbstest.Like(2, func(n *verbstest.NIC, _ int) { n.Budget = 3 * mib })(verbstest.NewSwitch(t), 1)
+	nics[0].Partner, nics[1].Partner = nics[1], nics[0]
 	f, _, err := openNICs(t, false, Settings{}, nics...)
 	must(t, err)
 	s, err := segment.New(2*mib, segment.Options{})

@@ -12,12 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mooncake/mooncake/internal/testutil"
+	"github.com/mooncake/mooncake/internal/verbs/verbstest"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
 )
 
 // overPipe returns a client whose link needs no socket, so that it works in virtual time.
-func overPipe(t *testing.T, near, far []*fakeNIC) (*Client, *link.Table) {
+func overPipe(t *testing.T, near, far []*verbstest.NIC) (*Client, *link.Table) {
 	holder, _, err := openNICs(t, true, Settings{}, far...)
 	must(t, err)
 	caller, _, err := openNICs(t, true, Settings{}, near...)
@@ -39,14 +40,14 @@ func overPipe(t *testing.T, near, far []*fakeNIC) (*Client, *link.Table) {
 
 func TestAnHourOfFailedConnectsLeavesNoQueuePair(t *testing.T) {
 	fails := func() error { return unix.ETIMEDOUT }
-	for name, spoil := range map[string]func(near, far *fakeNIC){
-		"packets are dropped":       func(near, _ *fakeNIC) { near.dropping.Store(true) },
-		"the caller cannot connect": func(near, _ *fakeNIC) { near.onConnect = fails },
-		"the holder cannot connect": func(_, far *fakeNIC) { far.onConnect = fails },
+	for name, spoil := range map[string]func(near, far *verbstest.NIC){
+		"packets are dropped":       func(near, _ *verbstest.NIC) { near.Dropping.Store(true) },
+		"the caller cannot connect": func(near, _ *verbstest.NIC) { near.OnConnect = fails },
+		"the holder cannot connect": func(_, far *verbstest.NIC) { far.OnConnect = fails },
 	} {
 		t.Run(name, func(t *testing.T) {
 			testutil.InVirtualTime(t, func(t *testing.T) {
-				network, hosts := newSwitch(t), nicsLike(2, func(*fakeNIC, int) {})
+				network, hosts := verbstest.NewSwitch(t), verbstest.Like(2, func(*verbstest.NIC, int) {})
 				near, far := hosts(network, 2), hosts(network, 1)
 				spoil(near[1], far[1])
 				c, _ := overPipe(t, near, far)
@@ -56,11 +57,11 @@ func TestAnHourOfFailedConnectsLeavesNoQueuePair(t *testing.T) {
 					must(t, c.Check(t.Context()))
 					time.Sleep(5 * time.Second)
 					// There are four possible pairs, each with two queue pairs at each end.
-					if n := network.count(); n > 16 {
+					if n := network.Count(); n > 16 {
 						t.Fatalf("there are %d queue pairs", n)
 					}
 				}
-				if tries := far[1].connects.Load(); tries < maxPerLink || connectionOf(c) != first {
+				if tries := far[1].Connects.Load(); tries < maxPerLink || connectionOf(c) != first {
 					t.Fatalf("the bad pair was tried %d times; the link is the same: %v", tries, connectionOf(c) == first)
 				}
 			})
@@ -70,19 +71,19 @@ func TestAnHourOfFailedConnectsLeavesNoQueuePair(t *testing.T) {
 
 func TestAFenceWaitsForAQueuePairThatIsBeingReleased(t *testing.T) {
 	testutil.InVirtualTime(t, func(t *testing.T) {
-		network := newSwitch(t)
-		near, far := network.newNIC("a"), network.newNIC("a")
-		c, table := overPipe(t, []*fakeNIC{near}, []*fakeNIC{far})
-		near.onConnect, far.onDestroy = func() error { return unix.ETIMEDOUT }, func() { time.Sleep(3 * time.Second) }
+		network := verbstest.NewSwitch(t)
+		near, far := network.NewNIC("a"), network.NewNIC("a")
+		c, table := overPipe(t, []*verbstest.NIC{near}, []*verbstest.NIC{far})
+		near.OnConnect, far.OnDestroy = func() error { return unix.ETIMEDOUT }, func() { time.Sleep(3 * time.Second) }
 		began := time.Now()
 		if c.Check(t.Context()) == nil {
 			t.Fatal("it connected")
 		}
-		if synctest.Wait(); time.Since(began) > 0 || network.count() != 1 {
-			t.Fatalf("the release held up the link for %v, and %d queue pairs are left", time.Since(began), network.count())
+		if synctest.Wait(); time.Since(began) > 0 || network.Count() != 1 {
+			t.Fatalf("the release held up the link for %v, and %d queue pairs are left", time.Since(began), network.Count())
 		}
 		table.Fence(transport.Roster{Cluster: writer.Cluster, Version: 1, Next: writer.Session + 1})
-		if network.count() > 0 {
+		if network.Count() > 0 {
 			t.Fatal("the fence returned before the queue pair was destroyed")
 		}
 	})
@@ -90,10 +91,10 @@ func TestAFenceWaitsForAQueuePairThatIsBeingReleased(t *testing.T) {
 
 func TestAProbeDoesNotWaitForALongStallTimeout(t *testing.T) {
 	testutil.InVirtualTime(t, func(t *testing.T) {
-		network := newSwitch(t)
-		near := network.newNIC("a")
-		near.dropping.Store(true)
-		c, _ := overPipe(t, []*fakeNIC{near}, []*fakeNIC{network.newNIC("a")})
+		network := verbstest.NewSwitch(t)
+		near := network.NewNIC("a")
+		near.Dropping.Store(true)
+		c, _ := overPipe(t, []*verbstest.NIC{near}, []*verbstest.NIC{network.NewNIC("a")})
 		c.dialer.Stall = time.Minute
 		c.Force()
 		began := time.Now()

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/mooncake/mooncake/internal/gpu"
-	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs"
 	"github.com/mooncake/mooncake/transport"
 )
 

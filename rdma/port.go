@@ -8,7 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs"
 )
 
 // port is one of this engine's ports.

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mooncake/mooncake/internal/setting"
-	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"

@@ -6,14 +6,15 @@ import (
 
 	"github.com/mooncake/mooncake/internal/testutil"
 	"github.com/mooncake/mooncake/internal/testutil/proctest"
-	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs/verbstest"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
 )
 
 // slowToPin registers a segment only once pinned is closed.
 type slowToPin struct {
-	*fakeDevice
+	*verbstest.Device
 	pinned chan struct{}
 }
 
@@ -21,7 +22,7 @@ func (d slowToPin) Register(address, length uint64, remote bool) (verbs.Region, 
 	if length >= segment.MinSize {
 		<-d.pinned
 	}
-	return d.fakeDevice.Register(address, length, remote)
+	return d.Device.Register(address, length, remote)
 }
 
 func TestASegmentThatWasTakenUpDoesNotWaitForTheNIC(t *testing.T) {
@@ -35,7 +36,7 @@ func TestASegmentThatWasTakenUpDoesNotWaitForTheNIC(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	nic := slowToPin{newFakeDevice(gib, 100), make(chan struct{})}
+	nic := slowToPin{verbstest.NewDevice(gib, 100), make(chan struct{})}
 	f := fabricWith(t, Settings{}, nic)
 	if err := f.Expose(s); err != nil || f.regionsOf(s.ID()) != nil {
 		t.Errorf("got %v, or the regions are there already", err)

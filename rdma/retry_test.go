@@ -13,7 +13,7 @@ import (
 // breakNextWrite returns a connected client whose next write breaks its queue pair.
 func (r *rig) breakNextWrite() *Client {
 	var breaks atomic.Bool
-	r.near[0].onPost = func() error {
+	r.near[0].OnPost = func() error {
 		if breaks.Swap(false) {
 			return errors.New("the retries are used up")
 		}
@@ -29,7 +29,7 @@ func (r *rig) breakNextWrite() *Client {
 func TestARepeatedWriteWaitsForAHolderThatIsSlowToDestroy(t *testing.T) {
 	r := newRig(t, "a")
 	var destroyed atomic.Bool
-	r.far[0].onDestroy = sync.OnceFunc(func() {
+	r.far[0].OnDestroy = sync.OnceFunc(func() {
 		time.Sleep(3 * defaultStall / 2)
 		destroyed.Store(true)
 	})
@@ -42,7 +42,7 @@ func TestARepeatedWriteWaitsForAHolderThatIsSlowToDestroy(t *testing.T) {
 func TestARepeatedWriteDoesNotWaitForEver(t *testing.T) {
 	r := newRig(t, "a")
 	hook, _ := r.gate()
-	r.far[0].onDestroy = func() { _ = hook() }
+	r.far[0].OnDestroy = func() { _ = hook() }
 	c := r.breakNextWrite()
 	if err := r.write(c); !errors.Is(err, socket.ErrStalled) || !c.dialer.Unsettled() {
 		t.Fatalf("got %v; is the write still in doubt? %v", err, c.dialer.Unsettled())

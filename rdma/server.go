@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs"
 	"github.com/mooncake/mooncake/transport"
 	"github.com/mooncake/mooncake/transport/link"
 )

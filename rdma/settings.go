@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/mooncake/mooncake/internal/setting"
-	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs"
 )
 
 // Settings tunes the use of RDMA devices. The zero value works.
@@ -97,7 +97,7 @@ func (s *Settings) gidIndex(gids []verbs.GID) *int {
 }
 
 func (s *Settings) open(name string) (verbs.Device, error) {
-	return verbs.Open(name, verbs.Options{RelaxedOrdering: !s.StrictOrdering, PartitionKeyIndex: s.PartitionKeyIndex})
+	return verbs.System.Open(name, verbs.Options{RelaxedOrdering: !s.StrictOrdering, PartitionKeyIndex: s.PartitionKeyIndex})
 }
 
 func optional[T any](parse func(string) (T, error)) func(string) (*T, error) {

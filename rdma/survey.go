@@ -8,7 +8,7 @@ import (
 	"net/netip"
 
 	"github.com/mooncake/mooncake/internal/gpu"
-	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs"
 )
 
 // PortReport describes a port as an engine would use it.

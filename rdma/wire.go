@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs"
 	"github.com/mooncake/mooncake/transport"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mooncake/mooncake/rdma/internal/verbs"
+	"github.com/mooncake/mooncake/internal/verbs"
 	"github.com/mooncake/mooncake/transport"
 )
 

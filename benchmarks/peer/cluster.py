@@ -25,6 +25,10 @@ _ANSWER = "answer: "
 _libc = ctypes.CDLL(None)
 
 
+class JoinError(RuntimeError):
+    """A store's `setup` failed."""
+
+
 def require(condition: bool, problem: str) -> None:
     """Is `assert`, except that `python -O` does not remove it."""
     if not condition:
@@ -153,7 +157,8 @@ def client(address: str, segment: int = 0, local_buffer: int = 64 << 20) -> Iter
     """Gives a store in this process."""
     store = new_store()
     code = join(store, address, segment, local_buffer)
-    require(code == 0, f"setup gave {code}")
+    if code != 0:
+        raise JoinError(f"setup gave {code}")
     try:
         yield store
     finally:

@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import itertools
 import json
+import math
 import os
 import resource
 import signal
@@ -69,19 +70,29 @@ def work(store: Store, stop: threading.Event) -> list[float]:
 
 
 def first_calls(address: str, pause: float) -> dict[str, float]:
-    """Times the first put of clients that have just joined, and the first get of others."""
+    """Times the first put of clients that have just joined, and the first get of others.
+
+    A fleet may leave no room for them, as when it has used up the machine's ports. That is a result too.
+    """
     puts, gets = [], []
     for key in (f"first{i}" for i in range(NEWCOMERS)):
-        with cluster.client(address) as writer, cluster.client(address) as reader:
+        with (
+            contextlib.suppress(cluster.JoinError),
+            cluster.client(address) as writer,
+            cluster.client(address) as reader,
+        ):
             time.sleep(pause)
             start, code = time.perf_counter(), writer.put(key, VALUE)
             middle, value = time.perf_counter(), reader.get(key)
-            puts.append(middle - start)
-            gets.append(time.perf_counter() - middle)
-        require(code == 0 and value == VALUE, f"a first put gave {code}, or the get other bytes")
+            end = time.perf_counter()
+            require(value in (VALUE, b""), "a first get gave other bytes")
+            if code == 0 and value:
+                puts.append(middle - start)
+                gets.append(end - middle)
     return {
-        "A newcomer's first put, in ms": 1e3 * statistics.median(puts),
-        "A newcomer's first get, in ms": 1e3 * statistics.median(gets),
+        "Newcomers that failed": NEWCOMERS - len(puts),
+        "A newcomer's first put, in ms": 1e3 * statistics.median(puts or [math.nan]),
+        "A newcomer's first get, in ms": 1e3 * statistics.median(gets or [math.nan]),
     }
 
 

@@ -1,6 +1,7 @@
 """The benchmarks of a fleet run on this wheel, at their smallest."""
 
 import json
+import math
 import sys
 
 from support import BIN, ROOT, run
@@ -15,9 +16,16 @@ def bench(tmp_path, script, *flags):
 def test_a_fleet_joins_a_group(tmp_path):
     printed, figures = bench(tmp_path, "fleet.py", "--members=5", "--processes=2", "--masters=3", "--idle-seconds=0.1")
     assert "| Failed joins | 0 |" in printed
-    assert figures["Ours"]["Earlier values lost"] == 0
+    assert figures["Ours"]["Earlier values lost"] == figures["Ours"]["Newcomers that failed"] == 0
     assert all(figures["Ours"][f"A newcomer's first {call}, in ms"] > 0 for call in ("put", "get"))
     assert figures["Ours"]["TCP sockets for each idle member"] >= 3  # A listener, and a connection to the leader.
+
+
+def test_newcomers_that_cannot_join_are_counted():
+    script = "import fleet, json; fleet.cluster.join = lambda *_: -900; print(json.dumps(fleet.first_calls('', 0)))"
+    figures = json.loads(run([sys.executable, "-c", script], cwd=ROOT / "benchmarks/peer").stdout)
+    assert figures["Newcomers that failed"] == 9
+    assert math.isnan(figures["A newcomer's first put, in ms"])
 
 
 def test_ranks_give_a_rate_for_each_call(tmp_path):

@@ -9,7 +9,7 @@ import (
 
 // BenchmarkPost times building chains and crossing into C, without a provider's own cost.
 func BenchmarkPost(b *testing.B) {
-	if _, err := List(); errors.Is(err, ErrNotBuilt) {
+	if _, err := System.List(); errors.Is(err, ErrNotBuilt) {
 		b.Fatal(err)
 	}
 	q, chain := nullInitiator(), make([]Work, MaxChain)

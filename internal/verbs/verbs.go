@@ -14,6 +14,25 @@ import (
 var ErrNotBuilt = errors.New("this build has no RDMA support, because libibverbs' headers or cgo were missing when " +
 	"it was made; install libibverbs-dev (or rdma-core-devel) and build it again")
 
+// Library is libibverbs, or a test's stand-in.
+type Library interface {
+	// List names the devices that can be opened.
+	List() ([]string, error)
+	Open(name string, options Options) (Device, error)
+}
+
+type libibverbs struct{}
+
+// System is the library of this process.
+var System Library = libibverbs{}
+
+// Use replaces System, for tests. No engine may be starting.
+func Use(l Library) (restore func()) {
+	old := System
+	System = l
+	return func() { System = old }
+}
+
 // Device is an open NIC with one protection domain. It is safe for concurrent use.
 type Device interface {
 	Name() string

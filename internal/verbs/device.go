@@ -30,8 +30,7 @@ var load = sync.OnceValue(func() error {
 	return nil
 })
 
-// List names the devices that libibverbs can open.
-func List() (names []string, err error) {
+func (libibverbs) List() (names []string, err error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
@@ -54,8 +53,7 @@ type device struct {
 	events *os.File
 }
 
-// Open opens a device that List named.
-func Open(name string, options Options) (Device, error) {
+func (libibverbs) Open(name string, options Options) (Device, error) {
 	text := C.CString(name)
 	defer C.free(unsafe.Pointer(text))
 	var limits C.struct_mc_limits

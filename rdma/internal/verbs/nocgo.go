@@ -1,9 +1,0 @@
-//go:build !cgo
-
-package verbs
-
-// List fails: libibverbs cannot be loaded without cgo.
-func List() ([]string, error) { return nil, ErrNotBuilt }
-
-// Open fails as List does.
-func Open(string, Options) (Device, error) { return nil, ErrNotBuilt }
