@@ -35,6 +35,9 @@ type PutOptions struct {
 	// value group, its hard pin and, unless EndSoftPin is set, its soft pin.
 	Replace    bool
 	EndSoftPin bool
+	// Conversation, if set, names the conversation that the values continue. Eviction then
+	// favours its earlier values for as long as it goes on, also if nobody asks for them.
+	Conversation string
 }
 
 // Put stores a value, unless the key has one.

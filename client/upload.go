@@ -311,7 +311,7 @@ func (c *Client) CommitUploads(ctx context.Context, uploads []*Upload) []error {
 // sameAs ignores the preferred segments, which a commit does not need.
 func (o *PutOptions) sameAs(other *PutOptions) bool {
 	return o.Replicas == other.Replicas && o.HardPin == other.HardPin && o.SoftPin == other.SoftPin &&
-		o.SoftPinTTL == other.SoftPinTTL && o.Replace == other.Replace && o.EndSoftPin == other.EndSoftPin
+		o.SoftPinTTL == other.SoftPinTTL && o.Replace == other.Replace && o.EndSoftPin == other.EndSoftPin && o.Conversation == other.Conversation
 }
 
 func (w *writer) commitAll(ctx context.Context) (err error) {

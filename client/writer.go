@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"time"
 
@@ -315,6 +316,9 @@ func (w *writer) commit(ctx context.Context) error {
 		HardPin: w.options.HardPin, SoftPin: w.options.SoftPin, SoftPinNs: int64(w.options.SoftPinTTL),
 		Replace: w.options.Replace, EndSoftPin: w.options.EndSoftPin, Avoid: w.topology.Load().avoid(w.failures.segments)}
 	defer commit.Keys.Recycle()
+	if name := w.options.Conversation; name != "" {
+		commit.Conversation = crc32.ChecksumIEEE([]byte(w.client.config.Tenant + "/" + name))
+	}
 	for j, p := range writes {
 		commit.Counts[j] = uint32(len(p.replicas))
 		if w.client.config.Checksum && !w.uploading {

@@ -49,6 +49,17 @@ type Policy interface {
 	Follow(victim ID)
 }
 
+// Learner is a Policy that learns from what it sees.
+type Learner interface {
+	Policy
+	// AddTo is Add for a put that names the conversation that it belongs to, by a hash. 0 is none.
+	AddTo(conversation uint32, keys []Key)
+	// Lesson returns what has been learned, or nil if that is nothing yet.
+	Lesson() []byte
+	// Teach replaces what has been learned by a lesson. It ignores one that is of another release's policy, or damaged.
+	Teach(lesson []byte)
+}
+
 // The names of the policies.
 const (
 	Learned = "learned"

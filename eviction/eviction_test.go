@@ -1,8 +1,9 @@
 package eviction
 
 import (
+	"fmt"
 	"math/rand/v2"
-	"runtime"
+	"os"
 	"slices"
 	"testing"
 
@@ -105,7 +106,7 @@ func TestTheCallsOfOneRequestAreOneUse(t *testing.T) {
 	for range 8 {
 		pool.Look(key, Read)
 	}
-	if seen := p.queues.at(pool.ids[0]).class.seen(); seen != 1 {
+	if seen := p.queues.at(pool.ids[0]).class.history().seen(); seen != 1 {
 		t.Errorf("the key counts as seen again %d times, want 1", seen)
 	}
 }
@@ -120,6 +121,16 @@ func TestANewValueStaysAWhile(t *testing.T) {
 		if earlier := key - n/epochsPerPool; earlier < key && pool.ids[1<<40+earlier] == 0 {
 			t.Fatalf("key %d is gone after %d further puts", earlier, key-earlier)
 		}
+	}
+}
+
+// Someone who only fills the pool has shown no pattern, and expects to find what was put last.
+func TestWithoutHitsTheNewestStay(t *testing.T) {
+	const n, batch = 1024, 32
+	pool := NewPool(policyNamed(Learned), n)
+	replay(pool, scan(nil, n), 10*n, batch, oneSize)
+	if i := slices.Index(pool.Look(span(9*n+2*batch, n-2*batch), Check), false); i >= 0 {
+		t.Fatalf("key %d of the last %d is gone", i, n-2*batch)
 	}
 }
 
@@ -155,21 +166,25 @@ func TestAFollowerKeepsWhatTheLeaderKept(t *testing.T) {
 	}
 }
 
+// resident counts the process's bytes, since a policy's are not on Go's heap.
+func resident(b *testing.B) float64 {
+	var size, pages int
+	text, _ := os.ReadFile("/proc/self/statm")
+	if _, err := fmt.Sscan(string(text), &size, &pages); err != nil {
+		b.Fatal(err)
+	}
+	return float64(pages * os.Getpagesize())
+}
+
 // BenchmarkPolicy reports the cost of a key in a full pool of two million, in calls of 128.
 func BenchmarkPolicy(b *testing.B) {
 	const n, batch = 2 << 20, 128
 	for _, name := range []string{LRU, Learned} {
-		heap := func() float64 {
-			var stats runtime.MemStats
-			runtime.GC()
-			runtime.ReadMemStats(&stats)
-			return float64(stats.HeapAlloc)
-		}
-		before, policy, keys, r := heap(), policyNamed(name), make([]Key, batch), rand.New(rand.NewPCG(1, 1))
+		before, policy, keys, r := resident(b), policyNamed(name), make([]Key, batch), rand.New(rand.NewPCG(1, 1))
 		for id := range ID(n) {
 			policy.Add([]Key{keyOf(id + 1)})
 		}
-		perKey := (heap() - before) / n
+		perKey := (resident(b) - before) / n
 		run := func(kind string, next func() Key, call func()) {
 			b.Run(name+"/"+kind, func(b *testing.B) {
 				for i := 0; i < b.N; i += batch {

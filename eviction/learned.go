@@ -14,10 +14,10 @@ const (
 	// Victims come from the last two: a class that is hit late is best thinned
 	// early, so that those that stay are kept long enough.
 	stages = young + 2
-	// minEpoch, in stores, spreads the cost of learning in a pool of few objects.
-	minEpoch = 8
-	// minMemory, in stores, gives a small pool enough evidence to go by.
-	minMemory = 1 << 18
+	// The model remembers at least so many stores, and so many requests. That gives a small pool enough evidence to go by.
+	minMemory, minRequests = 1 << 18, 1 << 16
+	// maxChain is more than a chain has keys. It bounds the work of choosing one victim.
+	maxChain = 4096
 	// lookAhead is how many keys ahead of its use memory is prefetched.
 	lookAhead = 12
 )
@@ -27,13 +27,14 @@ const (
 // cancels out. The model learns what each class promises at each age, the ghosts
 // let it see the hits that were missed, and the rival keeps it from losing to LRU.
 type learned struct {
-	queues queues[object]
-	model  model
-	ghosts ghosts
-	rival  rival
+	queues        queues[object]
+	model         model
+	ghosts        ghosts
+	rival         rival
+	conversations conversations
 
 	objects int
-	stored  int // in this epoch
+	clock   clock
 	// leading is set in an epoch with a lookup or a choice of victim. A follower
 	// has neither, and must not learn that nothing is ever used.
 	leading bool
@@ -68,8 +69,13 @@ func queueAt(c class, age epoch) queue { return queue(c)*stages + queue(min(age,
 
 func (p *learned) queueOf(l life) queue { return queueAt(l.class, p.model.age(l)) }
 
-// Add and Use queue a call's keys from its end, so that a chain goes from its tail.
-func (p *learned) Add(keys []Key) {
+func (p *learned) Add(keys []Key) { p.AddTo(0, keys) }
+
+// AddTo and Use queue a call's keys so that its last comes first, and a chain goes from its tail.
+func (p *learned) AddTo(conversation uint32, keys []Key) {
+	if len(keys) == 0 {
+		return
+	}
 	p.bury()
 	p.call = p.call[:0]
 	for i, key := range keys {
@@ -79,17 +85,24 @@ func (p *learned) Add(keys []Key) {
 		p.call = append(p.call, p.recall(key.Hash, false))
 	}
 	p.classify()
+	p.joinConversation(conversation, keys)
 	p.objects += len(keys)
 	p.rival.objects = p.objects
-	for i, key := range slices.Backward(keys) {
+	for i, key := range keys {
 		l := p.model.begin(p.call[i].class)
-		p.queues.add(p.queueOf(l), key.ID, object{life: l, call: uint16(p.model.call)})
+		p.queues.add(key.ID, object{life: l, call: uint16(p.model.call)})
+		if p.call[i].repeat { // It was asked for, so it comes before the head of its chain, which that call has queued.
+			p.queues.restore(p.queueOf(l), key.ID)
+		}
+	}
+	for i, key := range slices.Backward(keys) {
+		if s := p.call[i]; !s.repeat {
+			p.queues.moveToBack(queueAt(s.class, 0), key.ID)
+		}
 		p.ghosts.growToward(p.objects * (horizonPools - 1))
 		p.rival.keep(key.Hash)
 	}
-	if p.stored += len(keys); p.stored >= max(minEpoch, p.objects/epochsPerPool) {
-		p.advance()
-	}
+	p.tick(len(keys))
 }
 
 func (p *learned) Use(keys []Key, access Access) {
@@ -116,6 +129,9 @@ func (p *learned) Use(keys []Key, access Access) {
 			p.ghosts.remember(key.Hash, life{p.model.now, s.class}, true, p.model.now)
 		}
 	}
+	if access == Check && !slices.ContainsFunc(keys, func(key Key) bool { return key.ID == 0 }) {
+		p.tick(0) // No put will follow.
+	}
 }
 
 // sight says what is known of a key that is being looked up.
@@ -124,7 +140,7 @@ func (p *learned) sight(key Key, access Access) sighting {
 		return p.recall(key.Hash, true)
 	}
 	o := p.queues.at(key.ID)
-	s := sighting{class: o.class, known: true, repeat: p.model.age(o.life) < young || o.checked && access == Read}
+	s := sighting{class: o.class, known: true, age: p.model.age(o.life), repeat: p.model.age(o.life) < young || o.checked && access == Read}
 	o.checked = access == Check
 	return s
 }
@@ -174,13 +190,23 @@ func (p *learned) recall(hash uint64, lookup bool) sighting {
 	if !g.asked() || !lookup {
 		g.forget()
 	}
-	return sighting{class: g.life().class, known: true, repeat: g.asked()}
+	return sighting{class: g.life().class, known: true, age: p.model.age(g.life()), repeat: g.asked()}
+}
+
+// tick notes a request that has stored so many keys.
+func (p *learned) tick(stored int) {
+	ended := p.clock.tick(stored, p.objects)
+	for range ended {
+		p.advance()
+	}
+	p.leading, p.rival.request = p.leading && ended == 0, p.clock.usual
 }
 
 // advance ends an epoch.
 func (p *learned) advance() {
 	if p.leading {
-		p.model.learn(1 - min(1, float32(p.stored)/float32(max(horizonPools*p.objects, minMemory))))
+		memory := max(float64(horizonPools*p.objects), minMemory, minRequests*p.clock.usual)
+		p.model.learn(float32(1 - epochLength(p.objects)/memory))
 	}
 	p.model.advance()
 	p.rival.advance()
@@ -189,7 +215,7 @@ func (p *learned) advance() {
 			p.queues.splice(queueAt(c, age), queueAt(c, age-1))
 		}
 	}
-	p.stored, p.leading, p.haveChosen = 0, false, false
+	p.haveChosen = false
 }
 
 func (p *learned) Remove(key Key) {
@@ -218,23 +244,30 @@ func (p *learned) Follow(victim ID) {
 	for _, c := range []class{evicted.class, p.model.known[p.turn]} {
 		id := p.queues.first(queueAt(c, stages-1))
 		if id != 0 && p.model.age(p.queues.at(id).life) > p.model.age(evicted) {
-			p.renew(id, classOf(again, max(1, c.seen()), 0), false)
+			p.renew(id, classOf(again, max(newcomer(1, 0), c.history())), false)
 		}
 	}
 }
 
 func (p *learned) Take() (ID, bool) {
 	p.leading = true
-	if id := p.queues.first(p.chosen); !p.haveChosen || id == 0 || p.queues.at(id).life != p.chosenLife {
-		p.choose()
+	for spared := 0; ; spared++ {
+		if id := p.queues.first(p.chosen); !p.haveChosen || id == 0 || p.queues.at(id).life != p.chosenLife {
+			p.choose()
+		}
+		if id, ok := p.queues.take(p.chosen); !ok || spared == maxChain || !p.spare(id) {
+			return id, ok
+		}
 	}
-	return p.queues.take(p.chosen)
 }
 
 // choose finds the queue whose first object is worth least, or else is oldest.
 func (p *learned) choose() {
-	least, oldest, asLRU := float32(math.Inf(1)), uint32(0), p.rival.winning()
+	least, oldest, asLRU := float32(math.Inf(1)), uint32(0), p.rival.winning() || !p.model.informed
 	for _, c := range p.model.known {
+		if !asLRU {
+			p.showYoungest(c)
+		}
 		for stage := range epoch(stages) {
 			id := p.queues.first(queueAt(c, stage))
 			if id == 0 {
@@ -250,6 +283,24 @@ func (p *learned) choose() {
 				p.chosen, p.chosenLife, p.haveChosen = queueAt(c, stage), o.life, stage >= young
 			}
 		}
+	}
+}
+
+// showYoungest refills a class's queue of the youngest that may go, from the back of
+// the older ones, if they are worth less than the oldest. The next epoch puts them back.
+func (p *learned) showYoungest(c class) {
+	youngest, older := queueAt(c, young), queueAt(c, stages-1)
+	id := p.queues.last(older)
+	if id == 0 || p.queues.first(youngest) != 0 {
+		return
+	}
+	l := p.queues.at(id).life
+	if p.model.worth(l) >= p.model.worth(p.queues.at(p.queues.first(older)).life) {
+		return
+	}
+	for n := 0; n < maxChain && id != 0 && p.queues.at(id).life == l; n, id = n+1, p.queues.last(older) {
+		p.queues.unlink(id)
+		p.queues.restore(youngest, id)
 	}
 }
 

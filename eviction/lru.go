@@ -5,7 +5,8 @@ type lru struct{ line queues[struct{}] }
 
 func (l *lru) Add(keys []Key) {
 	for _, key := range keys {
-		l.line.add(0, key.ID, struct{}{})
+		l.line.add(key.ID, struct{}{})
+		l.line.moveToBack(0, key.ID)
 	}
 }
 

@@ -2,22 +2,18 @@ package eviction
 
 import "math/bits"
 
-// epoch counts time in stores, so that all members share the clock, and pools of
-// any size and speed look alike. It wraps, which only misjudges the age of a key
-// that has gone unused for a thousand turnovers of the pool.
-type epoch uint16
-
 const (
-	// epochsPerPool epochs pass while as many objects are stored as the pool holds.
-	epochsPerPool = 64
-	// Keys are followed for horizonPools such turnovers after their last use.
+	// Keys are followed for horizonPools turnovers of the pool after their last use.
 	horizonPools = 8
 	horizon      = horizonPools * epochsPerPool
 	// Ages up to the horizon fall in bands: one each below 8, then four to a doubling.
-	bands = 32
+	bands = 36
 	// A band of a class follows its own hits once those came from about this many
-	// calls. Until then it follows all classes together.
-	priorCalls = 16
+	// calls. Until then it follows its prior. The same holds for a family, and for the scale of a prior.
+	priorCalls, familyPriorCalls, scaleCalls = 16, 4, 8
+	// What is learned changes slowly, so classes are rated only once in so many epochs.
+	ratingPause = 8
+	minHitShare = 0.001
 )
 
 func bandOf(age epoch) int {
@@ -50,8 +46,8 @@ type model struct {
 	call    uint32 // the owner raises it for each call
 	records [classes]record
 	known   []class // those that have had a life
-	// pooled is the hazard of all classes together.
-	pooled [bands]float32
+	// informed is false while hits are so rare that they may all be ghosts taken for other keys.
+	informed bool
 }
 
 type record struct {
@@ -59,31 +55,48 @@ type record struct {
 	lastCall uint32
 	// open counts the lives that have not ended, by the epoch that they began in.
 	open [horizon]uint32
+	// waiting sums open by band of age.
+	waiting [bands]uint32
 
-	// These fade: the lives begun and the calls that began them, and by age, the
-	// lives that ended in a hit and the epochs that lives spent there.
-	lives, calls   float32
-	hits, exposure [bands]float32
-
+	evidence
 	// worth is the hits that an object of that age promises per epoch that it stays.
 	worth [bands]float32
 }
 
+// evidence fades. It has the lives begun and the calls that began them, and by age, the
+// lives that ended in a hit and the epochs that lives spent there.
+type evidence struct {
+	Lives, Calls   float32
+	Hits, Exposure [bands]float32
+}
+
+// hazards has the hits for each epoch of waiting, by age.
+type hazards [bands]float32
+
 func (m *model) age(l life) epoch { return m.now - l.began }
+
+// meet reports whether a class is new.
+func (m *model) meet(c class) bool {
+	r := &m.records[c]
+	if r.known {
+		return false
+	}
+	r.known, m.known = true, append(m.known, c)
+	return true
+}
 
 func (m *model) begin(c class) life {
 	r := &m.records[c]
-	if !r.known {
-		r.known, m.known = true, append(m.known, c)
-		m.pool()
-		r.rate(&m.pooled)
+	if m.meet(c) {
+		m.rate()
 	}
 	if r.lastCall != m.call {
 		r.lastCall = m.call
-		r.calls++
+		r.Calls++
 	}
-	r.lives++
+	r.Lives++
 	r.open[m.now%horizon]++
+	r.waiting[0]++
 	return life{m.now, c}
 }
 
@@ -93,8 +106,9 @@ func (m *model) end(l life, hit bool) {
 	// The count is 0 only if a ghost was taken for another key.
 	if open := &r.open[l.began%horizon]; age < horizon && *open > 0 {
 		*open--
+		r.waiting[bandOf(age)]--
 		if hit {
-			r.hits[bandOf(age)]++
+			r.Hits[bandOf(age)]++
 		}
 	}
 }
@@ -110,18 +124,13 @@ func (m *model) worth(l life) float32 {
 func (m *model) learn(keep float32) {
 	for _, c := range m.known {
 		r := &m.records[c]
-		r.lives, r.calls = fade(r.lives, keep), fade(r.calls, keep)
+		r.Lives, r.Calls = fade(r.Lives, keep), fade(r.Calls, keep)
 		for band := range bands {
-			var open uint32
-			for age, end := bandStart(band), bandStart(band+1); age < end; age++ {
-				open += r.open[(m.now-epoch(age))%horizon]
-			}
-			r.hits[band], r.exposure[band] = fade(r.hits[band], keep), fade(r.exposure[band]+float32(open), keep)
+			r.Hits[band], r.Exposure[band] = fade(r.Hits[band], keep), fade(r.Exposure[band]+float32(r.waiting[band]), keep)
 		}
 	}
-	m.pool()
-	for _, c := range m.known {
-		m.records[c].rate(&m.pooled)
+	if m.now%ratingPause == 0 {
+		m.rate()
 	}
 }
 
@@ -136,7 +145,14 @@ func fade(count, keep float32) float32 {
 func (m *model) advance() {
 	m.now++
 	for _, c := range m.known {
-		m.records[c].open[m.now%horizon] = 0
+		r := &m.records[c]
+		for band := range bands {
+			outgrown := r.open[(m.now-epoch(bandStart(band+1)))%horizon]
+			if r.waiting[band] -= outgrown; band+1 < bands {
+				r.waiting[band+1] += outgrown
+			}
+		}
+		r.open[m.now%horizon] = 0
 	}
 }
 
@@ -145,45 +161,76 @@ func estimate(hits, exposure, prior, weight float32) float32 {
 	return (hits + weight) / (exposure + weight/prior)
 }
 
-// pool estimates the hazard of all classes together. Its prior falls with age, so
-// a model that has learned nothing ranks as LRU does.
-func (m *model) pool() {
-	var hits, exposure [bands]float32
+// rate sets what each class is worth. A class has few hits of its own, so it leans on its family: the
+// regulars with the same last pause. A family leans on all classes together, and those on a prior that
+// falls with age, so a model that has learned nothing ranks as LRU does.
+func (m *model) rate() {
+	var all evidence
+	var families [pauses]evidence
 	for _, c := range m.known {
-		for band := range bands {
-			hits[band] += m.records[c].hits[band]
-			exposure[band] += m.records[c].exposure[band]
+		all.add(&m.records[c].evidence)
+		if c.history().seen() == regular && c.role() == again {
+			families[c.history().pause()].add(&m.records[c].evidence)
 		}
 	}
+	var pooled hazards
+	var hits float32
 	for band := range bands {
-		m.pooled[band] = estimate(hits[band], exposure[band], 0.25/float32(1+bandStart(band)), 1)
+		hits += all.Hits[band]
+		pooled[band] = estimate(all.Hits[band], all.Exposure[band], 0.25/float32(1+bandStart(band)), 1)
+	}
+	m.informed = hits > all.Lives*minHitShare
+	var ofFamily [pauses]hazards
+	for i := range families {
+		ofFamily[i] = families[i].hazards(&pooled, familyPriorCalls)
+	}
+	for _, c := range m.known {
+		r, prior := &m.records[c], &pooled
+		if h := c.history(); h.seen() == regular {
+			prior = &ofFamily[h.pause()]
+		}
+		r.worth = gittins(r.hazards(prior, priorCalls))
 	}
 }
 
-// rate sets the worth of each age: the most hits per epoch that any length of
-// stay from there would bring, which is the Gittins index.
-func (r *record) rate(pooled *[bands]float32) {
+func (e *evidence) add(other *evidence) {
+	e.Lives, e.Calls = e.Lives+other.Lives, e.Calls+other.Calls
+	for band := range bands {
+		e.Hits[band] += other.Hits[band]
+		e.Exposure[band] += other.Exposure[band]
+	}
+}
+
+// hazards draws the evidence toward a prior, which is first scaled to fit it, and counts as so many calls.
+func (e *evidence) hazards(prior *hazards, calls float32) (own hazards) {
 	// The keys of one call come back together, so they are one piece of evidence.
-	run := (r.lives + 1) / (r.calls + 1)
+	run := (e.Lives + 1) / (e.Calls + 1)
 	var hits, expected float32
 	for band := range bands {
-		hits += r.hits[band]
-		expected += r.exposure[band] * pooled[band]
+		hits += e.Hits[band]
+		expected += e.Exposure[band] * prior[band]
 	}
-	scale := estimate(hits, expected, 1, run)
+	scale := estimate(hits, expected, 1, scaleCalls*run)
+	for band := range bands {
+		own[band] = estimate(e.Hits[band], e.Exposure[band], scale*prior[band], calls*run)
+	}
+	return own
+}
 
+// gittins returns the worth of each age: the most hits per epoch that any length of stay from there would bring.
+func gittins(of hazards) (worth [bands]float32) {
 	// later holds the best stays that follow one another, the earliest on top. A
 	// stay takes in the next for as long as that one pays better.
 	type stay struct{ hits, time float32 }
 	var later [bands]stay
 	for band, n := bands-1, 0; band >= 0; band, n = band-1, n+1 {
-		hazard := estimate(r.hits[band], r.exposure[band], scale*pooled[band], priorCalls*run)
-		width := float32(bandStart(band+1) - bandStart(band))
+		hazard, width := of[band], float32(bandStart(band+1)-bandStart(band))
 		s := stay{time: width / (1 + hazard*width)}
 		for s.hits = hazard * s.time; n > 0 && later[n-1].hits*s.time > s.hits*later[n-1].time; n-- {
 			left := 1 - s.hits
 			s = stay{s.hits + left*later[n-1].hits, s.time + left*later[n-1].time}
 		}
-		later[n], r.worth[band] = s, s.hits/s.time
+		later[n], worth[band] = s, s.hits/s.time
 	}
+	return worth
 }

@@ -33,11 +33,10 @@ func newQueues[T any](count uint32) queues[T] {
 
 func (qs *queues[T]) at(id ID) *T { return &qs.nodes.At(qs.count + id).about }
 
-// add puts a new object at the back of q.
-func (qs *queues[T]) add(q queue, id ID, about T) {
+// add makes a new object, which is in no queue yet.
+func (qs *queues[T]) add(id ID, about T) {
 	qs.nodes.Grow(qs.count + id)
 	*qs.nodes.At(qs.count + id) = node[T]{about: about, next: outOfLine}
-	qs.moveToBack(q, id)
 }
 
 func (qs *queues[T]) moveToBack(q queue, id ID) {
@@ -78,6 +77,14 @@ func (qs *queues[T]) unlink(id ID) {
 func (qs *queues[T]) first(q queue) ID {
 	if next := qs.nodes.At(q).next; next != q {
 		return next - qs.count
+	}
+	return 0
+}
+
+// last is the object at the back of q, or 0.
+func (qs *queues[T]) last(q queue) ID {
+	if prev := qs.nodes.At(q).prev; prev != q {
+		return prev - qs.count
 	}
 	return 0
 }

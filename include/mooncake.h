@@ -180,9 +180,10 @@ typedef struct {
     int64_t soft_pin_ttl_ms;             /* -1 for the master's default */
     mooncake_strings preferred_segments; /* a hint, by segment name */
     const mooncake_strings *groups;      /* NULL, or one per key; "" is no group */
+    const char *conversation;            /* NULL, or the name of the one that the values continue; guides eviction */
 } mooncake_put_options;
 
-#define MOONCAKE_PUT_OPTIONS_INIT {sizeof(mooncake_put_options), 1, 0, -1, {0, NULL, NULL}, NULL}
+#define MOONCAKE_PUT_OPTIONS_INIT {sizeof(mooncake_put_options), 1, 0, -1, {0, NULL, NULL}, NULL, NULL}
 
 /*
  * Stores each key's slices, joined, as its value. A result is 0 once the key

@@ -43,12 +43,13 @@ func viewPutOptions(call *compat.Call, options *C.mooncake_put_options, keys int
 	softPin, ownSegment := flags.take(C.MOONCAKE_SOFT_PIN), flags.take(C.MOONCAKE_OWN_SEGMENT)
 	// A soft pin of 0 ms ends at once, while the client takes 0 for the master's default.
 	opts = client.PutOptions{
-		Replicas:   int(options.replicas),
-		HardPin:    flags.take(C.MOONCAKE_HARD_PIN),
-		SoftPin:    softPin && ttl != 0,
-		SoftPinTTL: time.Duration(max(ttl, 0)) * time.Millisecond,
-		Replace:    flags.take(C.MOONCAKE_REPLACE),
-		EndSoftPin: flags.take(C.MOONCAKE_END_SOFT_PIN) || ttl == 0,
+		Replicas:     int(options.replicas),
+		HardPin:      flags.take(C.MOONCAKE_HARD_PIN),
+		SoftPin:      softPin && ttl != 0,
+		SoftPinTTL:   time.Duration(max(ttl, 0)) * time.Millisecond,
+		Replace:      flags.take(C.MOONCAKE_REPLACE),
+		EndSoftPin:   flags.take(C.MOONCAKE_END_SOFT_PIN) || ttl == 0,
+		Conversation: C.GoString(options.conversation),
 	}
 	opts.PreferredSegments, err = viewStrings(&options.preferred_segments)
 	if len(opts.PreferredSegments) == 0 && (ownSegment || call.Beside()) {

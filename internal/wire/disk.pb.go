@@ -31,8 +31,10 @@ const (
 type Load struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The disk's id in its cluster. A holder that has another disk hangs up.
-	Disk          uint64   `protobuf:"fixed64,1,opt,name=disk,proto3" json:"disk,omitempty"`
-	Pieces        []*Piece `protobuf:"bytes,2,rep,name=pieces,proto3" json:"pieces,omitempty"`
+	Disk   uint64   `protobuf:"fixed64,1,opt,name=disk,proto3" json:"disk,omitempty"`
+	Pieces []*Piece `protobuf:"bytes,2,rep,name=pieces,proto3" json:"pieces,omitempty"`
+	// Whole values that are likely to be read soon. The holder answers without waiting for them.
+	Ahead         []*Piece `protobuf:"bytes,3,rep,name=ahead,proto3" json:"ahead,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -77,6 +79,13 @@ func (x *Load) GetDisk() uint64 {
 func (x *Load) GetPieces() []*Piece {
 	if x != nil {
 		return x.Pieces
+	}
+	return nil
+}
+
+func (x *Load) GetAhead() []*Piece {
+	if x != nil {
+		return x.Ahead
 	}
 	return nil
 }
@@ -217,10 +226,11 @@ var File_disk_proto protoreflect.FileDescriptor
 const file_disk_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"disk.proto\x12\bmooncake\"C\n" +
+	"disk.proto\x12\bmooncake\"j\n" +
 	"\x04Load\x12\x12\n" +
 	"\x04disk\x18\x01 \x01(\x06R\x04disk\x12'\n" +
-	"\x06pieces\x18\x02 \x03(\v2\x0f.mooncake.PieceR\x06pieces\"e\n" +
+	"\x06pieces\x18\x02 \x03(\v2\x0f.mooncake.PieceR\x06pieces\x12%\n" +
+	"\x05ahead\x18\x03 \x03(\v2\x0f.mooncake.PieceR\x05ahead\"e\n" +
 	"\x05Piece\x12\x12\n" +
 	"\x04file\x18\x01 \x01(\x04R\x04file\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x16\n" +
@@ -251,11 +261,12 @@ var file_disk_proto_goTypes = []any{
 }
 var file_disk_proto_depIdxs = []int32{
 	1, // 0: mooncake.Load.pieces:type_name -> mooncake.Piece
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	1, // 1: mooncake.Load.ahead:type_name -> mooncake.Piece
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_disk_proto_init() }

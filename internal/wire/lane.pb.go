@@ -840,7 +840,9 @@ type Lookup struct {
 	// Segments that the client cannot reach.
 	Avoid []uint32 `protobuf:"varint,3,rep,packed,name=avoid,proto3" json:"avoid,omitempty"`
 	// Keys after the first that is not found count as not found, and get no lease.
-	Leading       bool `protobuf:"varint,4,opt,name=leading,proto3" json:"leading,omitempty"`
+	Leading bool `protobuf:"varint,4,opt,name=leading,proto3" json:"leading,omitempty"`
+	// Asks for Found.on_disk.
+	ListOnDisk    bool `protobuf:"varint,5,opt,name=list_on_disk,json=listOnDisk,proto3" json:"list_on_disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -899,6 +901,13 @@ func (x *Lookup) GetAvoid() []uint32 {
 func (x *Lookup) GetLeading() bool {
 	if x != nil {
 		return x.Leading
+	}
+	return false
+}
+
+func (x *Lookup) GetListOnDisk() bool {
+	if x != nil {
+		return x.ListOnDisk
 	}
 	return false
 }
@@ -1016,7 +1025,9 @@ type Found struct {
 	// An encoded object for each OK, unless the purpose was EXISTS or PEEK.
 	Objects []byte `protobuf:"bytes,2,opt,name=objects,proto3" json:"objects,omitempty"`
 	// These extents are not reused for this long after the request was sent.
-	WindowNs      int64 `protobuf:"varint,3,opt,name=window_ns,json=windowNs,proto3" json:"window_ns,omitempty"`
+	WindowNs int64 `protobuf:"varint,3,opt,name=window_ns,json=windowNs,proto3" json:"window_ns,omitempty"`
+	// Of the keys before the first that is not found, those that are only on a disk.
+	OnDisk        []*DiskValue `protobuf:"bytes,4,rep,name=on_disk,json=onDisk,proto3" json:"on_disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1072,6 +1083,81 @@ func (x *Found) GetWindowNs() int64 {
 	return 0
 }
 
+func (x *Found) GetOnDisk() []*DiskValue {
+	if x != nil {
+		return x.OnDisk
+	}
+	return nil
+}
+
+type DiskValue struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Disk          uint32                 `protobuf:"varint,1,opt,name=disk,proto3" json:"disk,omitempty"`
+	File          uint64                 `protobuf:"varint,2,opt,name=file,proto3" json:"file,omitempty"`
+	Version       uint64                 `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	Size          uint64                 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiskValue) Reset() {
+	*x = DiskValue{}
+	mi := &file_lane_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiskValue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiskValue) ProtoMessage() {}
+
+func (x *DiskValue) ProtoReflect() protoreflect.Message {
+	mi := &file_lane_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiskValue.ProtoReflect.Descriptor instead.
+func (*DiskValue) Descriptor() ([]byte, []int) {
+	return file_lane_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *DiskValue) GetDisk() uint32 {
+	if x != nil {
+		return x.Disk
+	}
+	return 0
+}
+
+func (x *DiskValue) GetFile() uint64 {
+	if x != nil {
+		return x.File
+	}
+	return 0
+}
+
+func (x *DiskValue) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *DiskValue) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
 // A change goes through the log, its parts in the order given here. The log also
 // keeps the outcome of each lane's latest sequence number and gives it to any
 // repeat, so a change takes effect once.
@@ -1101,7 +1187,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_lane_proto_msgTypes[9]
+	mi := &file_lane_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1199,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[9]
+	mi := &file_lane_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1212,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{9}
+	return file_lane_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Change) GetLane() uint32 {
@@ -1239,7 +1325,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_lane_proto_msgTypes[10]
+	mi := &file_lane_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1337,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[10]
+	mi := &file_lane_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1350,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{10}
+	return file_lane_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Pin) GetKeys() *Keys {
@@ -1300,14 +1386,16 @@ type Commit struct {
 	Replace    bool `protobuf:"varint,10,opt,name=replace,proto3" json:"replace,omitempty"`
 	EndSoftPin bool `protobuf:"varint,11,opt,name=end_soft_pin,json=endSoftPin,proto3" json:"end_soft_pin,omitempty"`
 	// As in Lookup. A value that the sender could not read does not keep its key.
-	Avoid         []uint32 `protobuf:"varint,12,rep,packed,name=avoid,proto3" json:"avoid,omitempty"`
+	Avoid []uint32 `protobuf:"varint,12,rep,packed,name=avoid,proto3" json:"avoid,omitempty"`
+	// A hash of the name of the conversation that the values belong to, or 0. It only guides eviction.
+	Conversation  uint32 `protobuf:"fixed32,13,opt,name=conversation,proto3" json:"conversation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Commit) Reset() {
 	*x = Commit{}
-	mi := &file_lane_proto_msgTypes[11]
+	mi := &file_lane_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1407,7 @@ func (x *Commit) String() string {
 func (*Commit) ProtoMessage() {}
 
 func (x *Commit) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[11]
+	mi := &file_lane_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1420,7 @@ func (x *Commit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Commit.ProtoReflect.Descriptor instead.
 func (*Commit) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{11}
+	return file_lane_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Commit) GetKeys() *Keys {
@@ -1419,6 +1507,13 @@ func (x *Commit) GetAvoid() []uint32 {
 	return nil
 }
 
+func (x *Commit) GetConversation() uint32 {
+	if x != nil {
+		return x.Conversation
+	}
+	return 0
+}
+
 type Reserve struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How long the call has waited on SPILLING.
@@ -1442,7 +1537,7 @@ type Reserve struct {
 
 func (x *Reserve) Reset() {
 	*x = Reserve{}
-	mi := &file_lane_proto_msgTypes[12]
+	mi := &file_lane_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1454,7 +1549,7 @@ func (x *Reserve) String() string {
 func (*Reserve) ProtoMessage() {}
 
 func (x *Reserve) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[12]
+	mi := &file_lane_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1467,7 +1562,7 @@ func (x *Reserve) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reserve.ProtoReflect.Descriptor instead.
 func (*Reserve) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{12}
+	return file_lane_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Reserve) GetSpillWaitNs() int64 {
@@ -1547,7 +1642,7 @@ type Remove struct {
 
 func (x *Remove) Reset() {
 	*x = Remove{}
-	mi := &file_lane_proto_msgTypes[13]
+	mi := &file_lane_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1654,7 @@ func (x *Remove) String() string {
 func (*Remove) ProtoMessage() {}
 
 func (x *Remove) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[13]
+	mi := &file_lane_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1667,7 @@ func (x *Remove) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remove.ProtoReflect.Descriptor instead.
 func (*Remove) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{13}
+	return file_lane_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Remove) GetKeys() *Keys {
@@ -1617,7 +1712,7 @@ type Purge struct {
 
 func (x *Purge) Reset() {
 	*x = Purge{}
-	mi := &file_lane_proto_msgTypes[14]
+	mi := &file_lane_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1629,7 +1724,7 @@ func (x *Purge) String() string {
 func (*Purge) ProtoMessage() {}
 
 func (x *Purge) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[14]
+	mi := &file_lane_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1642,7 +1737,7 @@ func (x *Purge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Purge.ProtoReflect.Descriptor instead.
 func (*Purge) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{14}
+	return file_lane_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Purge) GetForce() bool {
@@ -1676,7 +1771,7 @@ type Cursor struct {
 
 func (x *Cursor) Reset() {
 	*x = Cursor{}
-	mi := &file_lane_proto_msgTypes[15]
+	mi := &file_lane_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1688,7 +1783,7 @@ func (x *Cursor) String() string {
 func (*Cursor) ProtoMessage() {}
 
 func (x *Cursor) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[15]
+	mi := &file_lane_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1701,7 +1796,7 @@ func (x *Cursor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cursor.ProtoReflect.Descriptor instead.
 func (*Cursor) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{15}
+	return file_lane_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Cursor) GetTerm() uint64 {
@@ -1733,7 +1828,7 @@ type Discard struct {
 
 func (x *Discard) Reset() {
 	*x = Discard{}
-	mi := &file_lane_proto_msgTypes[16]
+	mi := &file_lane_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1745,7 +1840,7 @@ func (x *Discard) String() string {
 func (*Discard) ProtoMessage() {}
 
 func (x *Discard) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[16]
+	mi := &file_lane_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1758,7 +1853,7 @@ func (x *Discard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Discard.ProtoReflect.Descriptor instead.
 func (*Discard) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{16}
+	return file_lane_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Discard) GetKey() []byte {
@@ -1803,7 +1898,7 @@ type Records struct {
 
 func (x *Records) Reset() {
 	*x = Records{}
-	mi := &file_lane_proto_msgTypes[17]
+	mi := &file_lane_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1815,7 +1910,7 @@ func (x *Records) String() string {
 func (*Records) ProtoMessage() {}
 
 func (x *Records) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[17]
+	mi := &file_lane_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1828,7 +1923,7 @@ func (x *Records) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Records.ProtoReflect.Descriptor instead.
 func (*Records) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{17}
+	return file_lane_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Records) GetKeys() *Keys {
@@ -1874,7 +1969,7 @@ type DiskPoll struct {
 
 func (x *DiskPoll) Reset() {
 	*x = DiskPoll{}
-	mi := &file_lane_proto_msgTypes[18]
+	mi := &file_lane_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1886,7 +1981,7 @@ func (x *DiskPoll) String() string {
 func (*DiskPoll) ProtoMessage() {}
 
 func (x *DiskPoll) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[18]
+	mi := &file_lane_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1899,7 +1994,7 @@ func (x *DiskPoll) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskPoll.ProtoReflect.Descriptor instead.
 func (*DiskPoll) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{18}
+	return file_lane_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *DiskPoll) GetCheck() *Records {
@@ -1939,7 +2034,7 @@ type DiskWork struct {
 
 func (x *DiskWork) Reset() {
 	*x = DiskWork{}
-	mi := &file_lane_proto_msgTypes[19]
+	mi := &file_lane_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1951,7 +2046,7 @@ func (x *DiskWork) String() string {
 func (*DiskWork) ProtoMessage() {}
 
 func (x *DiskWork) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[19]
+	mi := &file_lane_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1964,7 +2059,7 @@ func (x *DiskWork) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiskWork.ProtoReflect.Descriptor instead.
 func (*DiskWork) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{19}
+	return file_lane_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DiskWork) GetKeys() *Keys {
@@ -2014,7 +2109,7 @@ type Order struct {
 
 func (x *Order) Reset() {
 	*x = Order{}
-	mi := &file_lane_proto_msgTypes[20]
+	mi := &file_lane_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2026,7 +2121,7 @@ func (x *Order) String() string {
 func (*Order) ProtoMessage() {}
 
 func (x *Order) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[20]
+	mi := &file_lane_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2039,7 +2134,7 @@ func (x *Order) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Order.ProtoReflect.Descriptor instead.
 func (*Order) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{20}
+	return file_lane_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Order) GetEntry() uint32 {
@@ -2069,7 +2164,7 @@ type Copy struct {
 
 func (x *Copy) Reset() {
 	*x = Copy{}
-	mi := &file_lane_proto_msgTypes[21]
+	mi := &file_lane_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2081,7 +2176,7 @@ func (x *Copy) String() string {
 func (*Copy) ProtoMessage() {}
 
 func (x *Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[21]
+	mi := &file_lane_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2094,7 +2189,7 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Copy.ProtoReflect.Descriptor instead.
 func (*Copy) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{21}
+	return file_lane_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Copy) GetEntry() uint32 {
@@ -2145,7 +2240,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_lane_proto_msgTypes[22]
+	mi := &file_lane_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2157,7 +2252,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_lane_proto_msgTypes[22]
+	mi := &file_lane_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2170,7 +2265,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_lane_proto_rawDescGZIP(), []int{22}
+	return file_lane_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Outcome) GetCommitted() []byte {
@@ -2283,12 +2378,14 @@ const file_lane_proto_rawDesc = "" +
 	"\x05voter\x18\x03 \x01(\bR\x05voter\"4\n" +
 	"\x04Keys\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x18\n" +
-	"\alengths\x18\x02 \x03(\rR\alengths\"\xfd\x01\n" +
+	"\alengths\x18\x02 \x03(\rR\alengths\"\x9f\x02\n" +
 	"\x06Lookup\x12\"\n" +
 	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x122\n" +
 	"\apurpose\x18\x02 \x01(\x0e2\x18.mooncake.Lookup.PurposeR\apurpose\x12\x14\n" +
 	"\x05avoid\x18\x03 \x03(\rR\x05avoid\x12\x18\n" +
-	"\aleading\x18\x04 \x01(\bR\aleading\"k\n" +
+	"\aleading\x18\x04 \x01(\bR\aleading\x12 \n" +
+	"\flist_on_disk\x18\x05 \x01(\bR\n" +
+	"listOnDisk\"k\n" +
 	"\aPurpose\x12\x10\n" +
 	"\fPURPOSE_READ\x10\x00\x12\x12\n" +
 	"\x0ePURPOSE_EXISTS\x10\x01\x12\x14\n" +
@@ -2300,11 +2397,17 @@ const file_lane_proto_rawDesc = "" +
 	"\x06cursor\x18\x02 \x01(\v2\x10.mooncake.CursorR\x06cursor\"W\n" +
 	"\aListing\x12\"\n" +
 	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12(\n" +
-	"\x06cursor\x18\x02 \x01(\v2\x10.mooncake.CursorR\x06cursor\"Z\n" +
+	"\x06cursor\x18\x02 \x01(\v2\x10.mooncake.CursorR\x06cursor\"\x88\x01\n" +
 	"\x05Found\x12\x1a\n" +
 	"\bstatuses\x18\x01 \x01(\fR\bstatuses\x12\x18\n" +
 	"\aobjects\x18\x02 \x01(\fR\aobjects\x12\x1b\n" +
-	"\twindow_ns\x18\x03 \x01(\x03R\bwindowNs\"\x87\x04\n" +
+	"\twindow_ns\x18\x03 \x01(\x03R\bwindowNs\x12,\n" +
+	"\aon_disk\x18\x04 \x03(\v2\x13.mooncake.DiskValueR\x06onDisk\"a\n" +
+	"\tDiskValue\x12\x12\n" +
+	"\x04disk\x18\x01 \x01(\rR\x04disk\x12\x12\n" +
+	"\x04file\x18\x02 \x01(\x04R\x04file\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x12\n" +
+	"\x04size\x18\x04 \x01(\x04R\x04size\"\x87\x04\n" +
 	"\x06Change\x12\x12\n" +
 	"\x04lane\x18\x01 \x01(\rR\x04lane\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x18\n" +
@@ -2323,7 +2426,7 @@ const file_lane_proto_rawDesc = "" +
 	"\fknows_quotas\x18\x0e \x01(\bR\vknowsQuotas\"B\n" +
 	"\x03Pin\x12\"\n" +
 	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12\x17\n" +
-	"\aterm_ns\x18\x02 \x01(\x03R\x06termNs\"\xff\x02\n" +
+	"\aterm_ns\x18\x02 \x01(\x03R\x06termNs\"\xa3\x03\n" +
 	"\x06Commit\x12\"\n" +
 	"\x04keys\x18\x01 \x01(\v2\x0e.mooncake.KeysR\x04keys\x12\x16\n" +
 	"\x06counts\x18\x02 \x03(\rR\x06counts\x12\"\n" +
@@ -2338,7 +2441,8 @@ const file_lane_proto_rawDesc = "" +
 	" \x01(\bR\areplace\x12 \n" +
 	"\fend_soft_pin\x18\v \x01(\bR\n" +
 	"endSoftPin\x12\x14\n" +
-	"\x05avoid\x18\f \x03(\rR\x05avoid\"\x82\x02\n" +
+	"\x05avoid\x18\f \x03(\rR\x05avoid\x12\"\n" +
+	"\fconversation\x18\r \x01(\aR\fconversation\"\x82\x02\n" +
 	"\aReserve\x12\"\n" +
 	"\rspill_wait_ns\x18\x0f \x01(\x03R\vspillWaitNs\x12\x14\n" +
 	"\x05sizes\x18\x01 \x03(\x04R\x05sizes\x12\"\n" +
@@ -2449,7 +2553,7 @@ func file_lane_proto_rawDescGZIP() []byte {
 }
 
 var file_lane_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_lane_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_lane_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_lane_proto_goTypes = []any{
 	(Refusal)(0),           // 0: mooncake.Refusal
 	(DiskHealth)(0),        // 1: mooncake.DiskHealth
@@ -2465,72 +2569,74 @@ var file_lane_proto_goTypes = []any{
 	(*List)(nil),           // 11: mooncake.List
 	(*Listing)(nil),        // 12: mooncake.Listing
 	(*Found)(nil),          // 13: mooncake.Found
-	(*Change)(nil),         // 14: mooncake.Change
-	(*Pin)(nil),            // 15: mooncake.Pin
-	(*Commit)(nil),         // 16: mooncake.Commit
-	(*Reserve)(nil),        // 17: mooncake.Reserve
-	(*Remove)(nil),         // 18: mooncake.Remove
-	(*Purge)(nil),          // 19: mooncake.Purge
-	(*Cursor)(nil),         // 20: mooncake.Cursor
-	(*Discard)(nil),        // 21: mooncake.Discard
-	(*Records)(nil),        // 22: mooncake.Records
-	(*DiskPoll)(nil),       // 23: mooncake.DiskPoll
-	(*DiskWork)(nil),       // 24: mooncake.DiskWork
-	(*Order)(nil),          // 25: mooncake.Order
-	(*Copy)(nil),           // 26: mooncake.Copy
-	(*Outcome)(nil),        // 27: mooncake.Outcome
-	(*Session)(nil),        // 28: mooncake.Session
-	(*HeartbeatReply)(nil), // 29: mooncake.HeartbeatReply
-	(*Prefix)(nil),         // 30: mooncake.v1.Prefix
+	(*DiskValue)(nil),      // 14: mooncake.DiskValue
+	(*Change)(nil),         // 15: mooncake.Change
+	(*Pin)(nil),            // 16: mooncake.Pin
+	(*Commit)(nil),         // 17: mooncake.Commit
+	(*Reserve)(nil),        // 18: mooncake.Reserve
+	(*Remove)(nil),         // 19: mooncake.Remove
+	(*Purge)(nil),          // 20: mooncake.Purge
+	(*Cursor)(nil),         // 21: mooncake.Cursor
+	(*Discard)(nil),        // 22: mooncake.Discard
+	(*Records)(nil),        // 23: mooncake.Records
+	(*DiskPoll)(nil),       // 24: mooncake.DiskPoll
+	(*DiskWork)(nil),       // 25: mooncake.DiskWork
+	(*Order)(nil),          // 26: mooncake.Order
+	(*Copy)(nil),           // 27: mooncake.Copy
+	(*Outcome)(nil),        // 28: mooncake.Outcome
+	(*Session)(nil),        // 29: mooncake.Session
+	(*HeartbeatReply)(nil), // 30: mooncake.HeartbeatReply
+	(*Prefix)(nil),         // 31: mooncake.v1.Prefix
 }
 var file_lane_proto_depIdxs = []int32{
-	28, // 0: mooncake.Request.session:type_name -> mooncake.Session
+	29, // 0: mooncake.Request.session:type_name -> mooncake.Session
 	10, // 1: mooncake.Request.lookup:type_name -> mooncake.Lookup
-	14, // 2: mooncake.Request.change:type_name -> mooncake.Change
+	15, // 2: mooncake.Request.change:type_name -> mooncake.Change
 	11, // 3: mooncake.Request.list:type_name -> mooncake.List
-	23, // 4: mooncake.Request.disk_poll:type_name -> mooncake.DiskPoll
+	24, // 4: mooncake.Request.disk_poll:type_name -> mooncake.DiskPoll
 	9,  // 5: mooncake.Request.prefix:type_name -> mooncake.Keys
 	0,  // 6: mooncake.Reply.refusal:type_name -> mooncake.Refusal
 	7,  // 7: mooncake.Reply.role:type_name -> mooncake.Role
 	13, // 8: mooncake.Reply.found:type_name -> mooncake.Found
-	27, // 9: mooncake.Reply.outcome:type_name -> mooncake.Outcome
+	28, // 9: mooncake.Reply.outcome:type_name -> mooncake.Outcome
 	12, // 10: mooncake.Reply.listing:type_name -> mooncake.Listing
-	24, // 11: mooncake.Reply.disk_work:type_name -> mooncake.DiskWork
-	29, // 12: mooncake.Reply.heartbeat:type_name -> mooncake.HeartbeatReply
-	30, // 13: mooncake.Reply.prefix:type_name -> mooncake.v1.Prefix
+	25, // 11: mooncake.Reply.disk_work:type_name -> mooncake.DiskWork
+	30, // 12: mooncake.Reply.heartbeat:type_name -> mooncake.HeartbeatReply
+	31, // 13: mooncake.Reply.prefix:type_name -> mooncake.v1.Prefix
 	8,  // 14: mooncake.Role.members:type_name -> mooncake.Member
 	1,  // 15: mooncake.Role.disk:type_name -> mooncake.DiskHealth
 	9,  // 16: mooncake.Lookup.keys:type_name -> mooncake.Keys
 	4,  // 17: mooncake.Lookup.purpose:type_name -> mooncake.Lookup.Purpose
-	20, // 18: mooncake.List.cursor:type_name -> mooncake.Cursor
+	21, // 18: mooncake.List.cursor:type_name -> mooncake.Cursor
 	9,  // 19: mooncake.Listing.keys:type_name -> mooncake.Keys
-	20, // 20: mooncake.Listing.cursor:type_name -> mooncake.Cursor
-	16, // 21: mooncake.Change.commit:type_name -> mooncake.Commit
-	17, // 22: mooncake.Change.reserve:type_name -> mooncake.Reserve
-	18, // 23: mooncake.Change.remove:type_name -> mooncake.Remove
-	19, // 24: mooncake.Change.purge:type_name -> mooncake.Purge
-	21, // 25: mooncake.Change.discard:type_name -> mooncake.Discard
-	26, // 26: mooncake.Change.copied:type_name -> mooncake.Copy
-	22, // 27: mooncake.Change.spilled:type_name -> mooncake.Records
-	22, // 28: mooncake.Change.unspilled:type_name -> mooncake.Records
-	15, // 29: mooncake.Change.pin:type_name -> mooncake.Pin
-	9,  // 30: mooncake.Pin.keys:type_name -> mooncake.Keys
-	9,  // 31: mooncake.Commit.keys:type_name -> mooncake.Keys
-	9,  // 32: mooncake.Commit.groups:type_name -> mooncake.Keys
-	9,  // 33: mooncake.Reserve.keys:type_name -> mooncake.Keys
-	9,  // 34: mooncake.Remove.keys:type_name -> mooncake.Keys
-	20, // 35: mooncake.Purge.cursor:type_name -> mooncake.Cursor
-	9,  // 36: mooncake.Records.keys:type_name -> mooncake.Keys
-	22, // 37: mooncake.DiskPoll.check:type_name -> mooncake.Records
-	9,  // 38: mooncake.DiskWork.keys:type_name -> mooncake.Keys
-	22, // 39: mooncake.DiskWork.drop:type_name -> mooncake.Records
-	20, // 40: mooncake.Outcome.cursor:type_name -> mooncake.Cursor
-	25, // 41: mooncake.Outcome.orders:type_name -> mooncake.Order
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	21, // 20: mooncake.Listing.cursor:type_name -> mooncake.Cursor
+	14, // 21: mooncake.Found.on_disk:type_name -> mooncake.DiskValue
+	17, // 22: mooncake.Change.commit:type_name -> mooncake.Commit
+	18, // 23: mooncake.Change.reserve:type_name -> mooncake.Reserve
+	19, // 24: mooncake.Change.remove:type_name -> mooncake.Remove
+	20, // 25: mooncake.Change.purge:type_name -> mooncake.Purge
+	22, // 26: mooncake.Change.discard:type_name -> mooncake.Discard
+	27, // 27: mooncake.Change.copied:type_name -> mooncake.Copy
+	23, // 28: mooncake.Change.spilled:type_name -> mooncake.Records
+	23, // 29: mooncake.Change.unspilled:type_name -> mooncake.Records
+	16, // 30: mooncake.Change.pin:type_name -> mooncake.Pin
+	9,  // 31: mooncake.Pin.keys:type_name -> mooncake.Keys
+	9,  // 32: mooncake.Commit.keys:type_name -> mooncake.Keys
+	9,  // 33: mooncake.Commit.groups:type_name -> mooncake.Keys
+	9,  // 34: mooncake.Reserve.keys:type_name -> mooncake.Keys
+	9,  // 35: mooncake.Remove.keys:type_name -> mooncake.Keys
+	21, // 36: mooncake.Purge.cursor:type_name -> mooncake.Cursor
+	9,  // 37: mooncake.Records.keys:type_name -> mooncake.Keys
+	23, // 38: mooncake.DiskPoll.check:type_name -> mooncake.Records
+	9,  // 39: mooncake.DiskWork.keys:type_name -> mooncake.Keys
+	23, // 40: mooncake.DiskWork.drop:type_name -> mooncake.Records
+	21, // 41: mooncake.Outcome.cursor:type_name -> mooncake.Cursor
+	26, // 42: mooncake.Outcome.orders:type_name -> mooncake.Order
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_lane_proto_init() }
@@ -2546,7 +2652,7 @@ func file_lane_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_lane_proto_rawDesc), len(file_lane_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

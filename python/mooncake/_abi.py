@@ -87,6 +87,7 @@ class PutOptions(Structure):
         ("soft_pin_ttl_ms", c_int64),
         ("preferred_segments", Strings),
         ("groups", POINTER(Strings)),
+        ("conversation", c_char_p),
     )
 
 
@@ -218,6 +219,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "py_engine_reject": (c_int, c_uint64, c_char_p, c_char_p),
     "py_engine_copy": (c_int, c_uint64, c_void_p, c_void_p, c_size_t),
     "py_strings": (py_object, py_object, c_int),
+    "py_words": (py_object, py_object),
     "py_put_one": (c_int, c_uint64, c_char_p, c_size_t, c_void_p, c_size_t, POINTER(PutOptions), c_int),
     "py_get_one": (c_int64, c_uint64, c_char_p, c_size_t, c_void_p, c_size_t),
     "py_exists_one": (c_int64, c_uint64, c_char_p, c_size_t),

@@ -38,7 +38,7 @@ class ExistOptions:
 
 def check_exist_options(options: ExistOptions) -> None:
     if options.prefetch_to_memory:
-        warnings.warn("prefetch_to_memory has no effect: values come back from disk once they are read", stacklevel=3)
+        warnings.warn("prefetch_to_memory has no effect: each check starts to load values from disk by itself", stacklevel=3)
 
 
 @dataclass(slots=True)
@@ -105,6 +105,10 @@ def put_options(config: ReplicateConfig | None, keys: int, flags: int) -> _abi.P
     )
     if preferred:
         options.preferred_segments = _convert.strings(preferred)
+    if len(conversations := set(config.session_ids or ())) == 1:
+        options.conversation = str(conversations.pop() or "").encode(errors="replace")
+    elif conversations:
+        warnings.warn("session_ids that differ have no effect; make a put for each session", stacklevel=1)
     if config.group_ids is not None:
         options.groups = ctypes.pointer(_convert.strings(config.group_ids))
     return options

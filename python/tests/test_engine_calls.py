@@ -43,6 +43,9 @@ def test_sglang_backs_up_a_host_pool(pair, noise):
     config.group_ids = [f"sglang-hicache:{page // 2}" for page in range(10)]
     config.session_ids = ["conversation"] * 9
     assert writer.batch_put_from(KEYS[:10], [pool] * 10, [SLICE] * 10, config) == [-600] * 10
+    config.session_ids = ["conversation"] * 9 + ["another"]
+    with pytest.warns(UserWarning, match="session_ids that differ"):
+        assert writer.batch_put_from([f"other{i}" for i in range(10)], [pool] * 10, [1] * 10, config) == [0] * 10
     config.session_ids = ["conversation"] * 10
     assert writer.batch_put_from(KEYS[:10], [address(page) for page in source[:10]], [SLICE] * 10, config) == [0] * 10
     assert reader.batch_is_exist(KEYS) == [1] * 10 + [0] * 6

@@ -165,6 +165,9 @@ func (a *applier) apply(tag uint64) error {
 	case opQuota:
 		a.readQuota(&a.r)
 		return a.r.Err()
+	case opLesson:
+		a.lesson = slices.Clone(a.r.Bytes())
+		return a.check(a.counters.Format >= LessonFormat)
 	}
 	return errors.New("this build does not know the operation; run the release that wrote it, or a later one")
 }

@@ -29,6 +29,7 @@ const (
 	opResume = 17
 	opForget = 18
 	opQuota  = 19
+	opLesson = 20
 )
 
 // Entry is a log entry being written: its format, the term that it was planned in, the
@@ -104,6 +105,12 @@ func (e *Entry) Thaw(n int) { e.add(opThaw, uint64(n)) }
 func (e *Entry) Answer(c *Session, lane uint32, sequence uint64, outcome []byte) {
 	*e = wire.AppendBytes(wire.AppendUints(*e, opAnswer, c.ID(), uint64(lane), sequence), outcome)
 }
+
+// LessonFormat is the format that brought lessons.
+const LessonFormat = 2
+
+// Lesson replaces View.Lesson.
+func (e *Entry) Lesson(lesson []byte) { *e = wire.AppendBytes(append(*e, opLesson), lesson) }
 
 // ErrFormat reports an entry or a snapshot of a later release. Its text is the cure.
 var ErrFormat = errors.New("run the release that wrote it, or a later one")

@@ -112,6 +112,9 @@ func (s *restorer) readTables(r *wire.Reader) {
 	if s.counters.Format >= KeptFormat {
 		s.readKept(r)
 	}
+	if s.counters.Format >= LessonFormat {
+		s.lesson = slices.Clone(r.Bytes())
+	}
 	for r.More() && r.Err() == nil {
 		s.readQuota(r)
 	}

@@ -103,5 +103,8 @@ func (v *View) appendTables(b []byte) []byte {
 	if n.Format >= KeptFormat {
 		b = v.appendKept(b)
 	}
+	if n.Format >= LessonFormat {
+		b = wire.AppendBytes(b, v.lesson)
+	}
 	return v.appendQuotas(b)
 }

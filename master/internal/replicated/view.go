@@ -30,6 +30,7 @@ type View struct {
 	objects  *index.Index[Slot] // by scoped key: the tenant, then the key
 	cooling  []Cooling          // oldest first
 	tenants  tenants
+	lesson   []byte
 
 	// These are derived from the above, and are not stored.
 	pool         pool
@@ -41,6 +42,9 @@ type View struct {
 	census       census
 	trial        Trial
 }
+
+// Lesson is what some leader's eviction policy had learned, in that policy's own format. It may be empty.
+func (v *View) Lesson() []byte { return v.lesson }
 
 // Counters are the state's single numbers.
 type Counters struct {

@@ -140,6 +140,9 @@ func (p *Plan) commit(c *session, commit *wire.Commit) []byte {
 		statuses[i] = byte(p.commitOne(c, keys, named[:commit.Counts[i]], commit, &o))
 		named = named[commit.Counts[i]:]
 	}
+	if first := slices.Index(statuses, byte(wire.Status_STATUS_OK)); first >= 0 && commit.Conversation != 0 {
+		p.ranking.conversations[keys.hashes[first]] = commit.Conversation
+	}
 	return statuses
 }
 

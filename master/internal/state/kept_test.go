@@ -76,6 +76,7 @@ func TestFormat2ReadsAsItWasWritten(t *testing.T) {
 			return err.Error()
 		}
 		var text strings.Builder
+		fmt.Fprintf(&text, "lesson: %s\n", s.Lesson())
 		for id := range s.Counters().NextSegment {
 			if seg := cmp.Or(s.Segment(id), s.Away(id)); seg != nil {
 				fmt.Fprintln(&text, id, seg.Address, "free:", seg.Available(), "away:", seg.Holder() == nil, "kept:", s.Kept(seg.Region) == seg)

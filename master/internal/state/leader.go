@@ -54,6 +54,9 @@ type Leader struct {
 	copyBytes  map[*tenant]uint64   // their sums
 	feed       *feed                // nil without subscribers
 	policyRead bool                 // see Enforcing
+	// The last lesson was written at that time, when the next id was that.
+	lessonAt sys.Time
+	lessonID uint64
 
 	lookers   chan *looker // those that are idle
 	promoting sys.Mutex    // keeps lookups apart in noteDiskRead
@@ -91,6 +94,7 @@ func (s *State) TakeOver(term uint64, now sys.Time) *Leader {
 		s.leader.disks[d.Id] = &diskWork{gaps: uint64(now)}
 	}
 	s.leader.fitHints()
+	s.leader.takeUpLesson()
 	return s.leader
 }
 

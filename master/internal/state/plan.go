@@ -101,6 +101,7 @@ func (p *Plan) Entry() []byte {
 func (p *Plan) Finish() {
 	p.unmark(0)
 	p.marked = p.changing
+	clear(p.ranking.conversations)
 	p.repair.again = p.repair.again || p.needsRepair
 }
 

@@ -26,6 +26,10 @@ type ranking struct {
 	// keys join the same call.
 	stored []eviction.Key
 	open   bool
+	// storedIn is the conversation that those keys belong to, or 0. The log does not say, so the leader's plan
+	// leaves it in conversations, under the hash of the first key that a change stores.
+	storedIn      uint32
+	conversations map[uint64]uint32
 	// waiting has the lookups since then. Lookups take noting to add to it, and telling to use the policy,
 	// stored or taken. Every other caller has the state to itself, and takes neither.
 	noting, telling sys.Mutex
@@ -56,7 +60,8 @@ type use struct {
 // after that.
 func newRanking(view *replicated.View, config Config) *ranking {
 	name := config.EvictionPolicy
-	r := &ranking{view: view, objects: view.Objects(), disabled: name == NoEviction, heldBack: map[wire.SegmentID][]coldItem{}}
+	r := &ranking{view: view, objects: view.Objects(), disabled: name == NoEviction, heldBack: map[wire.SegmentID][]coldItem{},
+		conversations: map[uint64]uint32{}}
 	if r.siding = r.newSiding(); config.Quotas.On() {
 		r.sidings = map[*tenant]*siding{}
 	}
@@ -117,7 +122,9 @@ func (r *ranking) tryFlush() bool {
 }
 
 func (r *ranking) tell(lookups *uses) {
-	if len(r.stored) > 0 {
+	if learner, ok := r.behind.(eviction.Learner); ok && len(r.stored) > 0 {
+		learner.AddTo(r.storedIn, r.stored)
+	} else if len(r.stored) > 0 {
 		r.behind.Add(r.stored)
 	}
 	keys := lookups.keys
@@ -185,7 +192,7 @@ func (r *ranking) update(id index.ID, hash uint64, o *wire.Object) {
 		r.stored = append(r.stored, eviction.Key{ID: id, Hash: hash})
 	default:
 		r.flush()
-		r.stored, r.open = append(r.stored, eviction.Key{ID: id, Hash: hash}), true
+		r.stored, r.storedIn, r.open = append(r.stored, eviction.Key{ID: id, Hash: hash}), r.conversations[hash], true
 	}
 	slot.Ranked, slot.DiskReads = ranked, 0
 }

@@ -5,14 +5,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mooncake/mooncake/eviction"
 	"github.com/mooncake/mooncake/internal/wire"
 )
 
 const sharedPool = 8 * 1600 * blockSize
 
 // newTeams gives the site's engines to the default tenant, and returns a client of another.
-func newTeams(t *testing.T, atQuota string, file map[string]uint64) (v *serving, flood func(blocks int)) {
-	v = newServing(t, site{engines: 8, ranks: 1, blocksPerHost: 1600, quotas: Quotas{AtQuota: atQuota}})
+func newTeams(t *testing.T, atQuota, policy string, file map[string]uint64) (v *serving, flood func(blocks int)) {
+	v = newServing(t, site{engines: 8, ranks: 1, blocksPerHost: 1600, policy: policy, quotas: Quotas{AtQuota: atQuota}})
 	v.readPolicy(file)
 	c, next := v.openAs(&wire.OpenSessionRequest{Tenant: "flood", Name: "10.0.0.1:9"}), 0
 	return v, func(blocks int) {
@@ -28,7 +29,7 @@ func newTeams(t *testing.T, atQuota string, file map[string]uint64) (v *serving,
 
 func TestAFloodTakesNothingFromATenantWithinItsQuota(t *testing.T) {
 	for _, atQuota := range []string{Evict, Borrow} {
-		v, flood := newTeams(t, atQuota, map[string]uint64{"": sharedPool / 2, "flood": sharedPool / 2})
+		v, flood := newTeams(t, atQuota, eviction.Learned, map[string]uint64{"": sharedPool / 2, "flood": sharedPool / 2})
 		prompts := conversations(500, 40)
 		for _, p := range prompts {
 			v.serve(p)
@@ -46,7 +47,7 @@ func TestAFloodTakesNothingFromATenantWithinItsQuota(t *testing.T) {
 func TestTenantsAtTheirQuotasKeepTheirHitsAndTheirPrefixes(t *testing.T) {
 	prompts := conversations(2000, 80)
 	alone := newServing(t, site{engines: 8, ranks: 1, blocksPerHost: 400, policy: "lru"}).run(prompts)
-	v, flood := newTeams(t, Evict, map[string]uint64{"": sharedPool / 4, "flood": sharedPool * 3 / 4})
+	v, flood := newTeams(t, Evict, eviction.Learned, map[string]uint64{"": sharedPool / 4, "flood": sharedPool * 3 / 4})
 	v.between = func() { flood(32) }
 	got := v.run(prompts)
 	t.Logf("%+v; alone in a pool of that size under LRU, %+v", got, alone)
@@ -56,7 +57,7 @@ func TestTenantsAtTheirQuotasKeepTheirHitsAndTheirPrefixes(t *testing.T) {
 }
 
 func TestALenderTakesItsRoomBack(t *testing.T) {
-	v, flood := newTeams(t, Borrow, map[string]uint64{"": sharedPool / 2, "flood": sharedPool / 2})
+	v, flood := newTeams(t, Borrow, eviction.Learned, map[string]uint64{"": sharedPool / 2, "flood": sharedPool / 2})
 	for range 250 {
 		flood(64)
 	}
@@ -73,7 +74,8 @@ func TestALenderTakesItsRoomBack(t *testing.T) {
 }
 
 func TestTheColdListsOfATenantThatNeverGivesStayShort(t *testing.T) {
-	v, flood := newTeams(t, Evict, map[string]uint64{"": sharedPool / 2, "flood": 64 * blockSize})
+	// Under LRU the tenant's values keep coming up as victims, which the learned policy would soon stop.
+	v, flood := newTeams(t, Evict, eviction.LRU, map[string]uint64{"": sharedPool / 2, "flood": 64 * blockSize})
 	p := conversations(1, 1)[0]
 	for range 300 {
 		v.serve(p)

@@ -55,6 +55,7 @@ func (l *Leader) Tick(now sys.Time) (due bool) {
 		}
 		due = due || l.overdue(d)
 	}
+	due = due || l.lessonDue(now)
 	return due || l.overWatermark() || l.tenantsOverWatermark() != nil || l.AnyDraining() && slices.ContainsFunc(l.Segments(), l.drained) ||
 		l.sweepAgain || l.sweepNext != index.None || len(l.Cooling()) > 0 && now >= l.cooledAt(l.Cooling()[0])
 }
@@ -85,6 +86,7 @@ func (p *Plan) Upkeep() (expired []string, err error) {
 	p.sweep()
 	p.relieveTenants()
 	p.relieve()
+	p.passOnLesson()
 	// Segments, disks and sessions go last, since the steps above count on their being there.
 	for _, seg := range p.Segments() {
 		if p.drained(seg) {
