@@ -79,7 +79,7 @@ func (s *Segment) populateAll(ctx context.Context, rest func(waited time.Duratio
 	next.Store((s.Populated() + Chunk - 1) / Chunk) // A file counts as populated from the start, and must not be read in.
 	chunks := int64(len(s.chunks))
 	threads, ctx := errgroup.WithContext(ctx)
-	for range min(maxPopulators, runtime.GOMAXPROCS(0), 1+int(s.size/perPopulator)) {
+	for range min(maxPopulators, runtime.GOMAXPROCS(0), runtime.NumCPU(), 1+int(s.size/perPopulator)) {
 		threads.Go(func() (err error) {
 			// A thread takes its next chunk only after its rest, or s.populated would stop there meanwhile.
 			for number := next.Add(1) - 1; number < chunks; number = next.Add(1) - 1 {

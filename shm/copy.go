@@ -16,15 +16,13 @@ import (
 
 const (
 	// A thread copies a piece between looks at the contexts. Pieces shrink toward
-	// the end of a job, so that its threads meet seldom and yet finish together.
+	// the end of a job that has helpers, so that its threads meet seldom and yet finish together.
 	minPiece, maxPiece = 64 << 10, 1 << 20
 	pieceShare         = 16
 	// minShare is the least that is worth waking a thread for.
 	minShare = 512 << 10
-	// Batches of these sizes go past the caches. What is written will not be
-	// needed soon; what is read will be, unless it is too large to stay cached.
-	minStreamWrite = 256 << 10
-	minStreamRead  = 16 << 20
+	// A batch of this size is a job, and what it writes to a segment goes past the caches: nobody needs that soon.
+	minJob = 256 << 10
 	// joinSpin is how long a caller spins for the helpers' last pieces. It
 	// usually saves the caller's thread from going to sleep.
 	joinSpin = 50 * time.Microsecond
@@ -64,14 +62,13 @@ func copyOn(call, link context.Context, device *gpu.Device, op transport.Op, mem
 // no thread is still copying when it returns.
 func copyRanges(call, link context.Context, op transport.Op, memory []byte, run []transport.Range) error {
 	span := transport.SpanOf(run)
-	if span.Len() < minStreamWrite {
+	if span.Len() < minJob {
 		if call.Err() != nil || link.Err() != nil {
 			return errInterrupted
 		}
 		return sys.CatchFault(func() { copySpan(op, memory, span, false) })
 	}
 	j := &job{call: call, link: link, op: op, memory: memory, rest: span}
-	j.bulk = span.Len() >= minStreamRead || op == transport.Write
 	j.recruit(span.Len()/minShare - 1)
 	j.work()
 	return j.finish()
@@ -83,7 +80,7 @@ type job struct {
 	call, link context.Context
 	op         transport.Op
 	memory     []byte
-	bulk       bool
+	helped     bool
 
 	mu    sys.Mutex
 	rest  transport.Span
@@ -96,11 +93,20 @@ type job struct {
 }
 
 func (j *job) recruit(wanted int) {
-	for ; wanted > 0 && tryHelper(); wanted-- {
+	recruited := 0
+	for recruited < wanted && tryHelper() {
+		recruited++
+	}
+	j.helped = recruited > 0
+	for range recruited {
 		go func() {
 			j.work()
 			<-helpers
 		}()
+	}
+	if j.helped {
+		// Go keeps the newest goroutine for this thread, and another sleeps before it takes that. So it must be no helper.
+		go func() {}()
 	}
 }
 
@@ -119,7 +125,7 @@ func (j *job) work() {
 		if !ok {
 			return
 		}
-		if err := sys.CatchFault(func() { copySpan(j.op, j.memory, span, j.bulk) }); err != nil {
+		if err := sys.CatchFault(func() { copySpan(j.op, j.memory, span, true) }); err != nil {
 			j.mu.Lock()
 			j.rest, j.fault = transport.Span{}, err
 			j.mu.Unlock()
@@ -139,6 +145,9 @@ func (j *job) take() (transport.Span, bool) {
 	}
 	j.copying.Add(1)
 	j.done.Add(1)
+	if !j.helped {
+		return j.rest.Take(maxPiece), true
+	}
 	return j.rest.Take(min(max(j.rest.Len()/pieceShare, minPiece), maxPiece)), true
 }
 
@@ -161,16 +170,16 @@ func (j *job) finish() error {
 }
 
 func copySpan(op transport.Op, memory []byte, span transport.Span, bulk bool) {
+	defer fence()
 	for span.Len() > 0 {
 		r := span.Next(maxPiece)
-		to, from := r.Local, memory[r.Offset:][:len(r.Local)]
-		if op == transport.Write {
-			to, from = from, to
-		}
-		if bulk {
-			stream(to, from)
-		} else {
-			copy(to, from)
+		switch remote := memory[r.Offset:][:len(r.Local)]; {
+		case op != transport.Write:
+			fetch(r.Local, remote)
+		case bulk:
+			stream(remote, r.Local)
+		default:
+			copy(remote, r.Local)
 		}
 	}
 }

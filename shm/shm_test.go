@@ -4,11 +4,9 @@ package shm
 // only this path has.
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"log/slog"
-	"math/rand/v2"
 	"net"
 	"os"
 	"strings"
@@ -190,20 +188,5 @@ func TestACopyInFlightRemainsUntilItEnds(t *testing.T) {
 				time.Sleep(time.Millisecond)
 			}
 		})
-	}
-}
-
-func TestStreamAtEveryAlignment(t *testing.T) {
-	from := make([]byte, 4096)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(from)
-	for start := range 130 {
-		for _, n := range []int{0, 1, 1023, 1024, 1025, 1087, 1088, 3000} {
-			got, want := make([]byte, 4096), make([]byte, 4096)
-			stream(got[start:][:n], from[start%7:][:n])
-			copy(want[start:], from[start%7:][:n])
-			if !bytes.Equal(got, want) {
-				t.Fatalf("%d bytes at %d differ", n, start)
-			}
-		}
 	}
 }

@@ -6,24 +6,44 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-const cacheLine = 64
+const (
+	cacheLine = 64
+	// Shorter copies gain nothing over the built-in one.
+	minSpecial = 32 * cacheLine
+)
 
-// stream copies past the processor's caches, which saves reading each line of
-// the destination before it is overwritten. The slices are equally long.
+func misalignment(b []byte) int { return int(uintptr(unsafe.Pointer(&b[0])) % cacheLine) }
+
+// stream copies past the processor's caches, which saves reading each line of the destination before it is
+// overwritten. The slices are equally long. Other threads may not see the bytes until this one has called fence.
 func stream(to, from []byte) {
-	if len(to) < 16*cacheLine || !cpu.X86.HasAVX2 {
+	if len(to) < minSpecial || !cpu.X86.HasAVX2 {
 		copy(to, from)
 		return
 	}
-	head := int(-uintptr(unsafe.Pointer(&to[0])) % cacheLine)
+	head := (cacheLine - misalignment(to)) % cacheLine
 	tail := head + (len(to)-head)/cacheLine*cacheLine
 	copy(to[:head], from)
 	streamLines(&to[head], &from[head], tail-head)
 	copy(to[tail:], from[tail:])
 }
 
-// streamLines copies n bytes, a positive multiple of cacheLine, to an aligned
-// address. It ends with a fence, so the bytes are in place when it returns.
+// fetch copies from memory that is not in the caches. The processor's string instruction
+// is the quickest way, except that some processors crawl if the two sides are not aligned alike.
+func fetch(to, from []byte) {
+	if len(to) < minSpecial || !cpu.X86.HasERMS || misalignment(to) != misalignment(from) {
+		copy(to, from)
+		return
+	}
+	moveString(&to[0], &from[0], len(to))
+}
+
+// streamLines copies n bytes, a positive multiple of cacheLine, to an aligned address.
 //
 //go:noescape
 func streamLines(to, from *byte, n int)
+
+//go:noescape
+func moveString(to, from *byte, n int)
+
+func fence()

@@ -17,6 +17,18 @@ line:
 	SUBQ     $64, CX
 	JNZ      line
 
-	SFENCE
 	VZEROUPPER
+	RET
+
+// func moveString(to, from *byte, n int)
+TEXT ·moveString(SB), NOSPLIT, $0-24
+	MOVQ to+0(FP), DI
+	MOVQ from+8(FP), SI
+	MOVQ n+16(FP), CX
+	REP; MOVSB
+	RET
+
+// func fence()
+TEXT ·fence(SB), NOSPLIT, $0-0
+	SFENCE
 	RET

@@ -3,3 +3,5 @@
 package shm
 
 func stream(to, from []byte) { copy(to, from) }
+func fetch(to, from []byte)  { copy(to, from) }
+func fence()                 {}

@@ -33,6 +33,10 @@ import (
 // faster than any NIC.
 const maxProcs = 8
 
+// minProcs holds also where there are fewer cores. A thread that goes back to the host program keeps its
+// right to run Go code, until the runtime's monitor takes that away because no other is free.
+const minProcs = 4
+
 // gcPercent makes collections rarer. The heap is a few MiB and holds no values, so
 // by default it would be collected every few calls.
 const gcPercent = 400
@@ -41,8 +45,8 @@ func init() {
 	if chosen, _ := getenv("GOGC"); chosen == "" {
 		debug.SetGCPercent(gcPercent)
 	}
-	if chosen, _ := getenv("GOMAXPROCS"); chosen == "" && runtime.GOMAXPROCS(0) > maxProcs {
-		runtime.GOMAXPROCS(maxProcs)
+	if chosen, _ := getenv("GOMAXPROCS"); chosen == "" {
+		runtime.GOMAXPROCS(min(max(runtime.GOMAXPROCS(0), minProcs), maxProcs))
 	}
 }
 

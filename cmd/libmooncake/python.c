@@ -28,6 +28,8 @@ PYTHON char *PyByteArray_AsString(PyObject *object);
 PYTHON PyObject *PyByteArray_FromStringAndSize(const char *bytes, ssize_t size);
 PYTHON int PyBytes_AsStringAndSize(PyObject *object, char **bytes, ssize_t *size);
 PYTHON const char *PyUnicode_AsUTF8AndSize(PyObject *object, ssize_t *size);
+PYTHON size_t PyLong_AsSize_t(PyObject *number);
+PYTHON PyObject *PyErr_Occurred(void);
 PYTHON ssize_t PyList_Size(PyObject *list);
 PYTHON PyObject *PyList_GetItem(PyObject *list, ssize_t index);
 PYTHON int PyList_SetItem(PyObject *list, ssize_t index, PyObject *item);
@@ -67,6 +69,29 @@ PyObject *mooncake_py_strings(PyObject *list, int encoded) {
         for (ssize_t i = 0; i < count; i++, next += length) {
             const char *text = text_of(PyList_GetItem(list, i), encoded, &length);
             memcpy(next, text, lengths[i] = length);
+        }
+    }
+    return packed;
+}
+
+/*
+ * Lays lists of ints end to end, as words in a bytes object. Raises for any other row or item. It runs
+ * no Python code, so the lists cannot change meanwhile. Called with the GIL.
+ */
+PyObject *mooncake_py_words(PyObject *rows) {
+    ssize_t count = PyList_Size(rows), total = 0, length = count;
+    for (ssize_t i = 0; i < count && length >= 0; i++) {
+        total += length = PyList_Size(PyList_GetItem(rows, i));
+    }
+    PyObject *packed = length < 0 ? NULL : PyBytes_FromStringAndSize(NULL, total * sizeof(size_t));
+    size_t *next = packed ? (size_t *)PyBytes_AsString(packed) : NULL;
+    for (ssize_t i = 0; packed && i < count; i++) {
+        PyObject *row = PyList_GetItem(rows, i);
+        for (ssize_t j = 0, end = PyList_Size(row); j < end; j++) {
+            if ((*next++ = PyLong_AsSize_t(PyList_GetItem(row, j))) == (size_t)-1 && PyErr_Occurred()) {
+                Py_DecRef(packed);
+                return NULL;
+            }
         }
     }
     return packed;

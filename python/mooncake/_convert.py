@@ -4,6 +4,7 @@ import ctypes
 import struct
 from array import array
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 from operator import index
 from typing import Any, TypeAlias
 
@@ -56,7 +57,13 @@ def listed(keys: Iterable[Key]) -> list[Key]:
     return list(keys)
 
 
-def words(numbers: Collection[int]) -> bytes:
+def words(*rows: Collection[int]) -> bytes:
+    """Lays the rows end to end."""
+    try:
+        packed: bytes = lib.py_words(list(rows))
+        return packed
+    except (SystemError, TypeError, OverflowError):  # Only lists of plain ints take the quick way.
+        numbers = list(chain.from_iterable(rows))
     try:
         return struct.pack(f"{len(numbers)}N", *numbers)
     except struct.error as error:
@@ -90,14 +97,7 @@ def flatten(count: int, *columns: Sequence[Sequence[int]]) -> list[bytes]:
         raise RejectedError(
             f"the nested lists differ in length; for each of the {count} keys, pass lists with one entry per slice"
         )
-    return [words(counts), *(words(_joined(column)) for column in columns)]
-
-
-def _joined(rows: Sequence[Sequence[int]]) -> list[int]:
-    joined: list[int] = []
-    for row in rows:
-        joined.extend(row)
-    return joined
+    return [words(counts), *(words(*column) for column in columns)]
 
 
 _ZERO = array("q", [0])

@@ -228,3 +228,14 @@ def test_the_config_answers_the_engines_probes():
     assert "replica_num=1" in str(ReplicateConfig())
     with pytest.raises(AttributeError):
         ReplicateConfig().replicas = 2
+
+
+@pytest.mark.parametrize("row", [list, tuple, np.array, lambda numbers: list(np.array(numbers))])
+def test_slices_come_in_any_sequence_of_integers(store, row):
+    source, target = np.arange(8, dtype=np.uint8), np.zeros(8, np.uint8)
+    halves = [row([address(source) + 4, address(source)])]
+    assert store.batch_put_from_multi_buffers(["k"], halves, [row([4, 4])]) == [0]
+    assert store.batch_get_into(["k"], row([address(target)]), row([8])) == [8]
+    assert list(target) == [4, 5, 6, 7, 0, 1, 2, 3]
+    with pytest.raises(TypeError, match="ints of 0 or more"):
+        store.batch_get_into_multi_buffers(["k"], halves, [row([4, -4])])

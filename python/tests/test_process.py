@@ -233,3 +233,25 @@ def test_a_child_forked_after_setup_fails_and_leaves_the_parent_alone(master, st
     assert stores(segment=0).get_batch(["key", "other"]) == [b"value", b""]
     lines = complaints(parent.communicate("\n", timeout=PATIENCE)[1])
     assert len(lines) == 4 and all(f"forked after process {parent.pid}" in line for line in lines)
+
+
+def test_only_the_monitor_is_slowed(run_python, monkeypatch):
+    """With this setting Go's monitor thread prints lines, which shows which thread it is."""
+    monkeypatch.setenv("GODEBUG", "schedtrace=1")
+    run_python("""
+        import ctypes, pathlib, time
+        from mooncake._native import lib
+
+        def timer_slack():
+            return ctypes.CDLL(None).prctl(30)
+
+        def printing():
+            threads = set(pathlib.Path("/proc/self/task").iterdir()) - earlier
+            return [(t / "comm").read_text().strip() for t in threads if int((t / "io").read_text().split()[3]) > 1000]
+
+        before, earlier = timer_slack(), set(pathlib.Path("/proc/self/task").iterdir())
+        lib.close(0)
+        while not printing():
+            time.sleep(0.01)
+        assert (printing(), timer_slack()) == (["mooncake-sysmon"], before)
+    """)
