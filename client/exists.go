@@ -29,7 +29,8 @@ type checker struct {
 }
 
 // Exists reports for each key whether a get would find it, and leases those
-// that it finds. A key that cannot be stored is absent.
+// that it finds. A key that cannot be stored is absent. Holders start to load the
+// values before the first absent key, if those are only on their disks.
 //
 // Unless Config.Timeout is given, it fails with ErrUnavailable once no master has
 // answered for 2s. Further checks then fail at once, until one does.
@@ -89,6 +90,7 @@ func (c *Client) CountLeading(ctx context.Context, keys ...string) (n int, err e
 // check returns the status of each key of a lookup, and recycles the keys.
 func (c *Client) check(ctx context.Context, lookup *wire.Lookup) ([]byte, error) {
 	defer lookup.Keys.Recycle()
+	lookup.ListOnDisk = lookup.Purpose == wire.Lookup_PURPOSE_EXISTS
 	if !c.checker.impatient {
 		return c.statuses(ctx, lookup)
 	}
@@ -110,7 +112,9 @@ func (c *Client) check(ctx context.Context, lookup *wire.Lookup) ([]byte, error)
 func (c *Client) statuses(ctx context.Context, lookup *wire.Lookup) (statuses []byte, err error) {
 	err = c.inSession(ctx, func(s *session) error {
 		found, err := s.ask(ctx, lookup, nil)
-		statuses = found.GetStatuses()
+		if statuses = found.GetStatuses(); len(found.GetOnDisk()) > 0 {
+			s.loadAhead(found.OnDisk)
+		}
 		return err
 	})
 	return statuses, err

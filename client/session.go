@@ -28,7 +28,8 @@ type session struct {
 	ref      *wire.Session
 	topology atomic.Pointer[topology]
 	stash    stash
-	auditing atomic.Bool // set while auditLater runs
+	hints    atomic.Int32 // see loadAhead
+	auditing atomic.Bool  // set while auditLater runs
 	holding  *holding
 	suspects chan *holder // see suspect
 

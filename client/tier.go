@@ -14,8 +14,12 @@ import (
 	"github.com/mooncake/mooncake/segment"
 )
 
-// hungDisk is how long Close waits for a disk, which is then left behind.
-const hungDisk = 5 * time.Second
+const (
+	// hungDisk is how long Close waits for a disk, which is then left behind.
+	hungDisk = 5 * time.Second
+	// The memory for values that are loaded ahead of their reads is this part of the segment's size, up to maxAhead.
+	aheadShare, maxAhead = 4, 256 << 20
+)
 
 // tier is this client's disk, which outlives its sessions.
 type tier struct {
@@ -37,7 +41,7 @@ func (c *Client) openTier() (err error) {
 	if err != nil {
 		return invalid(err)
 	}
-	if t.window, err = c.expose(load.WindowSize, segment.Options{}); err != nil {
+	if t.window, err = c.expose(load.WindowSize+min(config.SegmentSize/aheadShare, maxAhead), segment.Options{}); err != nil {
 		return errors.Join(err, t.Close())
 	}
 	t.withdraw = c.engine.ExposeDisk(t.Disk, t.window)

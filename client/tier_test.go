@@ -227,3 +227,32 @@ type emptyDisk struct{}
 
 func (emptyDisk) ID() uint64                                     { return 1 }
 func (emptyDisk) Load(uint64, *wire.Piece, []byte) (int64, bool) { return 0, false }
+
+// The files are emptied after the check, so only what was loaded ahead can be read.
+func TestACheckLoadsTheLeadingValuesFromDisk(t *testing.T) {
+	t.Parallel()
+	address, dir := diskMaster(t, func(c *master.Config) { c.EvictionPolicy = "lru" }), t.TempDir()
+	own := storetest.Client(t, client.Config{SegmentSize: 8 * mib, DiskPath: dir}, address)
+	putBlocks(t, own, 0, 60)
+	checker, reader := holder(t, address, 0), holder(t, address, 0)
+	_, err := checker.Exists(t.Context(), "0", "1", "absent", "2")
+	want(t, err, nil)
+	_, err = checker.Peek(t.Context(), "3")
+	want(t, err, nil)
+	proctest.Eventually(t, "two values are in the window", func() error {
+		if window := client.DiskWindow(own); !bytes.Contains(window, value(0, block)) || !bytes.Contains(window, value(1, block)) {
+			return errors.New("they are not")
+		}
+		return nil
+	})
+	files, _ := filepath.Glob(filepath.Join(dir, "*", "*.values"))
+	for _, file := range files {
+		want(t, os.Truncate(file, 0), nil)
+	}
+	wantValue(t, reader, "0", value(0, block))
+	wantValue(t, reader, "1", value(1, block))
+	for _, key := range []string{"2", "3"} {
+		_, err := reader.Get(t.Context(), key)
+		want(t, err, client.ErrNotFound)
+	}
+}

@@ -46,6 +46,22 @@ func TestBenchFlagsPickTheRows(t *testing.T) {
 	}
 }
 
+func TestBenchMeasuresTheDiskTier(t *testing.T) {
+	t.Parallel()
+	p := proctest.Start(t, proctest.Binary(t, "mooncake_bench"), "disk", "--memory=16MiB", "--batch=4", "--json", "--dir="+t.TempDir())
+	if code := p.Wait(); code != 0 {
+		t.Fatalf("exit code %d", code)
+	}
+	var report map[string]any
+	_, afterProgress, _ := strings.Cut(p.Log(), "\n{")
+	must(t, json.Unmarshal([]byte("{"+afterProgress), &report))
+	for _, name := range []string{"sequential_gb_per_s", "sequential_write_gb_per_s", "after_check_ms", "after_peek_ms"} {
+		if figure, _ := report[name].(float64); figure <= 0 {
+			t.Errorf("%s is %v", name, report[name])
+		}
+	}
+}
+
 func TestBenchRefusesBadFlags(t *testing.T) {
 	t.Parallel()
 	unused := fmt.Sprint("127.0.0.1:", proctest.Port(t))

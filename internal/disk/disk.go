@@ -92,9 +92,10 @@ func Open(root string, options Options) (_ *Disk, err error) {
 		}
 		return nil, err
 	}
-	if d.buffer, err = unix.Mmap(-1, 0, bufferSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
+	if d.buffer, err = unix.Mmap(-1, 0, 2*bufferSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
 		return nil, os.NewSyscallError("mmap", err)
 	}
+	_ = unix.Madvise(d.buffer, unix.MADV_HUGEPAGE) // Small pages only make each write dearer.
 	if d.limit == 0 {
 		d.limit = max(MinLimit, min(defaultShare*options.Memory, (d.spare()+d.used())/2))
 	}

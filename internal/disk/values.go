@@ -1,11 +1,14 @@
 package disk
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/mooncake/mooncake/internal/disk/load"
 	"github.com/mooncake/mooncake/internal/wire"
@@ -13,8 +16,9 @@ import (
 
 const (
 	// Block is the part of a value that one checksum covers.
-	Block      = load.Block
-	bufferSize = 8 << 20
+	Block = load.Block
+	// An append has two buffers of this size, and fills one while the other is being written.
+	bufferSize = 4 << 20
 )
 
 var (
@@ -64,9 +68,11 @@ func (d *Disk) Append(values []Value, fill func([]Part) error) (number uint64, e
 
 // write cuts values only between blocks. What a buffer has beyond its last whole
 // sector is carried over to the next, so that each value is contiguous in the file.
-func (d *Disk) write(values []Value, entries []entry, fill func([]Part) error) error {
+func (d *Disk) write(values []Value, entries []entry, fill func([]Part) error) (err error) {
 	var parts []Part
-	f, used := d.current, int64(0)
+	var writing errgroup.Group
+	defer func() { err = cmp.Or(err, writing.Wait()) }()
+	f, used, buffer, other := d.current, int64(0), d.buffer[:bufferSize], d.buffer[bufferSize:]
 	flush := func(length int64) error {
 		if err := fill(parts); err != nil {
 			return err
@@ -76,17 +82,25 @@ func (d *Disk) write(values []Value, entries []entry, fill func([]Part) error) e
 				entries[p.Index].sums = binary.LittleEndian.AppendUint32(entries[p.Index].sums, crc32.Checksum(block, castagnoli))
 			}
 		}
-		clear(d.buffer[used:max(used, length)])
-		_, err := f.WriteAt(d.buffer[:length], f.end)
-		f.end, parts, used = f.end+length, parts[:0], int64(copy(d.buffer, d.buffer[min(used, length):used]))
-		return err
+		clear(buffer[used:max(used, length)])
+		if err := writing.Wait(); err != nil {
+			return err
+		}
+		full, at := buffer[:length], f.end
+		writing.Go(func() error {
+			_, err := f.WriteAt(full, at)
+			return err
+		})
+		f.end, parts, used = f.end+length, parts[:0], int64(copy(other, buffer[min(used, length):used]))
+		buffer, other = other, buffer
+		return nil
 	}
 	for i, v := range values {
 		entries[i] = entry{offset: f.end + used, size: v.Size, key: v.Key}
 		for done := int64(0); done < v.Size; {
 			n := min(v.Size-done, (bufferSize-used)/Block*Block)
 			if n > 0 {
-				parts, used, done = append(parts, Part{i, done, d.buffer[used:][:n]}), used+n, done+n
+				parts, used, done = append(parts, Part{i, done, buffer[used:][:n]}), used+n, done+n
 			} else if err := flush(used / sector * sector); err != nil {
 				return err
 			}

@@ -15,6 +15,8 @@ import (
 
 // store is the part of *client.Client that a pass calls. Tests wrap it to do damage.
 type store interface {
+	Exists(context.Context, ...string) ([]bool, error)
+	Peek(context.Context, ...string) ([]bool, error)
 	PutBatch(context.Context, []client.Item, client.PutOptions) []error
 	GetBatch(context.Context, []client.Read) []client.Result
 	RemoveBatch(context.Context, []string, client.RemoveOptions) []error

@@ -89,8 +89,16 @@ func (p *pass) putCall(ctx context.Context, call int) error {
 
 // get reads back all that put stored, then checks it.
 func (p *pass) get(ctx context.Context, into *timing) error {
+	return p.getWith(ctx, into, func([]string) error { return nil })
+}
+
+// getWith is get with a first step in each call.
+func (p *pass) getWith(ctx context.Context, into *timing, first func(keys []string) error) error {
 	batch := p.shape.Batch
 	_, err := into.measure(p.shape.Threads, len(p.keys)/batch, noLimit, func(call int) error {
+		if err := first(p.keys[call*batch:][:batch]); err != nil {
+			return err
+		}
 		for i, result := range p.reader.GetBatch(ctx, p.reads[call*batch:][:batch]) {
 			if result.Err != nil {
 				return result.Err

@@ -13,7 +13,7 @@ func diskCommand() *cli.Command {
 	cfg := bench.DiskConfig{Memory: 256 << 20, Shape: bench.Shape{Size: 1 << 20, Slices: 1, Batch: 32, Threads: 1}}
 	return &cli.Command{
 		Name:  "disk",
-		Usage: "put ten times a holder's memory, and measure reads from its disk beside the disk's own rate",
+		Usage: "put ten times a holder's memory, and measure its disk tier beside the disk's own rates",
 		Flags: []cli.Flag{
 			cliflag.Text("dir", "`FOLDER` on the disk to measure (default: TMPDIR)", &cfg.Dir),
 			cliflag.Size("memory", "`SIZE` of the holder's segment", &cfg.Memory),

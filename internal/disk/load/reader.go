@@ -27,6 +27,8 @@ type Want struct {
 	// Size is that of the whole value.
 	Size, Offset uint64
 	Local        []byte
+	// Ahead only has the holder start to load the whole value. All the wants of a call have it, or none.
+	Ahead bool
 }
 
 // Copy pairs the caller's memory with as many bytes at an offset in the holder's window.
@@ -66,6 +68,7 @@ type batch struct {
 	pieces []*wire.Piece
 	room   int64
 	copies []pieceCopy
+	ahead  []*wire.Piece
 }
 
 type pieceCopy struct {
@@ -78,6 +81,9 @@ type pieceCopy struct {
 func plan(wants []Want) (batches []*batch) {
 	b := &batch{room: SlotSize}
 	for _, w := range wants {
+		if w.Ahead {
+			b.ahead, batches = append(b.ahead, &wire.Piece{File: w.File, Version: w.Version, Length: w.Size}), []*batch{b}
+		}
 		for len(w.Local) > 0 {
 			first := w.Offset / Block * Block
 			n := min(uint64(len(w.Local)), first+maxPiece-w.Offset)
@@ -158,7 +164,7 @@ func (r *Reader) work(ctx context.Context, disk uint64, next func(lacking []uint
 	}
 	defer r.pool.Put(conn)
 	loaded, err := r.first(ctx, conn, disk, b)
-	for err == nil && b != nil {
+	for err == nil && b != nil && b.ahead == nil {
 		var lacking []uint64
 		if lacking, err = r.copyOut(ctx, b, loaded); err == nil {
 			b = next(lacking, nil)
@@ -200,7 +206,7 @@ func (r *Reader) call(ctx context.Context, conn *connection, disk uint64, b *bat
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
 	load, loaded := &wire.Load{Disk: disk}, &wire.Loaded{Working: true}
 	if b != nil {
-		load.Pieces = b.pieces
+		load.Pieces, load.Ahead = b.pieces, b.ahead
 	}
 	err := errors.Join(raw.SetDeadline(time.Now().Add(r.stall)), conn.framer.Send(load))
 	for err == nil && loaded.Working {

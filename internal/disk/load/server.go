@@ -28,7 +28,7 @@ const (
 	// SlotSize takes 2 MiB of values, also when that is in many pieces that each need a sector more.
 	SlotSize = 2<<20 + 256<<10
 	slots    = 32
-	// WindowSize is the memory that a Server needs for each disk.
+	// WindowSize is the memory that a Server needs for each disk. With more, it loads values ahead of their reads.
 	WindowSize = slots * SlotSize
 	// readersPerLoad keeps a disk's queue full when pieces are small.
 	readersPerLoad = 4
@@ -64,12 +64,16 @@ type window struct {
 	region  uint64
 	free    chan int64 // the offsets of the slots that are not in use
 	removed chan struct{}
+	ahead   ahead
+	// borrowed has, for each slot, the values that its reader was sent to in place of the slot. Some may be nil.
+	borrowed [slots][]*early
 }
 
-// Add serves a disk through WindowSize bytes of memory, which readers reach as that region.
+// Add serves a disk through at least WindowSize bytes of memory, which readers reach as that region.
 // The function that it returns undoes this, and returns when neither disk nor memory is in use.
 func (s *Server) Add(d Disk, memory []byte, region uint64) (remove func()) {
 	w := &window{disk: d, bytes: memory, region: region, free: make(chan int64, slots), removed: make(chan struct{})}
+	w.ahead = ahead{disk: d, memory: memory[WindowSize:], known: map[valueID]*early{}}
 	for i := range int64(slots) {
 		w.free <- i * SlotSize
 	}
@@ -81,6 +85,7 @@ func (s *Server) Add(d Disk, memory []byte, region uint64) (remove func()) {
 		s.windows = slices.DeleteFunc(s.windows, func(other *window) bool { return other == w })
 		s.mu.Unlock()
 		close(w.removed)
+		w.ahead.stop()
 		for range slots {
 			<-w.free
 		}
@@ -109,13 +114,16 @@ func (s *Server) Serve(conn net.Conn) {
 			conn.SetDeadline(time.Now().Add(loadTimeout)) == nil
 	}
 	for ok := receive(socket.IdleTimeout); ok; {
+		w := s.find(load.Disk)
+		if w != nil && len(load.Ahead) > 0 {
+			w.ahead.expect(load.Disk, load.Ahead)
+		}
 		if len(load.Pieces) == 0 {
 			ok = framer.Send(&wire.Loaded{}) == nil && receive(socket.IdleTimeout)
 			continue
 		}
 		// The master may still list an earlier holder at this address. We hang up, since
 		// the answer "missing" would have the reader discard a value that the right disk has.
-		w := s.find(load.Disk)
 		if w == nil {
 			return
 		}
@@ -124,8 +132,13 @@ func (s *Server) Serve(conn net.Conn) {
 			return
 		}
 		ok = framer.Send(loaded) == nil && receive(loadTimeout)
-		w.free <- slot
+		w.giveBack(slot)
 	}
+}
+
+func (w *window) giveBack(slot int64) {
+	w.ahead.release(w.borrowed[slot/SlotSize]...)
+	w.free <- slot
 }
 
 // Fits reports whether pieces may be one load, which is when they fit a slot.
@@ -160,7 +173,7 @@ func (w *window) load(framer *wire.Framer, load *wire.Load) (slot int64, loaded 
 		if done != nil {
 			go func() { // A read of a disk cannot be cancelled.
 				<-done
-				w.free <- slot
+				w.giveBack(slot)
 			}()
 		}
 		return 0, nil
@@ -168,7 +181,8 @@ func (w *window) load(framer *wire.Framer, load *wire.Load) (slot int64, loaded 
 }
 
 func (w *window) fill(slot int64, load *wire.Load) *wire.Loaded {
-	offsets := make([]int64, len(load.Pieces))
+	offsets, borrowed := make([]int64, len(load.Pieces)), make([]*early, len(load.Pieces))
+	w.borrowed[slot/SlotSize] = borrowed
 	for i, p := range load.Pieces {
 		offsets[i], slot = slot, slot+room(p.Length)
 	}
@@ -176,7 +190,9 @@ func (w *window) fill(slot int64, load *wire.Load) *wire.Loaded {
 	var readers sync.WaitGroup
 	read := func() {
 		for i := next.Add(1) - 1; i < int64(len(offsets)); i = next.Add(1) - 1 {
-			if at, ok := w.disk.Load(load.Disk, load.Pieces[i], w.bytes[offsets[i]:][:room(load.Pieces[i].Length)]); ok {
+			if at, e := w.ahead.take(load.Disk, load.Pieces[i]); e != nil {
+				offsets[i], borrowed[i] = WindowSize+at, e
+			} else if at, ok := w.disk.Load(load.Disk, load.Pieces[i], w.bytes[offsets[i]:][:room(load.Pieces[i].Length)]); ok {
 				offsets[i] += at
 			} else {
 				offsets[i] = -1

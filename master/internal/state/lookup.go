@@ -23,6 +23,7 @@ type looker struct {
 	reader
 	looked  []eviction.Key
 	sampled []sizing.Key
+	listing bool // whether values that are only on disk still go into Found.OnDisk
 }
 
 // Lookup answers the keys that found has no status for yet. It stops short, and
@@ -53,7 +54,7 @@ func (l *Leader) returnLooker(own *looker) {
 func (l *looker) lookUpAll(tenant string, lookup *wire.Lookup, found *wire.Found, now sys.Time) (done bool) {
 	found.WindowNs = int64(l.window())
 	found.Statuses = slices.Grow(found.Statuses, lookup.Keys.Len()-len(found.Statuses))
-	l.looked, l.sampled = l.looked[:0], l.sampled[:0]
+	l.looked, l.sampled, l.listing = l.looked[:0], l.sampled[:0], lookup.ListOnDisk
 	keys, links := l.findEach(tenant, lookup.Keys), chain{}
 	linking := len(l.hints) > 0 && lookup.Purpose == wire.Lookup_PURPOSE_EXISTS
 	for i := range lookup.Keys.Len() {
@@ -67,6 +68,7 @@ func (l *looker) lookUpAll(tenant string, lookup *wire.Lookup, found *wire.Found
 		default:
 			found.Statuses = append(found.Statuses, byte(l.orClaimed(l.lookUp(id, lookup, found, now), key, now)))
 		}
+		l.listing = l.listing && wire.Status(found.Statuses[i]) == wire.Status_STATUS_OK
 		if linking {
 			l.noteLink(&links, id, hash)
 		}
@@ -131,6 +133,8 @@ func (l *looker) lookUp(id index.ID, lookup *wire.Lookup, found *wire.Found, now
 		if len(o.Replicas) == 0 && purpose == wire.Lookup_PURPOSE_READ {
 			l.noteDiskRead(id, &o)
 		}
+	} else if len(o.Replicas) == 0 && l.listing {
+		found.OnDisk = append(found.OnDisk, &wire.DiskValue{Disk: o.OnDisk.Disk, File: o.OnDisk.File, Version: o.Version, Size: o.OnDisk.Size})
 	}
 	if purpose != wire.Lookup_PURPOSE_VERIFY && purpose != wire.Lookup_PURPOSE_PEEK {
 		l.noteRead(id, now)

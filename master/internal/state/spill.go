@@ -19,7 +19,7 @@ const (
 	// maxUnspilled is how many victims a put may skip, and order to be spilled, before it waits for the disk.
 	maxUnspilled = 512
 	// spillBytes bounds what a holder writes between two polls.
-	spillBytes = 32 << 20
+	spillBytes = 64 << 20
 	// Nothing more is queued for a disk whose holder has not polled for pollGap.
 	pollGap = 30 * time.Second
 	// Once a put has given up on a slow disk, eviction ignores that disk for bypassTimes times Offload.Wait.
