@@ -97,12 +97,15 @@ func TestTenTimesTheMemoryReadsBack(t *testing.T) {
 }
 
 func TestAValueOnDiskIsReadIntoAGPU(t *testing.T) {
-	memory, contents := gputest.Install(t).Alloc(t, 0, block)
+	g := gputest.Install(t)
+	memory, contents := g.Alloc(t, 0, block)
+	var waited bool
+	g.Launch(0, func() { waited = contents[0]|contents[1]|contents[2] == 0 })
 	c := diskHolder(t, diskMaster(t, nil), t.TempDir(), 0)
 	putBlocks(t, c, 0, 20)
 	i := onDiskOnly(t, c, 20)
-	if _, err := c.GetInto(t.Context(), fmt.Sprint(i), memory); err != nil || !bytes.Equal(contents, value(i, block)) {
-		t.Fatalf("wrong bytes, or %v", err)
+	if _, err := c.GetInto(t.Context(), fmt.Sprint(i), memory); err != nil || !bytes.Equal(contents, value(i, block)) || !waited {
+		t.Fatalf("wrong bytes, or %v; it waited for the default stream: %v", err, waited)
 	}
 }
 
@@ -225,6 +228,7 @@ func TestAnotherDiskAtAHoldersAddressCostsNoValue(t *testing.T) {
 
 type emptyDisk struct{}
 
+func (emptyDisk) Drops() uint64                                  { return 0 }
 func (emptyDisk) ID() uint64                                     { return 1 }
 func (emptyDisk) Load(uint64, *wire.Piece, []byte) (int64, bool) { return 0, false }
 

@@ -43,6 +43,13 @@ func (r *registry) byKind(ranges []transport.Range) (batches []batch, err error)
 	return batches, nil
 }
 
+func waitForCaller(batches []batch) (err error) {
+	for i := 0; i < len(batches) && err == nil; i++ {
+		err = batches[i].device.WaitForCaller()
+	}
+	return err
+}
+
 // absorb extends first by second, if that continues it.
 func absorb(first *transport.Range, second transport.Range) bool {
 	n := len(first.Local)

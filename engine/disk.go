@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"net"
 
 	"github.com/mooncake/mooncake/internal/disk/load"
+	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/socket"
 	"github.com/mooncake/mooncake/segment"
 	"github.com/mooncake/mooncake/transport"
@@ -38,8 +40,23 @@ func (p *Peer) ReadDisk(ctx context.Context, disk uint64, wants []load.Want) (mi
 		return nil, ErrClosed
 	}
 	defer p.leave()
-	missing, err = p.disks.Read(ctx, disk, wants)
+	if err = p.waitBeforeLoads(wants); err == nil {
+		missing, err = p.disks.Read(ctx, disk, wants)
+	}
 	return missing, p.explain(ctx, "read the disk of", err)
+}
+
+// waitBeforeLoads waits for the caller's work on GPU memory once, and while this peer holds no slot of the holder's.
+func (p *Peer) waitBeforeLoads(wants []load.Want) error {
+	if !gpu.Possible() {
+		return nil
+	}
+	ranges := make([]transport.Range, len(wants))
+	for i := range wants {
+		ranges[i].Local = wants[i].Local
+	}
+	batches, err := p.registry.byKind(ranges)
+	return cmp.Or(err, waitForCaller(batches))
 }
 
 func (p *Peer) dialDisk(ctx context.Context) (net.Conn, error) {
@@ -53,5 +70,5 @@ func (p *Peer) copyLoaded(ctx context.Context, window uint64, copies []load.Copy
 	for i, c := range copies {
 		ranges[i] = transport.Range{Region: transport.RegionID(window), Offset: c.Offset, Local: c.Local}
 	}
-	return p.move(ctx, transport.Read, ranges)
+	return p.move(ctx, transport.Read, ranges, false)
 }

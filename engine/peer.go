@@ -94,7 +94,7 @@ func (p *Peer) Prepare(id transport.RegionID) {
 // Read fills each range's Local from the peer. The batch succeeds or fails as a
 // whole. Once Read has returned, for whatever reason, nothing touches Local.
 func (p *Peer) Read(ctx context.Context, ranges []transport.Range) error {
-	return p.explain(ctx, "read from", p.move(ctx, transport.Read, ranges))
+	return p.explain(ctx, "read from", p.move(ctx, transport.Read, ranges, true))
 }
 
 // Write copies each range's Local to the peer. Nil means that every byte is in
@@ -102,10 +102,11 @@ func (p *Peer) Read(ctx context.Context, ranges []transport.Range) error {
 // bytes may have landed or may yet land: see Settle. Once Write has returned,
 // for whatever reason, nothing touches Local.
 func (p *Peer) Write(ctx context.Context, ranges []transport.Range) error {
-	return p.explain(ctx, "write to", p.move(ctx, transport.Write, ranges))
+	return p.explain(ctx, "write to", p.move(ctx, transport.Write, ranges, true))
 }
 
-func (p *Peer) move(ctx context.Context, op transport.Op, ranges []transport.Range) error {
+// move waits for the caller's work on GPU memory only if it is the first of its call.
+func (p *Peer) move(ctx context.Context, op transport.Op, ranges []transport.Range, first bool) error {
 	if !p.enter() {
 		return ErrClosed
 	}
@@ -123,11 +124,11 @@ func (p *Peer) move(ctx context.Context, op transport.Op, ranges []transport.Ran
 		return p.onRoute(ctx, func(r *route) error { return r.carrier.MoveDevice(ctx, op, nil, ranges) })
 	}
 	batches, err := p.registry.byKind(ranges)
+	if first && err == nil {
+		err = waitForCaller(batches)
+	}
 	for i := 0; i < len(batches) && err == nil; i++ {
-		b := batches[i]
-		if err = b.device.WaitForCaller(); err == nil {
-			err = p.onRoute(ctx, func(r *route) error { return r.carrier.MoveDevice(ctx, op, b.device, b.ranges) })
-		}
+		err = p.onRoute(ctx, func(r *route) error { return r.carrier.MoveDevice(ctx, op, batches[i].device, batches[i].ranges) })
 	}
 	return err
 }

@@ -130,3 +130,14 @@ func TestAConversationKeepsTheHeadThatNobodyAsksFor(t *testing.T) {
 		}
 	}
 }
+
+func TestATakeSparesOnlyAFew(t *testing.T) {
+	policy := &naming{newLearned(), 7}
+	pool := NewPool(policy, 1000)
+	for i := range 100 {
+		pool.Put(span(10*i, 10), oneSize)
+	}
+	if id, ok := policy.Take(); id != 0 || !ok {
+		t.Fatalf("it took %d, %v from a pool whose conversation goes on", id, ok)
+	}
+}

@@ -40,7 +40,8 @@ type Policy interface {
 	Use(keys []Key, access Access)
 	// Remove stops ranking an added object, taken or not.
 	Remove(key Key)
-	// Take takes the best victim out of the line, if there is one.
+	// Take takes the best victim out of the line, if there is one. After AddTo
+	// it may give 0 and true, which means that it has not found one yet.
 	Take() (ID, bool)
 	// Return puts an added object back where it was taken, unless it is in line.
 	Return(id ID)

@@ -16,8 +16,10 @@ const (
 	stages = young + 2
 	// The model remembers at least so many stores, and so many requests. That gives a small pool enough evidence to go by.
 	minMemory, minRequests = 1 << 18, 1 << 16
-	// maxChain is more than a chain has keys. It bounds the work of choosing one victim.
+	// maxChain is more than a chain has keys. It bounds the work of showYoungest.
 	maxChain = 4096
+	// maxSpared is how many objects one Take may put back in line.
+	maxSpared = 8
 	// lookAhead is how many keys ahead of its use memory is prefetched.
 	lookAhead = 12
 )
@@ -251,14 +253,15 @@ func (p *learned) Follow(victim ID) {
 
 func (p *learned) Take() (ID, bool) {
 	p.leading = true
-	for spared := 0; ; spared++ {
+	for range maxSpared {
 		if id := p.queues.first(p.chosen); !p.haveChosen || id == 0 || p.queues.at(id).life != p.chosenLife {
 			p.choose()
 		}
-		if id, ok := p.queues.take(p.chosen); !ok || spared == maxChain || !p.spare(id) {
+		if id, ok := p.queues.take(p.chosen); !ok || !p.spare(id) {
 			return id, ok
 		}
 	}
+	return 0, true
 }
 
 // choose finds the queue whose first object is worth least, or else is oldest.

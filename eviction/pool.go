@@ -45,6 +45,9 @@ func (p *Pool) Put(keys []uint64, sizeOf func(key uint64) int64) {
 		}
 		for p.free < size {
 			id, _ := p.policy.Take()
+			if id == 0 {
+				continue
+			}
 			victim := p.held[id]
 			p.policy.Remove(Key{id, mix(victim.key)})
 			delete(p.ids, victim.key)

@@ -55,7 +55,8 @@ type Disk struct {
 	buffer  []byte // aligned, for appends
 	current *file  // nil until the next append starts a new one
 
-	id atomic.Uint64 // in the cluster that it last joined, or 0
+	id    atomic.Uint64 // in the cluster that it last joined, or 0
+	drops atomic.Uint64
 
 	mu    sys.RWMutex // held for reading while a file is read
 	files []*file     // oldest first
@@ -125,6 +126,9 @@ func (d *Disk) Join(cluster uint64) (id uint64, err error) {
 // ID returns what Join last returned, or 0.
 func (d *Disk) ID() uint64 { return d.id.Load() }
 
+// Drops implements load.Disk.
+func (d *Disk) Drops() uint64 { return d.drops.Load() }
+
 // Dir is the folder that the disk has taken.
 func (d *Disk) Dir() string { return d.dir }
 
@@ -186,6 +190,7 @@ func (d *Disk) Drop(records []Record) error {
 		}
 	}
 	err := d.index.remove(records)
+	d.drops.Add(1)
 	for f, entries := range touched {
 		for _, e := range entries {
 			f.punch(e.offset, e.size)

@@ -239,7 +239,8 @@ def test_only_the_monitor_is_slowed(run_python, monkeypatch):
     """With this setting Go's monitor thread prints lines, which shows which thread it is."""
     monkeypatch.setenv("GODEBUG", "schedtrace=1")
     run_python("""
-        import ctypes, pathlib, time
+        import ctypes, os, pathlib, time
+        from concurrent.futures import ThreadPoolExecutor
         from mooncake._native import lib
 
         def timer_slack():
@@ -254,4 +255,12 @@ def test_only_the_monitor_is_slowed(run_python, monkeypatch):
         while not printing():
             time.sleep(0.01)
         assert (printing(), timer_slack()) == (["mooncake-sysmon"], before)
+
+        os.environ["MC_FORCE_TCP"] = "1"
+        holder, store = connect(MASTER), connect(MASTER, segment=0)
+        with ThreadPoolExecutor(8) as pool:
+            assert not any(pool.map(lambda i: store.put(f"monitor{i}", bytes(100_000)), range(100)))
+            # A thread that the monitor has started has its name and slack until it first runs.
+            while [p.read_text() for p in pathlib.Path("/proc/self/task").glob("*/comm")].count("mooncake-sysmon\\n") > 1:
+                time.sleep(0.01)
     """)

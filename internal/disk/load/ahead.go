@@ -48,6 +48,7 @@ type early struct {
 	valueID
 	size, unread uint64
 	since        time.Time // of its check, and then of its load
+	drops        uint64    // the disk's, before the load
 	users        int
 	start        int64         // of its memory
 	loaded       chan struct{} // nil until it has memory; closed once at and ok are set
@@ -86,7 +87,7 @@ func (a *ahead) advance() {
 			return
 		}
 		a.loaders++
-		e.users, e.since, e.loaded = 1, time.Now(), make(chan struct{})
+		e.users, e.since, e.drops, e.loaded = 1, time.Now(), a.disk.Drops(), make(chan struct{})
 		a.loading.Go(func() { a.load(e) })
 	}
 }
@@ -151,7 +152,9 @@ func (a *ahead) use(id valueID, p *wire.Piece) *early {
 	if e == nil || p.Offset > e.size || p.Length > e.size-p.Offset {
 		return nil
 	}
-	if e.loaded == nil { // The reader has caught up.
+	// Either the reader has caught up, or the bytes may be of a write that went wrong and has since been made again.
+	if e.loaded == nil || e.drops != a.disk.Drops() {
+		e.unread = 0
 		a.forget(e)
 		return nil
 	}

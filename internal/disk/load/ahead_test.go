@@ -17,14 +17,20 @@ import (
 const ringSize, loadTime = 16 * (Block + Sector), 10 * time.Millisecond
 
 // slowDisk fills each value with its version, and has none of version 0.
-type slowDisk struct{ loads atomic.Int64 }
+type slowDisk struct {
+	loads, drops atomic.Uint64
+	hang         time.Duration // is added to the load of version 1
+}
 
-func (*slowDisk) ID() uint64 { return 1 }
+func (d *slowDisk) Drops() uint64 { return d.drops.Load() }
+func (*slowDisk) ID() uint64      { return 1 }
 
 func (d *slowDisk) Load(_ uint64, p *wire.Piece, into []byte) (int64, bool) {
 	d.loads.Add(1)
 	copy(into[7:], bytes.Repeat([]byte{byte(p.Version)}, int(p.Length)))
-	time.Sleep(loadTime)
+	if time.Sleep(loadTime); p.Version == 1 {
+		time.Sleep(d.hang)
+	}
 	return 7, p.Version != 0
 }
 
@@ -143,5 +149,35 @@ func TestRandomChecksAndReadsGiveRightBytes(t *testing.T) {
 			})
 		}
 		callers.Wait()
+	})
+}
+
+func TestWhatWasLoadedBeforeADropIsLoadedAgain(t *testing.T) {
+	withAhead(t, func(r *aheadRig) {
+		r.check(1, 2)
+		time.Sleep(2 * loadTime)
+		r.disk.drops.Add(1)
+		if r.read(1); r.disk.loads.Load() != 2 {
+			r.Error("it was served from memory")
+		}
+	})
+}
+
+func TestAnAbandonedLoadGivesBackItsOwnSlot(t *testing.T) {
+	withAhead(t, func(r *aheadRig) {
+		r.disk.hang, r.copyTime = 3*workingPause, loadTime
+		for range 3 {
+			ctx, cancel := context.WithTimeout(r.Context(), loadTime)
+			if _, err := r.reader.Read(ctx, 1, []Want{{Version: 1, Size: 1, Local: make([]byte, 1)}}); err == nil {
+				r.Error("the read outlasted its context")
+			}
+			cancel()
+		}
+		time.Sleep(2 * r.disk.hang)
+		var readers sync.WaitGroup
+		for version := range uint64(slots) {
+			readers.Go(func() { r.read(2 + version) })
+		}
+		readers.Wait()
 	})
 }

@@ -17,6 +17,7 @@ const stall = time.Second
 // fakeDisk has every piece, and is its own id.
 type fakeDisk uint64
 
+func (fakeDisk) Drops() uint64                                  { return 0 }
 func (d fakeDisk) ID() uint64                                   { return uint64(d) }
 func (fakeDisk) Load(uint64, *wire.Piece, []byte) (int64, bool) { return 0, true }
 

@@ -46,6 +46,8 @@ func room(length uint64) int64 { return (int64(length)+Sector-1)/Sector*Sector +
 type Disk interface {
 	// ID returns the disk's id in its present cluster.
 	ID() uint64
+	// Drops counts the times that records were dropped. Until the next, a file and a version name the same bytes.
+	Drops() uint64
 	// Load reads and checks a piece, provided that the disk still has that id. The memory is
 	// aligned, and a sector longer than the piece's sectors. It returns where the piece starts there.
 	Load(id uint64, piece *wire.Piece, into []byte) (at int64, ok bool)
@@ -153,7 +155,8 @@ func Fits(pieces []*wire.Piece) bool {
 }
 
 // load fills a slot, which is then the caller's. It gives nil if the connection fails first.
-func (w *window) load(framer *wire.Framer, load *wire.Load) (slot int64, loaded *wire.Loaded) {
+func (w *window) load(framer *wire.Framer, load *wire.Load) (int64, *wire.Loaded) {
+	var slot int64
 	ticker := time.NewTicker(workingPause)
 	defer ticker.Stop()
 	for free, done := w.free, chan *wire.Loaded(nil); ; {
@@ -162,7 +165,7 @@ func (w *window) load(framer *wire.Framer, load *wire.Load) (slot int64, loaded 
 			free, done = nil, make(chan *wire.Loaded, 1)
 			go func() { done <- w.fill(slot, load) }()
 			continue
-		case loaded = <-done:
+		case loaded := <-done:
 			return slot, loaded
 		case <-ticker.C:
 			if framer.Send(&wire.Loaded{Working: true}) == nil {
