@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 
 LABELS, PANEL, GAP, TOP, LINE = 130, 210, 20, 84, 22
-TITLES = {"tcp": "TCP", "host": "Same host", "own": "Own segment"}
+TITLES = {"tcp": "TCP", "host": "Same host", "dummy": "Dummy client", "own": "Own segment"}
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:

@@ -64,21 +64,13 @@ def _listening(port: int) -> bool:
 
 
 @contextlib.contextmanager
-def _master(port: int, metrics_port: int, flags: list[str]) -> Iterator[int]:
-    command = [
-        str(Path(sys.executable).with_name("mooncake_master")),
-        "--rpc_address=127.0.0.1",
-        f"--rpc_port={port}",
-        "--metrics_host=127.0.0.1",
-        f"--metrics_port={metrics_port}",
-        *flags,
-    ]
-    with subprocess.Popen(command) as process:
+def _server(name: str, port: int, *flags: str) -> Iterator[int]:
+    with subprocess.Popen([Path(sys.executable).with_name(name), *flags]) as process:
         try:
             deadline = time.monotonic() + START_LIMIT_SECONDS
             while not _listening(port):
-                require(process.poll() is None, "the master ended as it started")
-                require(time.monotonic() < deadline, "the master does not listen")
+                require(process.poll() is None, f"{name} ended as it started")
+                require(time.monotonic() < deadline, f"{name} does not listen")
                 time.sleep(0.02)
             yield process.pid
         finally:
@@ -94,7 +86,9 @@ def masters(count: int) -> Iterator[tuple[str, list[int]]]:
         pids = []
         for port, metrics_port in zip(ports[:count], ports[count:], strict=True):
             flags = [f"--peers={address}", f"--data_dir=master{port}"] if count > 1 else []
-            pids.append(stack.enter_context(_master(port, metrics_port, flags)))
+            flags += ["--rpc_address=127.0.0.1", f"--rpc_port={port}"]
+            flags += ["--metrics_host=127.0.0.1", f"--metrics_port={metrics_port}"]
+            pids.append(stack.enter_context(_server("mooncake_master", port, *flags)))
         yield address, pids
 
 
@@ -163,6 +157,18 @@ def client(address: str, segment: int = 0, local_buffer: int = 64 << 20) -> Iter
         yield store
     finally:
         store.close()
+
+
+@contextlib.contextmanager
+def dummy_client(address: str, size: int, buffers: int) -> Iterator[Store]:
+    """Runs a `mooncake_client` that holds `size` bytes, and gives a store whose calls go through it."""
+    [port] = _free_ports(1)
+    flags = ["--host=127.0.0.1", f"--port={port}", f"--global_segment_size={size}"]
+    flags += [f"--master_server_address={address}", "--metadata_server=P2PHANDSHAKE"]
+    with _server("mooncake_client", port, *flags), contextlib.closing(new_store()) as store:
+        code = store.setup_dummy(buffers, 64 << 20, f"127.0.0.1:{port}")
+        require(code == 0, f"setup_dummy gave {code}")
+        yield store
 
 
 if __name__ == "__main__":

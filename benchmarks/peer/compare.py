@@ -3,6 +3,7 @@
 
 Paths:  tcp   a holder in another process, with MC_FORCE_TCP=1
         host  a holder in another process on this host, default settings
+        dummy a mooncake_client on this host, and setup_dummy: Mooncake's quickest way to it
         own   the client holds the segment itself
 
 docs/performance.md describes the method.
@@ -27,7 +28,7 @@ from pathlib import Path
 import chart
 import workload
 
-PATHS = ("tcp", "host", "own")
+PATHS = ("tcp", "host", "dummy", "own")
 # Mooncake's best known TCP settings. Both sides get them; this project reads neither.
 SETTINGS = {"MC_TCP_ENABLE_CONNECTION_POOL": "1", "MC_TCP_SLICE_SIZE": str(1 << 20)}
 RUN_LIMIT_SECONDS = 600

@@ -73,13 +73,17 @@ def amount_per_call(row: str) -> tuple[float, str]:
 
 
 class Buffer:
-    """Page-aligned memory whose pages have been touched."""
+    """Page-aligned memory whose pages have been touched. A dummy client's must come from the wheel's allocator."""
 
-    def __init__(self, contents: bytes) -> None:
+    def __init__(self, contents: bytes, *, dummy: bool = False) -> None:
         self.size = len(contents)
-        self._memory = mmap.mmap(-1, self.size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        self._memory[:] = contents
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        if dummy:
+            self._memory = importlib.import_module("mooncake.store").MooncakeHostMemAllocator()
+            self.address: int = self._memory.alloc(self.size)
+        else:
+            self._memory = mmap.mmap(-1, self.size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+            self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        ctypes.memmove(self.address, contents, self.size)
 
 
 def key(*parts: object) -> str:
@@ -152,11 +156,14 @@ def loopback_bytes() -> int:
 
 def measure(path: str) -> dict[str, float]:
     """Returns the seconds per call of every row."""
-    source, target = Buffer(random.Random(1).randbytes(64 * MiB)), Buffer(bytes(64 * MiB))
+    contents = random.Random(1).randbytes(64 * MiB), bytes(64 * MiB)
+    source, target = (Buffer(each, dummy=path == "dummy") for each in contents)
     with contextlib.ExitStack() as stack:
         address = stack.enter_context(cluster.master())
         if path == "own":
             writer = reader = stack.enter_context(cluster.client(address, segment=POOL))
+        elif path == "dummy":
+            writer = reader = stack.enter_context(cluster.dummy_client(address, POOL, source.size + target.size))
         else:
             stack.enter_context(cluster.holder(address, POOL))
             writer = stack.enter_context(cluster.client(address))
