@@ -164,6 +164,7 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 	err = t.run(ctx, g.session, transport.Read)
 	g.client.meter.countTransfer(&t, false)
 	g.failures.note(&t)
+	t.recycle()
 	copied := attempts[:0]
 	for _, a := range attempts {
 		if t.faults != nil {

@@ -119,13 +119,23 @@ func (t *transfer) moveFor(id wire.SegmentID) *move {
 		return t.last
 	}
 	if t.last = t.moves[id]; t.last == nil {
-		t.last = &move{holder: t.topology.byID[id], ranges: make([]transport.Range, 0, 1+t.expected/len(t.topology.byID))}
+		t.last = &move{holder: t.topology.byID[id], ranges: spareRanges.Take(1 + t.expected/len(t.topology.byID))}
 		if t.moves == nil {
 			t.moves = map[wire.SegmentID]*move{}
 		}
 		t.moves[id] = t.last
 	}
 	return t.last
+}
+
+var spareRanges sys.Scratch[transport.Range]
+
+// recycle ends a transfer that has run and been counted.
+func (t *transfer) recycle() {
+	for _, m := range t.moves {
+		spareRanges.Return(m.ranges)
+		m.ranges = nil
+	}
 }
 
 // run serves the holders in parallel. One that fails, or is left for being slow, is listed in t.failed. Memory

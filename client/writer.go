@@ -253,6 +253,7 @@ func (w *writer) write(ctx context.Context) (err error) {
 	err = t.run(ctx, w.session, transport.Write)
 	w.client.meter.countTransfer(&t, true)
 	w.failures.note(&t)
+	t.recycle()
 	var tainted []uint64
 	for _, p := range writes {
 		p.replicas = slices.DeleteFunc(p.replicas, func(replica wire.Replica) bool {

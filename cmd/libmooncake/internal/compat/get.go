@@ -20,6 +20,7 @@ func (c *Call) Get(keys []string, buffers Buffers, opts GetOptions, mode Mode) {
 	reads := make([]client.Read, 0, len(keys))
 	origins := make([]int, 0, len(keys)) // each read's index in keys
 	memory := buffers.cursor()
+	defer memory.recycle()
 	var held []int64 // local buffer taken up, by key
 	if mode&Holding != 0 {
 		held = make([]int64, len(keys))

@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/internal/sys"
 )
 
 // No process has memory outside these addresses. The lower bound also matters
@@ -42,9 +43,14 @@ type cursor struct {
 	start, end int // the entries of the key that next last returned
 }
 
+var spareSlices sys.Scratch[[]byte]
+
 func (b Buffers) cursor() cursor {
-	return cursor{Buffers: b, slices: make([][]byte, len(b.Sizes))}
+	return cursor{Buffers: b, slices: spareSlices.Take(len(b.Sizes))[:len(b.Sizes)]}
 }
+
+// recycle ends the use of all slices that next has returned.
+func (c *cursor) recycle() { spareSlices.Return(c.slices) }
 
 // next returns the next key's slices and their total size.
 func (c *cursor) next() (slices [][]byte, size int64, err error) {

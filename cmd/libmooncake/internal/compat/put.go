@@ -21,6 +21,7 @@ func (c *Call) Put(keys []string, groups Groups, buffers Buffers, opts client.Pu
 	items := make([]client.Item, 0, len(keys))
 	origins := make([]int, 0, len(keys)) // each item's index in keys
 	memory := buffers.cursor()
+	defer memory.recycle()
 	for i, key := range keys {
 		slices, size, err := memory.next()
 		if err == nil {

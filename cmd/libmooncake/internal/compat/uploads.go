@@ -44,6 +44,7 @@ func (c *Call) WriteUploads(keys []string, buffers Buffers, offsets []int64) {
 	var writes []client.UploadWrite
 	var origins []int
 	memory := buffers.cursor()
+	defer memory.recycle()
 	for i, key := range keys {
 		slices, _, err := memory.next()
 		write := client.UploadWrite{Slices: slices, Offsets: offsets[memory.start:memory.end]}
