@@ -24,7 +24,6 @@ type gpuNIC struct {
 	*verbstest.Device
 	gpu                *gputest.GPU
 	dmaBuf, peerMemory bool
-	mu                 sync.Mutex
 	ways               map[string]int // regions of GPU memory, by how they were registered
 }
 
@@ -47,9 +46,11 @@ func (n *gpuNIC) RegisterDMABuf(fd int, offset, address, length uint64, remote b
 	return n.Device.Register(address, length, remote)
 }
 
+var noting sync.Mutex
+
 func (n *gpuNIC) note(way string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
+	noting.Lock()
+	defer noting.Unlock()
 	n.ways[way]++
 }
 

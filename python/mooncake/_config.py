@@ -38,7 +38,7 @@ class ExistOptions:
 
 def check_exist_options(options: ExistOptions) -> None:
     if options.prefetch_to_memory:
-        warnings.warn("prefetch_to_memory has no effect: each check starts to load values from disk by itself", stacklevel=3)
+        warnings.warn("prefetch_to_memory has no effect: each check starts to load from disk anyway", stacklevel=3)
 
 
 @dataclass(slots=True)

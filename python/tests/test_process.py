@@ -261,6 +261,6 @@ def test_only_the_monitor_is_slowed(run_python, monkeypatch):
         with ThreadPoolExecutor(8) as pool:
             assert not any(pool.map(lambda i: store.put(f"monitor{i}", bytes(100_000)), range(100)))
             # A thread that the monitor has started has its name and slack until it first runs.
-            while [p.read_text() for p in pathlib.Path("/proc/self/task").glob("*/comm")].count("mooncake-sysmon\\n") > 1:
+            while sum("sysmon" in p.read_text() for p in pathlib.Path("/proc/self/task").glob("*/comm")) > 1:
                 time.sleep(0.01)
     """)

@@ -23,20 +23,28 @@ type Device struct {
 	held    map[uint32][2]uint64 // address and length, by key
 }
 
+// NewDevice returns one that takes so many regions of that size.
 func NewDevice(regionSize uint64, regions int) *Device {
 	return &Device{Caps: verbs.Limits{Ports: 1, RegionSize: regionSize, Regions: regions, QueuePairs: 2},
 		closed: make(chan struct{}), held: map[uint32][2]uint64{}}
 }
 
-func (d *Device) Name() string         { return "fake" }
-func (d *Device) Limits() verbs.Limits { return d.Caps }
-func (d *Device) Close()               { close(d.closed) }
+// Name implements verbs.Device.
+func (d *Device) Name() string { return "fake" }
 
+// Limits implements verbs.Device.
+func (d *Device) Limits() verbs.Limits { return d.Caps }
+
+// Close implements verbs.Device.
+func (d *Device) Close() { close(d.closed) }
+
+// NextEvent implements verbs.Device.
 func (d *Device) NextEvent() error {
 	<-d.closed
 	return errors.New("closed")
 }
 
+// Port implements verbs.Device.
 func (d *Device) Port(int) (verbs.Port, error) {
 	return verbs.Port{Active: true, MTU: 4096, GIDs: []verbs.GID{{Value: netip.IPv6Loopback()}}}, nil
 }
@@ -45,8 +53,10 @@ type idleQueuePair struct{ verbs.QueuePair }
 
 func (idleQueuePair) Close() {}
 
+// NewTarget implements verbs.Device.
 func (d *Device) NewTarget(int, bool) (verbs.QueuePair, error) { return idleQueuePair{}, nil }
 
+// Register implements verbs.Device.
 func (d *Device) Register(address, length uint64, _ bool) (verbs.Region, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -29,6 +29,7 @@ func (n *NIC) RoCE(host int, subnets ...int) *NIC {
 	return n
 }
 
+// InfiniBand gives a port the addresses of that fabric.
 func (n *NIC) InfiniBand(host int) {
 	n.State.LID, n.State.GIDs = uint16(host), []verbs.GID{{Value: netip.MustParseAddr(fmt.Sprint("fe80::", host)), Type: verbs.InfiniBand}}
 }
@@ -85,6 +86,7 @@ func Install(t *testing.T, kind Kind) {
 	t.Cleanup(verbs.Use(&hosts{Kind: kind, network: NewSwitch(t)}))
 }
 
+// List implements verbs.Device.
 func (h *hosts) List() (names []string, _ error) {
 	h.nics = Like(h.NICs, h.Shape)(h.network, 1+h.listed%2)
 	h.listed++
@@ -94,6 +96,7 @@ func (h *hosts) List() (names []string, _ error) {
 	return names, nil
 }
 
+// Open implements verbs.Device.
 func (h *hosts) Open(name string, _ verbs.Options) (verbs.Device, error) {
 	return h.nics[slices.IndexFunc(h.nics, func(n *NIC) bool { return n.name == name })], nil
 }

@@ -22,6 +22,7 @@ type Switch struct {
 	queuePairs map[uint32]*QueuePair // those that are not closed
 }
 
+// NewSwitch returns one that fails the test if a queue pair outlives it.
 func NewSwitch(t *testing.T) *Switch {
 	s := &Switch{queuePairs: map[uint32]*QueuePair{}}
 	t.Cleanup(func() {
@@ -32,6 +33,7 @@ func NewSwitch(t *testing.T) *Switch {
 	return s
 }
 
+// Count returns how many queue pairs are not closed.
 func (s *Switch) Count() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -63,6 +65,7 @@ type NIC struct {
 	Connects     atomic.Int64 // that have begun
 }
 
+// NewNIC returns a NIC on this switch.
 func (s *Switch) NewNIC(name string) *NIC {
 	n := &NIC{Device: NewDevice(1<<30, 100), name: name, network: s,
 		OnConnect: func() error { return nil }, OnDestroy: func() {}, OnDeregister: func() {}, OnPost: func() error { return nil }}
@@ -72,8 +75,10 @@ func (s *Switch) NewNIC(name string) *NIC {
 	return n
 }
 
+// Name implements verbs.Device.
 func (n *NIC) Name() string { return n.name }
 
+// Port implements verbs.Device.
 func (n *NIC) Port(int) (verbs.Port, error) { return n.State, nil }
 
 func (n *NIC) bytesHeld() (total uint64) {
@@ -88,6 +93,7 @@ func (n *NIC) bytesHeld() (total uint64) {
 	return total
 }
 
+// Register implements verbs.Device.
 func (n *NIC) Register(address, length uint64, remote bool) (verbs.Region, error) {
 	n.network.mu.Lock()
 	defer n.network.mu.Unlock()
@@ -104,8 +110,10 @@ func (n *NIC) Register(address, length uint64, remote bool) (verbs.Region, error
 	return region, err
 }
 
+// NewInitiator implements verbs.Device.
 func (n *NIC) NewInitiator(int, int) (verbs.Initiator, error) { return n.newQueuePair(), nil }
 
+// NewTarget implements verbs.Device.
 func (n *NIC) NewTarget(int, bool) (verbs.QueuePair, error) {
 	if n.NoRC {
 		return nil, unix.EOPNOTSUPP
@@ -131,6 +139,7 @@ func (n *NIC) newQueuePair() *QueuePair {
 	return q
 }
 
+// QueuePair is one of a NIC's.
 type QueuePair struct {
 	nic       *NIC
 	number    uint32
@@ -140,8 +149,10 @@ type QueuePair struct {
 	completed int
 }
 
+// Number implements verbs.Initiator.
 func (q *QueuePair) Number() uint32 { return q.number }
 
+// Connect implements verbs.Initiator.
 func (q *QueuePair) Connect(path verbs.Path) error {
 	q.nic.Connects.Add(1)
 	if err := q.nic.OnConnect(); err != nil {
@@ -164,6 +175,8 @@ func (q *QueuePair) Connect(path verbs.Path) error {
 	return nil
 }
 
+// Post implements verbs.Initiator.
+//
 //go:nocheckptr
 func (q *QueuePair) Post(chain []verbs.Work, write bool) error {
 	if err := q.nic.OnPost(); err != nil || q.nic.Dropping.Load() {
@@ -194,6 +207,7 @@ func (q *QueuePair) Post(chain []verbs.Work, write bool) error {
 	return nil
 }
 
+// Await implements verbs.Initiator.
 func (q *QueuePair) Await(timeout time.Duration) (chains int, _ error) {
 	if q.completed == 0 {
 		time.Sleep(timeout)
@@ -202,6 +216,7 @@ func (q *QueuePair) Await(timeout time.Duration) (chains int, _ error) {
 	return chains, nil
 }
 
+// Close implements verbs.Initiator.
 func (q *QueuePair) Close() {
 	q.nic.OnDestroy()
 	s := q.nic.network
