@@ -1,8 +1,7 @@
 package eviction
 
-// epoch counts time in requests, so that pools of
-// any size and speed look alike. It wraps, which only misjudges the age of a key
-// that has gone unused for 500 turnovers of the pool.
+// epoch counts time in requests, so that pools of any size and speed look alike. It wraps, which only
+// misjudges the age of a key that has gone unused for 500 turnovers of the pool.
 type epoch uint16
 
 const (

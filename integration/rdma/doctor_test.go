@@ -49,7 +49,7 @@ func TestDoctorChecksEveryPairOfNICsOfTwoHosts(t *testing.T) {
 		return proctest.Start(t, "env", append(command, flags...)...)
 	}
 	address := fmt.Sprint("127.0.0.1:", proctest.Port(t))
-	far := doctor("--serve="+address, "--device_names=rxe0,rxe2")
+	far := doctor("--serve="+address, "--device_names=rxe0,rxe2", "--json")
 	far.AwaitLog("doctor --target=" + address)
 	guesttest.Impair(t, 2, "loss 100%")
 	near := doctor("--target="+address, "--device_names=rxe1,rxe3")

@@ -78,6 +78,8 @@ func (c *call) diagnose(ctx context.Context, options doctor.Options) error {
 		}
 		if !c.json { // At once, since the checks take a while.
 			printFinding(c.Out, f)
+		} else if options.Serve != "" { // The report comes only at the end, and the other host needs the address now.
+			printFinding(c.Err, f)
 		}
 	})
 	if err := ctx.Err(); err != nil && options.Serve == "" { // An interrupt is how serving ends.

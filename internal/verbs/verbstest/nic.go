@@ -42,7 +42,7 @@ func (s *Switch) Count() int {
 
 // NIC is a Device with queue pairs. They copy at once.
 // They take a chain's requests in reverse, which is the worst that relaxed ordering allows.
-// A test sets the fields before it Connects anything.
+// A test sets the fields before it connects anything.
 type NIC struct {
 	*Device
 	name    string
