@@ -12,13 +12,14 @@ import (
 	"github.com/mooncake/mooncake/cmd/libmooncake/internal/compat"
 	"github.com/mooncake/mooncake/cmd/libmooncake/internal/transfer"
 	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/setting/environ"
 )
 
 // engines maps handles, which come from the same counter as those of stores, to *transfer.Engine.
 var engines sync.Map
 
 // noEngine answers for unknown handles: it fails every call.
-var noEngine = sync.OnceValue(func() *transfer.Engine { return transfer.New(getenv) })
+var noEngine = sync.OnceValue(func() *transfer.Engine { return transfer.New(environ.Lookup) })
 
 func lookupEngine(handle C.mooncake_engine) *transfer.Engine {
 	if e, ok := engines.Load(handle); ok {
@@ -38,7 +39,7 @@ func sharedEngine(handle uint64) (*engine.Engine, error) {
 //export mooncakeGoEngineOpen
 func mooncakeGoEngineOpen(name, metadata, protocol, devices *C.char) C.mooncake_engine {
 	warnOfUnread()
-	e := transfer.New(getenv)
+	e := transfer.New(environ.Lookup)
 	if !e.Open(C.GoString(name), C.GoString(metadata), C.GoString(protocol), C.GoString(devices)) {
 		return 0
 	}

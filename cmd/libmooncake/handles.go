@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/mooncake/mooncake/cmd/libmooncake/internal/compat"
+	"github.com/mooncake/mooncake/internal/setting/environ"
 )
 
 // A handle is a number that is never reused, not a pointer, so a call that
@@ -19,7 +20,7 @@ var (
 )
 
 var host = compat.Host{
-	Env:    getenv,
+	Env:    environ.Lookup,
 	Engine: sharedEngine,
 	// The text is kept per thread. This sets the caller's, since an exported function
 	// stays on the C thread that called it.

@@ -14,7 +14,6 @@ package main
 
 /*
 #cgo CFLAGS: -I${SRCDIR}/../../include
-#include <stdlib.h>
 extern char **environ;
 */
 import "C"
@@ -26,6 +25,7 @@ import (
 
 	"github.com/mooncake/mooncake/cmd/libmooncake/internal/compat"
 	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/internal/setting/environ"
 )
 
 // maxProcs caps the threads that run Go code. Eight ranks share a host, and by
@@ -42,21 +42,12 @@ const minProcs = 4
 const gcPercent = 400
 
 func init() {
-	if chosen, _ := getenv("GOGC"); chosen == "" {
+	if chosen, _ := environ.Lookup("GOGC"); chosen == "" {
 		debug.SetGCPercent(gcPercent)
 	}
-	if chosen, _ := getenv("GOMAXPROCS"); chosen == "" {
+	if chosen, _ := environ.Lookup("GOMAXPROCS"); chosen == "" {
 		runtime.GOMAXPROCS(min(max(runtime.GOMAXPROCS(0), minProcs), maxProcs))
 	}
-}
-
-// getenv sees the changes that the host program made after the library loaded,
-// which os.LookupEnv does not.
-func getenv(name string) (string, bool) {
-	cName := C.CString(name)
-	defer C.free(unsafe.Pointer(cName))
-	value := C.getenv(cName)
-	return C.GoString(value), value != nil
 }
 
 // warnOfUnread goes through the host program's present environment.
@@ -65,7 +56,7 @@ func warnOfUnread() {
 	for at := C.environ; at != nil && *at != nil; at = (**C.char)(unsafe.Add(unsafe.Pointer(at), unsafe.Sizeof(*at))) {
 		entries = append(entries, C.GoString(*at))
 	}
-	log, _ := compat.NewLogger(getenv) // The store or the engine reports a bad level.
+	log, _ := compat.NewLogger(environ.Lookup) // The store or the engine reports a bad level.
 	setting.WarnOfUnread(log, entries)
 }
 

@@ -6,11 +6,12 @@ import (
 	"log/slog"
 
 	"github.com/mooncake/mooncake/internal/setting"
+	"github.com/mooncake/mooncake/internal/setting/environ"
 )
 
 // Wanted reads a switch of the whole process, which is on unless its variable says otherwise.
 func Wanted(variable string) bool {
-	text := getenv(variable)
+	text, _ := environ.Lookup(variable)
 	on, err := setting.ParseBool(text)
 	if err != nil && text != "" {
 		slog.Warn(variable+" counts as on", "why", err)

@@ -122,9 +122,11 @@ func (r *ranking) tryFlush() bool {
 }
 
 func (r *ranking) tell(lookups *uses) {
-	if learner, ok := r.behind.(eviction.Learner); ok && len(r.stored) > 0 {
+	switch learner, learns := r.behind.(eviction.Learner); {
+	case len(r.stored) == 0:
+	case learns:
 		learner.AddTo(r.storedIn, r.stored)
-	} else if len(r.stored) > 0 {
+	default:
 		r.behind.Add(r.stored)
 	}
 	keys := lookups.keys

@@ -1,7 +1,0 @@
-//go:build !cgo
-
-package driver
-
-import "os"
-
-var getenv = os.Getenv
