@@ -5,6 +5,7 @@ import (
 	"unsafe"
 
 	"github.com/mooncake/mooncake/internal/gpu"
+	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -16,7 +17,7 @@ type batch struct {
 
 // byKind splits ranges by their memory. The driver is asked only about memory
 // that is not registered, and once for each allocation. Ranges that are
-// neighbours on both sides become one, since each costs the driver a copy.
+// neighbours on both sides become one, since each costs the driver a copy. The caller recycles the batches.
 func (r *registry) byKind(ranges []transport.Range) (batches []batch, err error) {
 	k := kinds{registered: r.load()}
 	var previous gpu.Memory
@@ -32,7 +33,7 @@ func (r *registry) byKind(ranges []transport.Range) (batches []batch, err error)
 		}
 		i := slices.IndexFunc(batches, func(b batch) bool { return b.device == memory.Device })
 		if i < 0 {
-			i, batches = len(batches), append(batches, batch{memory.Device, make([]transport.Range, 0, len(ranges))})
+			i, batches = len(batches), append(batches, batch{memory.Device, spareRanges.Take(len(ranges))})
 		}
 		// A copy must stay within one allocation.
 		if b := &batches[i]; memory.Device == nil || memory != previous || !absorb(&b.ranges[len(b.ranges)-1], next) {
@@ -41,6 +42,14 @@ func (r *registry) byKind(ranges []transport.Range) (batches []batch, err error)
 		previous = memory
 	}
 	return batches, nil
+}
+
+var spareRanges sys.Scratch[transport.Range]
+
+func recycle(batches []batch) {
+	for _, b := range batches {
+		spareRanges.Return(b.ranges)
+	}
 }
 
 func waitForCaller(batches []batch) (err error) {

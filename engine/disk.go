@@ -56,6 +56,7 @@ func (p *Peer) waitBeforeLoads(wants []load.Want) error {
 		ranges[i].Local = wants[i].Local
 	}
 	batches, err := p.registry.byKind(ranges)
+	defer recycle(batches)
 	return cmp.Or(err, waitForCaller(batches))
 }
 

@@ -124,6 +124,7 @@ func (p *Peer) move(ctx context.Context, op transport.Op, ranges []transport.Ran
 		return p.onRoute(ctx, func(r *route) error { return r.carrier.MoveDevice(ctx, op, nil, ranges) })
 	}
 	batches, err := p.registry.byKind(ranges)
+	defer recycle(batches)
 	if first && err == nil {
 		err = waitForCaller(batches)
 	}

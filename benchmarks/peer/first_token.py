@@ -29,12 +29,17 @@ BLOCK_TOKENS = 128
 def rows(run: str, milliseconds: dict[str, list[list[float]]]) -> list[str]:
     side, path = run.split(":")
     if path == "none":
-        names = {"new": "Computed, with no store", "cached": "In vLLM's own cache, with no store"}
+        names = {
+            "new": "Computed, with no store",
+            "cached": "In vLLM's own cache, with no store",
+            "floor": "The floor: the same, plus one pinned copy",
+        }
     else:
         names = {"stored": f"{SIDES[side]}, {PLACES[path]}"}
     return [
         f"| {name} | {' | '.join(compare.spread(rounds, digits=0) for rounds in milliseconds[case])} |"
         for case, name in names.items()
+        if case in milliseconds
     ]
 
 

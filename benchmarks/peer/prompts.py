@@ -200,6 +200,18 @@ def measure(engine: Engine, options: Options, with_store: bool) -> dict[str, lis
     return times
 
 
+def pinned_copy(size: int) -> float:
+    """Returns the milliseconds that one copy from pinned memory to the GPU takes at best."""
+    torch = importlib.import_module("torch")
+    host = torch.zeros(size, dtype=torch.uint8, pin_memory=True)
+    device, times = host.cuda(), []
+    for _ in range(3):
+        start = time.perf_counter()
+        device.copy_(host)
+        times.append((time.perf_counter() - start) * 1e3)
+    return min(times)
+
+
 def run(path: str, options: Options) -> dict[str, Any]:
     with contextlib.ExitStack() as stack:
         if with_store := path != "none":
@@ -213,6 +225,9 @@ def run(path: str, options: Options) -> dict[str, Any]:
             "MC_FORCE_TCP is set, yet data went around the socket",
         )
     torch, vllm = importlib.import_module("torch"), importlib.import_module("vllm")
+    if not with_store and torch.cuda.is_available():
+        copies = [pinned_copy(length * MODELS[options.model].kv_bytes) for length in options.lengths]
+        times["floor"] = [[hit + copy for hit in hits] for hits, copy in zip(times["cached"], copies, strict=True)]
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
     return {"engine": f"vLLM {vllm.__version__} with PyTorch {torch.__version__} on {device}", "milliseconds": times}
 

@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"regexp"
 	"regexp/syntax"
+	"runtime"
+	"slices"
+	"sync"
 	"sync/atomic"
 )
 
@@ -50,6 +53,33 @@ func CompilePattern(text string) (*Pattern, error) {
 	pattern.Regexp = regexp.MustCompile(text) // It fails only where Parse does.
 	lastPattern.Store(pattern)
 	return pattern, nil
+}
+
+// Filter returns the keys that match, in their order. A match takes microseconds, so it uses up to half of the processors.
+func (p *Pattern) Filter(keys *Keys) *Keys {
+	const minShare = 128
+	all := make([][]byte, 0, keys.Len())
+	for _, key := range keys.All() {
+		all = append(all, key)
+	}
+	var matching sync.WaitGroup
+	for share := range slices.Chunk(all, max(minShare, 2*len(all)/runtime.GOMAXPROCS(0))) {
+		matching.Go(func() {
+			for i, key := range share {
+				if !p.Match(key) {
+					share[i] = nil
+				}
+			}
+		})
+	}
+	matching.Wait()
+	matches := &Keys{}
+	for _, key := range all {
+		if key != nil {
+			matches.Append(key)
+		}
+	}
+	return matches
 }
 
 func sizeOf(r *syntax.Regexp) int {

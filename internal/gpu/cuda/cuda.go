@@ -21,8 +21,13 @@ import (
 	"github.com/mooncake/mooncake/internal/gpu/driver"
 )
 
-// listItems is how many copies a stream can have with the kernel between two waits.
-const listItems = 1 << 16
+const (
+	// listItems is how many copies a stream can have with the kernel between two waits.
+	listItems = 1 << 16
+	// minAsleep is the number of bytes from which a thread sleeps until they are copied. Fewer
+	// are there before it could be woken.
+	minAsleep = 1 << 20
+)
 
 var (
 	//go:embed gather.ptx
@@ -70,7 +75,7 @@ type device struct{ c C.struct_mc_cuda_device }
 func (d *device) Name() string       { return C.GoString(&d.c.name[0]) }
 func (d *device) PCIAddress() string { return strings.ToLower(C.GoString(&d.c.pci[0])) }
 
-func (d *device) WaitForDefaultStream() error { return check(C.mc_cuda_wait(d.c.context, nil)) }
+func (d *device) WaitForDefaultStream() error { return check(C.mc_cuda_wait(d.c.context, nil, nil)) }
 
 func addressOf(host []byte) C.uintptr_t {
 	return C.uintptr_t(uintptr(unsafe.Pointer(unsafe.SliceData(host))))
@@ -113,7 +118,9 @@ func (d *device) Free(address uintptr) { C.mc_cuda_free(d.c.context, C.uintptr_t
 
 type stream struct {
 	*device
-	handle unsafe.Pointer
+	handle  unsafe.Pointer
+	alarm   unsafe.Pointer // nil if the driver had none to give
+	started uintptr        // bytes since the last wait
 	// list is pinned memory, or empty without a kernel. The GPU may be reading list[:listed].
 	list   []item
 	listed int
@@ -121,11 +128,12 @@ type stream struct {
 }
 
 func (d *device) NewStream() (driver.Stream, error) {
-	var handle, list unsafe.Pointer
+	var handle, alarm, list unsafe.Pointer
 	if err := check(C.mc_cuda_new_stream(d.c.context, &handle)); err != nil {
 		return nil, err
 	}
-	s := &stream{device: d, handle: handle}
+	C.mc_cuda_new_alarm(d.c.context, &alarm)
+	s := &stream{device: d, handle: handle, alarm: alarm}
 	if d.c.gather != nil && C.mc_cuda_allocate_pinned(d.c.context, C.size_t(listItems*unsafe.Sizeof(item{})), &list) == 0 {
 		s.list = unsafe.Slice((*item)(list), listItems)
 	}
@@ -137,6 +145,9 @@ func (s *stream) Start(copies driver.Copies) error {
 		if err := s.Wait(); err != nil {
 			return err
 		}
+	}
+	for _, length := range copies.Length {
+		s.started += length
 	}
 	if n := split(copies, pinned.load(), s.list[s.listed:], &s.rest); n >= minGathered {
 		first := unsafe.Pointer(&s.list[s.listed])
@@ -150,6 +161,10 @@ func (s *stream) Start(copies driver.Copies) error {
 }
 
 func (s *stream) Wait() error {
-	s.listed = 0
-	return check(C.mc_cuda_wait(s.c.context, s.handle))
+	alarm := s.alarm
+	if s.started < minAsleep {
+		alarm = nil
+	}
+	s.listed, s.started = 0, 0
+	return check(C.mc_cuda_wait(s.c.context, s.handle, alarm))
 }

@@ -15,6 +15,7 @@ enum {
 	MEMORY_TYPE_DEVICE = 2,
 	DEVICE_CAN_USE_HOST_POINTER = 91, DEVICE_DMA_BUF_SUPPORTED = 124,
 	STREAM_NON_BLOCKING = 1,
+	EVENT_BLOCKING_SYNC = 1, EVENT_DISABLE_TIMING = 2,
 	CAPTURE_MODE_RELAXED = 2,
 	HOST_PORTABLE = 1, HOST_DEVICE_MAP = 2,
 	HANDLE_DMA_BUF_FD = 1,
@@ -45,6 +46,9 @@ struct copy_attributes {
 	X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **) \
 	X(cuMemHostAlloc, void **, size_t, unsigned) \
 	X(cuStreamSynchronize, void *) \
+	X(cuEventCreate, void **, unsigned) \
+	X(cuEventRecord, void *, void *) \
+	X(cuEventSynchronize, void *) \
 	X(cuMemcpyAsync, uintptr_t, uintptr_t, size_t, void *) \
 	X(cuMemHostRegister_v2, uintptr_t, size_t, unsigned) \
 	X(cuMemHostUnregister, uintptr_t) \
@@ -183,7 +187,18 @@ int mc_cuda_new_stream(void *context, void **stream) {
 	RETURN_IN(context, cuStreamCreateWithPriority(stream, STREAM_NON_BLOCKING, URGENT));
 }
 
-int mc_cuda_wait(void *context, void *stream) { RETURN_IN(context, cuStreamSynchronize(stream)); }
+int mc_cuda_new_alarm(void *context, void **alarm) {
+	RETURN_IN(context, cuEventCreate(alarm, EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING));
+}
+
+/* cuStreamSynchronize spins, unless the program has told its context otherwise. It still has the last
+ * word, so that a failure of the alarm cannot end the wait early. */
+static int finish(void *stream, void *alarm) {
+	if (alarm && !cuEventRecord(alarm, stream)) cuEventSynchronize(alarm);
+	return cuStreamSynchronize(stream);
+}
+
+int mc_cuda_wait(void *context, void *stream, void *alarm) { RETURN_IN(context, finish(stream, alarm)); }
 
 int mc_cuda_pin(void *context, uintptr_t address, size_t length) {
 	RETURN_IN(context, cuMemHostRegister_v2(address, length, HOST_PORTABLE | HOST_DEVICE_MAP));

@@ -31,7 +31,9 @@ int mc_cuda_allocate_pinned(void *context, size_t length, void **memory);
 
 int mc_cuda_new_stream(void *context, void **stream);
 int mc_cuda_start(void *context, void *stream, uintptr_t *to, uintptr_t *from, uintptr_t *length, size_t count);
-int mc_cuda_wait(void *context, void *stream);
+/* With an alarm, the thread sleeps while it waits. Otherwise it spins. */
+int mc_cuda_new_alarm(void *context, void **alarm);
+int mc_cuda_wait(void *context, void *stream, void *alarm);
 int mc_cuda_pin(void *context, uintptr_t address, size_t length);
 int mc_cuda_unpin(void *context, uintptr_t address);
 int mc_cuda_export(void *context, uintptr_t address, size_t length, int *fd);

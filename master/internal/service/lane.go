@@ -141,13 +141,7 @@ func (s *Service) match(ref *wire.Session, purge *wire.Purge) (*wire.Listing, er
 		candidates = l.Candidates(tenant, purge.Cursor, matchSteps/pattern.Size)
 		return true, nil
 	})
-	matches := &wire.Listing{Keys: &wire.Keys{}, Cursor: candidates.GetCursor()}
-	for _, key := range candidates.GetKeys().All() {
-		if pattern.Match(key) {
-			matches.Keys.Append(key)
-		}
-	}
-	return matches, err
+	return &wire.Listing{Keys: pattern.Filter(candidates.GetKeys()), Cursor: candidates.GetCursor()}, err
 }
 
 func refuse(err error) *wire.Reply { return &wire.Reply{Refusal: refusal(err), Reason: err.Error()} }
