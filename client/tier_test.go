@@ -97,6 +97,7 @@ func TestTenTimesTheMemoryReadsBack(t *testing.T) {
 }
 
 func TestAValueOnDiskIsReadIntoAGPU(t *testing.T) {
+	t.Setenv("MC_GPU_WAIT_DEFAULT_STREAM", "1")
 	g := gputest.Install(t)
 	memory, contents := g.Alloc(t, 0, block)
 	var waited bool

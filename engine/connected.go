@@ -23,8 +23,7 @@ const (
 	// Most of the rest is for the engine's port.
 	networkShare = 8
 	mappedShare  = 16
-	// A peer takes at most this many descriptors over TCP, and this many for a mapping.
-	tcpDescriptors    = 4
+	// mappedDescriptors is how many a mapping takes.
 	mappedDescriptors = 2
 
 	// A peer on the network is disconnected once it has gone unused for some whole periods. That is one period at
@@ -56,7 +55,7 @@ type connected struct {
 }
 
 func (e *Engine) limitPeers() {
-	network := socket.Descriptors(maxNetworkPeers, networkShare*tcpDescriptors)
+	network := socket.Descriptors(maxNetworkPeers, networkShare*uint64(socket.PeerConns))
 	for _, d := range e.drivers {
 		if d.maxPeers > 0 {
 			network = min(network, d.maxPeers)

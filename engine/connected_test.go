@@ -13,7 +13,7 @@ import (
 	"github.com/mooncake/mooncake/segment"
 )
 
-// An engine that starts with this many descriptors keeps 4 peers on the network and 4 mapped. Its port admits
+// An engine that starts with this many descriptors keeps up to 4 peers on the network, and 4 mapped. Its port admits
 // 64 connections.
 const (
 	fewDescriptors = 128

@@ -52,9 +52,9 @@ func recycle(batches []batch) {
 	}
 }
 
-func waitForCaller(batches []batch) (err error) {
+func waitForCaller(batches []batch, put bool) (err error) {
 	for i := 0; i < len(batches) && err == nil; i++ {
-		err = batches[i].device.WaitForCaller()
+		err = batches[i].device.WaitForCaller(put)
 	}
 	return err
 }

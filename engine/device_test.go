@@ -58,7 +58,7 @@ func TestABatchMixesHostAndDevices(t *testing.T) {
 }
 
 func TestCallsWaitForTheDefaultStream(t *testing.T) {
-	for value, waits := range map[string]bool{"": true, "perhaps": true, "0": false} {
+	for value, waits := range map[string]struct{ put, get bool }{"": {true, false}, "1": {true, true}, "perhaps": {true, true}, "0": {}} {
 		t.Setenv("MC_GPU_WAIT_DEFAULT_STREAM", value)
 		onEachPathWithGPU(t, miB, func(t *testing.T, r *rig, g *gputest.GPU) {
 			memory, contents := g.Alloc(t, 1, 4)
@@ -67,7 +67,7 @@ func TestCallsWaitForTheDefaultStream(t *testing.T) {
 			var seen string
 			g.Launch(1, func() { seen = string(contents) })
 			must(t, r.peer.Read(t.Context(), r.at(4, memory)))
-			if stored := string(r.segment.Bytes()[:4]); (stored == "late") != waits || (seen == "late") != waits {
+			if stored := string(r.segment.Bytes()[:4]); (stored == "late") != waits.put || (seen == "late") != waits.get {
 				t.Fatalf("with %q it stored %q, and the caller's work before the read saw %q", value, stored, seen)
 			}
 		})

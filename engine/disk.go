@@ -57,7 +57,7 @@ func (p *Peer) waitBeforeLoads(wants []load.Want) error {
 	}
 	batches, err := p.registry.byKind(ranges)
 	defer recycle(batches)
-	return cmp.Or(err, waitForCaller(batches))
+	return cmp.Or(err, waitForCaller(batches, false))
 }
 
 func (p *Peer) dialDisk(ctx context.Context) (net.Conn, error) {

@@ -26,6 +26,8 @@ type Peer struct {
 	window atomic.Uint64 // the region that a disk was last read through
 	// registry knows the kinds of the caller's buffers.
 	registry *registry
+	// puts is set if its writes store values. Those of a Transfers do not.
+	puts bool
 
 	life      context.Context
 	end       context.CancelFunc
@@ -58,7 +60,9 @@ type Peer struct {
 // A handle that meets a segment over a file takes the network from then on, so
 // such a segment is best given a handle of its own.
 func (e *Engine) Peer(addr string, as transport.Writer) *Peer {
-	return e.newPeer(&link.Dialer{Addr: addr, Writer: as, Stall: e.cfg.StallTimeout, Security: e.cfg.Security}, &e.registry)
+	p := e.newPeer(&link.Dialer{Addr: addr, Writer: as, Stall: e.cfg.StallTimeout, Security: e.cfg.Security}, &e.registry)
+	p.puts = true
+	return p
 }
 
 func (e *Engine) newPeer(dialer *link.Dialer, buffers *registry) *Peer {
@@ -126,7 +130,7 @@ func (p *Peer) move(ctx context.Context, op transport.Op, ranges []transport.Ran
 	batches, err := p.registry.byKind(ranges)
 	defer recycle(batches)
 	if first && err == nil {
-		err = waitForCaller(batches)
+		err = waitForCaller(batches, p.puts && op == transport.Write)
 	}
 	for i := 0; i < len(batches) && err == nil; i++ {
 		err = p.onRoute(ctx, func(r *route) error { return r.carrier.MoveDevice(ctx, op, batches[i].device, batches[i].ranges) })

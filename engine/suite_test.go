@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mooncake/mooncake/engine"
+	"github.com/mooncake/mooncake/internal/socket"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -138,8 +139,8 @@ func TestManyThreadsShareFewDescriptors(t *testing.T) {
 			})
 		}
 		threads.Wait()
-		// Both ends of three more connections are in this process.
-		if after := descriptors(t); after > before+6 {
+		// Both ends of the other connections are in this process.
+		if after := descriptors(t); after > before+2*(socket.PeerConns-1) {
 			t.Fatalf("descriptors went from %d to %d", before, after)
 		}
 	})

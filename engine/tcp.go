@@ -13,15 +13,12 @@ import (
 	"github.com/mooncake/mooncake/transport/staging"
 )
 
-// Device memory crosses TCP in pinned buffers of this size. A call has more of
-// them than a peer has connections, so that those never wait for the GPU.
-const (
-	tcpStagingSize    = 4 << 20
-	tcpStagingBuffers = 6
-)
+// Device memory crosses TCP in pinned buffers of this size.
+const tcpStagingSize = 4 << 20
 
 func startTCP(e *Engine, handlers socket.Handlers) (driver, error) {
-	e.tcpStaging = staging.NewPool(tcpStagingBuffers, func() (staging.Buffer, error) {
+	// A call has more buffers than a peer has connections, so that those never wait for the GPU.
+	e.tcpStaging = staging.NewPool(socket.PeerConns*3/2, func() (staging.Buffer, error) {
 		pinned, err := gpu.NewBuffer(tcpStagingSize)
 		return staging.Buffer(pinned), err
 	})

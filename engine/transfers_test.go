@@ -126,6 +126,23 @@ func TestTransfersMixEveryKindOfMemoryAtBothEnds(t *testing.T) {
 	})
 }
 
+func TestATransferWaitsForTheDefaultStreamOnlyIfAsked(t *testing.T) {
+	for value, want := range map[string]string{"": "soon", "1": "late"} {
+		t.Setenv("MC_GPU_WAIT_DEFAULT_STREAM", value)
+		onEachNetwork(t, func(t *testing.T, path engine.Path) {
+			g := gputest.Install(t)
+			e, remote := newEnds(t, path), offHeap(t, len(want))
+			must(t, e.far.Register(remote))
+			local, contents := g.Alloc(t, 0, len(want))
+			copy(contents, "soon")
+			g.Launch(0, func() { copy(contents, "late") })
+			if must(t, e.near.Write(t.Context(), e.far.Name(), to(remote, local))); string(remote) != want {
+				t.Fatalf("with %q it sent %q", value, remote)
+			}
+		})
+	}
+}
+
 func TestPeersReachRegisteredBuffersOnly(t *testing.T) {
 	onEachNetwork(t, func(t *testing.T, path engine.Path) {
 		// Its parts: not registered, two buffers that adjoin, and a store's buffer.

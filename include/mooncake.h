@@ -8,9 +8,10 @@
  * buffer after the call that named it has returned. A failed get may have
  * written to its buffers.
  *
- * GPUs. The memory that values are put from and read into may be a GPU's. A call
- * waits for the default stream; wait for work on any other first. Its copies have
- * finished when a call returns. Keys, arrays and options are in host memory.
+ * GPUs. The memory that values are put from and read into may be a GPU's. A put
+ * waits for the default stream; wait yourself for work on any other, and before a
+ * get. A call's copies have finished when it returns. Keys, arrays and options are
+ * in host memory.
  *
  * Errors. A failure is a negative mooncake_code. A call that fails also writes
  * one line with cause and cure to standard error, unless keys were only missing.

@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// maxConns bounds the connections to one peer.
-	maxConns = 4
 	// minStripe is the least that is worth a connection and a thread of its own.
 	minStripe = 1 << 20
 	// minProgress is what a peer must move in each stall timeout, over all its connections.
@@ -23,7 +21,7 @@ const (
 	minProgress = 64 << 10
 )
 
-var maxStripes = min(maxConns, runtime.GOMAXPROCS(0))
+var maxStripes = min(socket.PeerConns, runtime.GOMAXPROCS(0))
 
 // Client is the TCP path to one peer. It implements transport.Mover.
 type Client struct {
@@ -46,7 +44,7 @@ type conn struct {
 func NewClient(dialer *link.Dialer) *Client {
 	life, end := context.WithCancelCause(context.Background())
 	floor := &socket.Floor{Bytes: minProgress}
-	return &Client{dialer, socket.NewPool(maxConns, func(int) *conn { return &conn{floor: floor} }), life, &end}
+	return &Client{dialer, socket.NewPool(socket.PeerConns, func(int) *conn { return &conn{floor: floor} }), life, &end}
 }
 
 // Close ends the transfers in progress and closes the connections.
@@ -75,7 +73,7 @@ func (c *Client) Move(ctx context.Context, op transport.Op, ranges []transport.R
 			return err
 		}
 	}
-	var conns [maxConns]*conn
+	var conns [socket.MaxPeerConns]*conn
 	if conns[0], err = c.pool.Take(ctx, nil); err != nil {
 		return err
 	}
@@ -90,7 +88,7 @@ func (c *Client) Move(ctx context.Context, op transport.Op, ranges []transport.R
 		return c.stripe(ctx, conns[0], op, span)
 	}
 	var others sync.WaitGroup
-	var errs [maxConns]error
+	var errs [socket.MaxPeerConns]error
 	for i := stripes; i > 1; i-- {
 		conn, part := conns[i-1], span.Take(span.Len()/i)
 		others.Go(func() { errs[i-1] = c.stripe(ctx, conn, op, part) })

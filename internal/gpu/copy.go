@@ -26,8 +26,8 @@ type Device struct {
 	Ordinal int
 	// idle has an item for each stream that is not in use, made or not.
 	idle chan *stream
-	// waitsForCaller is whether WaitForCaller does.
-	waitsForCaller bool
+	// putsWait and othersWait say whether WaitForCaller does.
+	putsWait, othersWait bool
 }
 
 type stream struct {
@@ -37,7 +37,8 @@ type stream struct {
 }
 
 func newDevice(opened driver.Device) *Device {
-	d := &Device{Device: opened, idle: make(chan *stream, maxStreams), waitsForCaller: driver.Wanted("MC_GPU_WAIT_DEFAULT_STREAM")}
+	wait, given := driver.Switch("MC_GPU_WAIT_DEFAULT_STREAM")
+	d := &Device{Device: opened, idle: make(chan *stream, maxStreams), putsWait: wait, othersWait: wait && given}
 	for range maxStreams {
 		d.idle <- &stream{}
 	}
@@ -46,8 +47,11 @@ func newDevice(opened driver.Device) *Device {
 
 // WaitForCaller comes before a call's first use of the device's memory, by a copy or by a NIC. Neither would
 // wait for the default stream, on which a program may still be writing that memory, or reading it.
-func (d *Device) WaitForCaller() error {
-	if d == nil || !d.waitsForCaller {
+//
+// Unless the user says otherwise, only a put waits. An engine runs its model on that stream, so the wait
+// lasts as long as a step, and a first token waits for every other kind of call.
+func (d *Device) WaitForCaller(put bool) error {
+	if d == nil || !d.othersWait && !(put && d.putsWait) {
 		return nil
 	}
 	return d.failed(d.WaitForDefaultStream())

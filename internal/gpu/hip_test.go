@@ -73,7 +73,7 @@ func useHIP(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(host.Bytes)
 	want, order := bytes.Clone(host.Bytes), rand.New(rand.NewPCG(1, 1)).Perm(size/slice)
 	piece := func(i int) (uint64, []byte) { return uint64(i * slice), memory[order[i]*slice:][:slice] }
-	must(d.WaitForCaller())
+	must(d.WaitForCaller(true))
 	must(d.Copy(gpu.ToDevice, host.Bytes, len(order), piece, nil))
 	clear(host.Bytes)
 	if must(d.Copy(gpu.ToHost, host.Bytes, len(order), piece, nil)); !bytes.Equal(host.Bytes, want) {

@@ -7,7 +7,8 @@ const visitSize = 4 << 20
 // spareBuffers keeps Visit's buffers for later calls, since pinning one is slow.
 var spareBuffers = make(chan Buffer, 64)
 
-// Visit shows the CPU the bytes of the slices, in order, whatever memory they are in.
+// Visit shows the CPU the bytes of the slices, in order, whatever memory they are in. It waits for the caller's
+// work on them as a put does.
 func Visit(slices [][]byte, visit func([]byte)) error {
 	var at Memory
 	v := visitor{visit: visit}
@@ -15,7 +16,7 @@ func Visit(slices [][]byte, visit func([]byte)) error {
 		if !at.Holds(s) {
 			next, err := Locate(s)
 			if err == nil && next.Device != at.Device {
-				err = errors.Join(v.flush(at.Device), next.Device.WaitForCaller())
+				err = errors.Join(v.flush(at.Device), next.Device.WaitForCaller(true))
 			}
 			if err != nil {
 				return err

@@ -7,10 +7,18 @@ import (
 	"context"
 	"net"
 	"os"
+	"runtime"
 	"time"
 
 	"github.com/mooncake/mooncake/internal/sys"
 )
+
+// MaxPeerConns is the most that PeerConns can be.
+const MaxPeerConns = 8
+
+// PeerConns bounds the connections that move bytes to and from one peer. Each keeps a core busy, at 2 to
+// 4 GB/s, so a large host has more of them.
+var PeerConns = min(max(runtime.GOMAXPROCS(0)/2, 4), MaxPeerConns)
 
 // Slot is room for one connection. A pool's item embeds it, beside whatever
 // should outlive the connection, such as buffers or a lane's sequence number.

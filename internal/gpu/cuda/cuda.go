@@ -24,9 +24,9 @@ import (
 const (
 	// listItems is how many copies a stream can have with the kernel between two waits.
 	listItems = 1 << 16
-	// minAsleep is the number of bytes from which a thread sleeps until they are copied. Fewer
-	// are there before it could be woken.
-	minAsleep = 1 << 20
+	// minAsleep is the number of bytes from which a thread sleeps until they are copied. Waking
+	// takes about 0.1 ms, and fewer are there by then.
+	minAsleep = 4 << 20
 )
 
 var (
@@ -57,7 +57,8 @@ func (Driver) Open(ordinal int) (driver.Device, error) {
 		return nil, fmt.Errorf("open GPU %d: %w; check nvidia-smi and CUDA_VISIBLE_DEVICES", ordinal, err)
 	}
 	// Without the kernel, small copies are only slower.
-	if text := []byte(gatherPTX + "\x00"); d.c.reaches_pinned != 0 && driver.Wanted("MC_GPU_COPY_KERNEL") {
+	if wanted, _ := driver.Switch("MC_GPU_COPY_KERNEL"); wanted && d.c.reaches_pinned != 0 {
+		text := []byte(gatherPTX + "\x00")
 		C.mc_cuda_load(d.c.context, unsafe.Pointer(&text[0]), &d.c.gather)
 	}
 	return d, nil

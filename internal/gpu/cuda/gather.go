@@ -13,6 +13,9 @@ import (
 // link moves 50 KiB in that time. So many small copies go to a kernel of ours.
 const (
 	maxGathered = 64 << 10
+	// The kernel takes multiprocessors from the model, and nobody waits for a put. So the driver gets copies to the
+	// host as soon as it can nearly fill the link with them.
+	maxGatheredToHost = 16 << 10
 	// minGathered is how many copies are worth a launch.
 	minGathered = 8
 	// gatherUnit is what the kernel moves at a time, and so the alignment that it needs.
@@ -72,7 +75,8 @@ func split(copies driver.Copies, pinned spans, items []item, rest *driver.Copies
 	*rest = driver.Copies{To: rest.To[:0], From: rest.From[:0], Length: rest.Length[:0]}
 	for i, length := range copies.Length {
 		to, from := copies.To[i], copies.From[i]
-		if n < len(items) && length <= maxGathered && (to|from|length)%gatherUnit == 0 && (pinned.hold(to, length) || pinned.hold(from, length)) {
+		if n < len(items) && (to|from|length)%gatherUnit == 0 &&
+			(length <= maxGathered && pinned.hold(from, length) || length <= maxGatheredToHost && pinned.hold(to, length)) {
 			items[n] = item{to, from, length}
 			n++
 		} else {

@@ -15,7 +15,7 @@ func TestTheKernelGetsOnlySmallAlignedCopiesOfPinnedMemory(t *testing.T) {
 	pinned.remove(gone)
 	wanted := []item{{device, host, 16}, {host + 1<<20 - 32, device, 32}}
 	refused := []item{{device, gone, 16}, {device, host - 16, 32}, {device, host + 1<<20 - 16, 32}, {device + 8, host, 16},
-		{device, host, 17}, {device, host, maxGathered + 16}}
+		{device, host, 17}, {device, host, maxGathered + 16}, {host, device, maxGatheredToHost + 16}}
 	beyondRoom := item{device, host, 64}
 	var copies, rest driver.Copies
 	for _, c := range slices.Concat(refused, wanted, []item{beyondRoom}) {

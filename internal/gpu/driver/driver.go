@@ -9,14 +9,14 @@ import (
 	"github.com/mooncake/mooncake/internal/setting/environ"
 )
 
-// Wanted reads a switch of the whole process, which is on unless its variable says otherwise.
-func Wanted(variable string) bool {
+// Switch reads a switch of the whole process. It is on unless its variable says otherwise.
+func Switch(variable string) (on, given bool) {
 	text, _ := environ.Lookup(variable)
 	on, err := setting.ParseBool(text)
 	if err != nil && text != "" {
 		slog.Warn(variable+" counts as on", "why", err)
 	}
-	return on || err != nil
+	return on || err != nil, text != ""
 }
 
 // Driver is safe for concurrent use. No method changes the calling thread's current context.
