@@ -2,10 +2,16 @@ package client_test
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
+	"slices"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/mooncake/mooncake/client"
 	"github.com/mooncake/mooncake/internal/gpu/gputest"
+	"github.com/mooncake/mooncake/internal/testutil/proctest"
 	"github.com/mooncake/mooncake/internal/testutil/storetest"
 )
 
@@ -34,4 +40,35 @@ func TestValuesInDeviceMemory(t *testing.T) {
 	want(t, err, client.ErrTransfer)
 	want(t, c.Put(t.Context(), "other", memory), client.ErrTransfer)
 	wantValue(t, c, "k", v)
+}
+
+func TestTheHeadOfALargeGetIsCopiedWhileTheRestIsPlanned(t *testing.T) {
+	const values, pieces, piece = 24, 1024, 16
+	g, c := gputest.Install(t), holder(t, storetest.Master(t, storetest.MasterConfig(t)).Addr(), mib)
+	memory, contents := g.Alloc(t, 0, values*pieces*piece)
+	var stored, last []byte
+	var reads []client.Read
+	for i := range values {
+		want(t, c.Put(t.Context(), fmt.Sprint(i), value(i, pieces*piece)), nil)
+		into := slices.Collect(slices.Chunk(memory[len(stored):][:pieces*piece], piece))
+		reads, stored = append(reads, client.Read{Key: fmt.Sprint(i), Slices: into}), append(stored, value(i, pieces*piece)...)
+	}
+	// Each end has a read that fails, and the last one waits for the head's copy.
+	bad := client.Read{Key: "0", Slices: [][]byte{spoilt(t, pieces*piece, unix.PROT_NONE)}}
+	reads = slices.Concat([]client.Read{bad}, reads, []client.Read{{Key: "absent"}, {Key: "1", Alloc: func(size int64) ([]byte, error) {
+		proctest.Eventually(t, "a copy begins", func() error {
+			if g.Counts().Starts == 0 {
+				return errors.New("none has")
+			}
+			return nil
+		})
+		last = make([]byte, size)
+		return last, nil
+	}}})
+	for i, result := range c.GetBatch(t.Context(), reads) {
+		want(t, result.Err, map[int]error{0: client.ErrInvalid, values + 1: client.ErrNotFound}[i])
+	}
+	if !bytes.Equal(contents, stored) || !bytes.Equal(last, value(1, pieces*piece)) {
+		t.Fatal("wrong bytes")
+	}
 }

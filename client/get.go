@@ -11,7 +11,6 @@ import (
 
 	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/internal/wire"
-	"github.com/mooncake/mooncake/transport"
 )
 
 // maxReadRounds bounds a read whose replicas keep failing or moving.
@@ -104,6 +103,7 @@ type getter struct {
 type attempt struct {
 	index int
 	source
+	via *transfer
 }
 
 func (g *getter) fail(i int, err error) { g.results[i] = Result{Err: err} }
@@ -137,43 +137,20 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 	if err != nil {
 		return batch, err
 	}
-	t := transfer{}
-	if t.topology, err = g.covering(ctx, len(batch), func(j int) *wire.Object { return &locations[j].Object }); err != nil {
+	topology, err := g.covering(ctx, len(batch), func(j int) *wire.Object { return &locations[j].Object })
+	if err != nil {
 		return batch, err
 	}
-	for _, i := range batch {
-		t.expected += max(1, len(g.reads[i].Slices))
-	}
-	attempts := make([]attempt, 0, len(batch))
-	for j, i := range batch {
-		at := &locations[j]
-		if err := g.accept(i, at); err != nil {
-			g.fail(i, err)
-		} else if from, ok := t.topology.choose(&at.Object, int(g.ref.Id)+j, g.corrupt[i]); !ok {
-			again = append(again, i)
-		} else if err := g.add(&t, i, from); err != nil {
-			g.fail(i, err)
-		} else {
-			attempts = append(attempts, attempt{i, from})
-			if len(at.Replicas) > 1 && t.topology.fast(from.replica) {
-				t.mayDetour = g.failures.mayDetour()
-			}
-		}
-	}
-
-	err = t.run(ctx, g.session, transport.Read)
-	g.client.meter.countTransfer(&t, false)
-	g.failures.note(&t)
-	t.recycle()
+	attempts, again, err := g.copyAll(ctx, topology, batch, locations)
 	copied := attempts[:0]
 	for _, a := range attempts {
-		if t.faults != nil {
-			if fault := t.fault(g.memory(a.index)); fault != nil {
+		if a.via.faults != nil {
+			if fault := a.via.fault(g.memory(a.index)); fault != nil {
 				g.fail(a.index, fault)
 				continue
 			}
 		}
-		ok, missing := t.got(a.source)
+		ok, missing := a.via.got(a.source)
 		if err == nil && ok {
 			copied = append(copied, a)
 			continue
@@ -189,7 +166,7 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 		err = cmp.Or(err, failure)
 	}
 	for _, a := range copied {
-		if a.HasChecksum && g.isCorrupt(ctx, a, t.topology) {
+		if a.HasChecksum && g.isCorrupt(ctx, a, topology) {
 			again = append(again, a.index)
 		} else if a.onDisk() {
 			g.fromDisk++
@@ -270,63 +247,4 @@ func (g *getter) accept(i int, at *location) error {
 		return ErrReadExpired
 	}
 	return at.err
-}
-
-// nearest picks the closest usable replica that is not in skip, and a slow one only as a last resort. Among
-// equally close ones the choice turns on spread, so that readers do not all pick the same.
-func (t *topology) nearest(replicas []wire.Replica, spread int, skip []uint64) (best wire.Replica, ok bool) {
-	bestNearness := -1
-	for i := range replicas {
-		replica := replicas[(spread+i)%len(replicas)]
-		if t.usable(replica) && !slices.Contains(skip, replica.ID) {
-			nearness := 0
-			if t.troubles.Load() == 0 || t.fast(replica) {
-				nearness = 1 + t.byID[replica.Extents[0].Segment].nearness
-			}
-			if nearness > bestNearness {
-				best, bestNearness = replica, nearness
-			}
-		}
-	}
-	return best, bestNearness >= 0
-}
-
-// add adds read i to the transfer, and sets the result that the read will have if the transfer succeeds.
-func (g *getter) add(t *transfer, i int, from source) error {
-	read, size := &g.reads[i], from.Size()
-	if read.Offsets != nil {
-		if err := checkRanges(read.Slices, read.Offsets, size); err != nil {
-			return err
-		}
-		for k, local := range read.Slices {
-			t.read(from, uint64(read.Offsets[k]), local)
-		}
-		g.results[i] = Result{N: int64(totalLength(read.Slices))}
-		return nil
-	}
-	into := read.Slices
-	if read.Alloc != nil {
-		buf, err := g.allocate(i, size)
-		if err != nil {
-			return err
-		}
-		into = [][]byte{buf}
-	}
-	if room := totalLength(into); room < size {
-		return fmt.Errorf("%w: the value has %d bytes and the buffer %d; give a larger one", ErrShortBuffer, size, room)
-	}
-	t.readWhole(from, into)
-	g.results[i] = Result{N: int64(size)}
-	return nil
-}
-
-func (g *getter) allocate(i int, size uint64) (buf []byte, err error) {
-	if buf = g.allocated[i]; uint64(len(buf)) == size {
-		return buf, nil
-	}
-	if g.allocated == nil {
-		g.allocated = make(map[int][]byte, len(g.reads))
-	}
-	g.allocated[i], err = g.reads[i].Alloc(int64(size))
-	return g.allocated[i], err
 }

@@ -48,7 +48,7 @@ func (w *writer) confirmKept(ctx context.Context) error {
 		case at.err != nil: // The value has gone since.
 		case usable:
 			t.touch(from)
-			attempts = append(attempts, attempt{j, from})
+			attempts = append(attempts, attempt{j, from, &t})
 		default:
 			w.placeAgain(p)
 		}
@@ -56,7 +56,7 @@ func (w *writer) confirmKept(ctx context.Context) error {
 	err = t.run(ctx, w.session, transport.Read)
 	w.failures.note(&t)
 	for i := 0; i < len(attempts) && err == nil; i++ {
-		err = w.judgeKept(ctx, &t, writes[attempts[i].index], attempts[i].source)
+		err = w.judgeKept(ctx, attempts[i].via, writes[attempts[i].index], attempts[i].source)
 	}
 	if err != nil || stuck == nil {
 		return err

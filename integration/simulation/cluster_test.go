@@ -41,7 +41,8 @@ type layout struct {
 	// work runs in each process of a holder or a caller, and returns once p.life has ended.
 	work func(p *process, c *client.Client)
 	seed uint64
-	// limits lowers how many "peers" a client keeps connected, the "fan-out" of its calls, and how many "links" a holder keeps.
+	// limits lowers how many "peers" a client keeps connected, the "fan-out" of its calls, the slices from which a get
+	// has a "head start", and how many "links" a holder keeps.
 	limits map[string]int
 	// oneMachine gives all nodes one boot id, as containers have.
 	oneMachine bool

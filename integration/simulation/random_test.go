@@ -122,7 +122,7 @@ func newRun(seed uint64) *run {
 				c.SegmentDir = filepath.Join(n.cluster.dir, "segments-"+n.name)
 			}
 		}}
-	r.limits = map[string]int{"peers": pick(rng, 0, 0, 1, 2), "links": pick(rng, 0, 0, 0, 2)}
+	r.limits = map[string]int{"peers": pick(rng, 0, 0, 1, 2), "links": pick(rng, 0, 0, 0, 2), "head start": pick(rng, 0, 2)}
 	r.withKept = rng.IntN(4) == 0
 	r.journal.begun = map[uint64]workload.Record{}
 	return r

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/mooncake/mooncake/internal/gpu/driver"
 )
@@ -24,25 +25,43 @@ var ErrCopy = errors.New("a GPU copy failed")
 type Device struct {
 	driver.Device
 	Ordinal int
-	// idle has an item for each stream that is not in use, made or not.
-	idle chan *stream
+	// busy has an item for each stream in use.
+	busy chan struct{}
+	mu   sync.Mutex
+	// idle is a stack, so that few streams are ever made: a new one takes 2 ms.
+	idle []*stream
 	// putsWait and othersWait say whether WaitForCaller does.
 	putsWait, othersWait bool
 }
 
 type stream struct {
-	driver.Stream // nil until it is needed
-	part          driver.Copies
-	bytes         int
+	driver.Stream
+	part  driver.Copies
+	bytes int
 }
 
 func newDevice(opened driver.Device) *Device {
 	wait, given := driver.Switch("MC_GPU_WAIT_DEFAULT_STREAM")
-	d := &Device{Device: opened, idle: make(chan *stream, maxStreams), putsWait: wait, othersWait: wait && given}
-	for range maxStreams {
-		d.idle <- &stream{}
+	return &Device{Device: opened, busy: make(chan struct{}, maxStreams), putsWait: wait, othersWait: wait && given}
+}
+
+func (d *Device) takeStream() (*stream, error) {
+	d.mu.Lock()
+	if last := len(d.idle) - 1; last >= 0 {
+		defer d.mu.Unlock()
+		s := d.idle[last]
+		d.idle = d.idle[:last]
+		return s, nil
 	}
-	return d
+	d.mu.Unlock()
+	opened, err := d.NewStream()
+	return &stream{Stream: opened}, d.failed(err)
+}
+
+func (d *Device) returnStream(s *stream) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.idle = append(d.idle, s)
 }
 
 // WaitForCaller comes before a call's first use of the device's memory, by a copy or by a NIC. Neither would
@@ -73,15 +92,13 @@ const (
 // Invariant: it returns only when the GPU is done with both memories, whatever went
 // wrong, because a copy cannot be cancelled. See TestAnUnwantedCopyEndsBeforeItReturns.
 func (d *Device) Copy(to Direction, host []byte, n int, piece func(i int) (offset uint64, memory []byte), wanted func() error) (err error) {
-	s := <-d.idle
-	defer func() { d.idle <- s }()
-	if s.Stream == nil {
-		opened, err := d.NewStream()
-		if err != nil {
-			return d.failed(err)
-		}
-		s.Stream = opened
+	d.busy <- struct{}{}
+	defer func() { <-d.busy }()
+	s, err := d.takeStream()
+	if err != nil {
+		return err
 	}
+	defer d.returnStream(s)
 	start := func() (err error) {
 		if wanted != nil {
 			err = wanted()

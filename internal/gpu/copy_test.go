@@ -34,6 +34,9 @@ func TestAnUnwantedCopyEndsBeforeItReturns(t *testing.T) {
 	if err := d.Copy(gpu.ToDevice, host, 1, piece, nil); err != nil || g.Counts().Copies != begun+1 {
 		t.Fatalf("the next call gave %v, and made %d copies", err, g.Counts().Copies-begun)
 	}
+	if made := g.Counts().Streams; made != 1 {
+		t.Fatalf("one call after another made %d streams", made)
+	}
 }
 
 func TestVisitKeepsTheOrderAcrossDevicesAndBuffers(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 // link moves 50 KiB in that time. So many small copies go to a kernel of ours.
 const (
 	maxGathered = 64 << 10
-	// The kernel takes multiprocessors from the model, and nobody waits for a put. So the driver gets copies to the
-	// host as soon as it can nearly fill the link with them.
-	maxGatheredToHost = 16 << 10
+	// The kernel takes multiprocessors from the model, and nobody waits for a put. So copies to the host go
+	// to it only if the driver would be very slow with them.
+	maxGatheredToHost = 8 << 10
 	// minGathered is how many copies are worth a launch.
 	minGathered = 8
 	// gatherUnit is what the kernel moves at a time, and so the alignment that it needs.

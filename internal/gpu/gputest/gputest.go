@@ -20,7 +20,7 @@ import (
 
 // Counts is what the driver has been asked to do.
 type Counts struct {
-	Locates, Opens, Starts, Copies int
+	Locates, Opens, Streams, Starts, Copies int
 	// Pageable counts the copies whose host memory was not pinned.
 	Pageable int
 	// Pinned is in bytes, at present.
@@ -205,7 +205,12 @@ func (d device) Export(address, length uintptr) (int, uint64, error) {
 	return fd, uint64(page), err
 }
 
-func (d device) NewStream() (driver.Stream, error) { return &stream{device: d}, nil }
+func (d device) NewStream() (driver.Stream, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.counts.Streams++
+	return &stream{device: d}, nil
+}
 
 type stream struct {
 	device
