@@ -35,7 +35,11 @@ def rows(run: str, milliseconds: dict[str, list[list[float]]]) -> list[str]:
             "floor": "The floor: the same, plus one pinned copy",
         }
     else:
-        names = {"stored": f"{SIDES[side]}, {PLACES[path]}"}
+        names = {
+            "stored": f"{SIDES[side]}, {PLACES[path]}",
+            "loading": "... of which in the store's get",
+            "new": "... a new prompt",
+        }
     return [
         f"| {name} | {' | '.join(compare.spread(rounds, digits=0) for rounds in milliseconds[case])} |"
         for case, name in names.items()

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import cluster
 from cluster import require
-from workload import GiB, loopback_bytes
+from workload import GiB, loopback_bytes, timed
 
 # vLLM and PyTorch are imported by name, so that the type checker and first_token.py work without them.
 Engine = Any
@@ -25,6 +25,7 @@ Engine = Any
 # The tokens that end every prompt. They are fewer than a block, so vLLM always computes them.
 TAIL = list(range(100, 108))
 SAVE_LIMIT_SECONDS = 120
+LOADS: list[float] = []
 
 
 class Model(NamedTuple):
@@ -95,6 +96,21 @@ def start_store(stack: contextlib.ExitStack, path: str, size: int) -> None:
     os.environ["MOONCAKE_CONFIG_PATH"] = os.path.abspath("store.json")
 
 
+def time_loads() -> None:
+    """Has the connector's store add the milliseconds of each load to LOADS."""
+    module: Any = importlib.import_module("mooncake.store")
+    load = module.MooncakeDistributedStore.batch_get_into_multi_buffers
+
+    def timed_load(*arguments: object) -> list[int]:
+        seconds, sizes = timed(load, *arguments)
+        LOADS.append(seconds * 1e3)
+        return sizes
+
+    module.MooncakeDistributedStore = type(
+        "TimedStore", (module.MooncakeDistributedStore,), {"batch_get_into_multi_buffers": timed_load}
+    )
+
+
 def start_engine(options: Options, with_store: bool) -> Engine:
     os.environ.update(
         VLLM_NO_USAGE_STATS="1",
@@ -127,6 +143,7 @@ def start_engine(options: Options, with_store: bool) -> Engine:
         "gpu_memory_utilization": 0.6,
     }
     if with_store:
+        time_loads()
         # With "recompute", a load that failed would pass for a slow one.
         arguments["kv_transfer_config"] = importlib.import_module("vllm.config").KVTransferConfig(
             kv_connector="MooncakeStoreConnector", kv_role="kv_both", kv_load_failure_policy="fail"
@@ -190,13 +207,15 @@ def measure(engine: Engine, options: Options, with_store: bool) -> dict[str, lis
     for turn in range(options.rounds + 1):
         for column, length in enumerate(options.lengths):
             prefix = random.Random(f"{length} {turn}").choices(range(1000, 30000), k=length)
+            LOADS.clear()
             replies = try_prompt(engine, prefix, with_store)
             require(replies["cached"].answer not in answers, "two prompts have one answer, so answers prove nothing")
             answers.append(replies["cached"].answer)
             # The first round warms up.
             if turn > 0:
-                for case, reply in replies.items():
-                    times.setdefault(case, [[] for _ in options.lengths])[column].append(reply.milliseconds)
+                took = {case: reply.milliseconds for case, reply in replies.items()} | {"loading": sum(LOADS)}
+                for case, milliseconds in took.items():
+                    times.setdefault(case, [[] for _ in options.lengths])[column].append(milliseconds)
     return times
 
 
