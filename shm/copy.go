@@ -175,7 +175,7 @@ func copySpan(op transport.Op, memory []byte, span transport.Span, bulk bool) {
 		r := span.Next(maxPiece)
 		switch remote := memory[r.Offset:][:len(r.Local)]; {
 		case op != transport.Write:
-			fetch(r.Local, remote)
+			fetch(r.Local, remote, bulk)
 		case bulk:
 			stream(remote, r.Local)
 		default:

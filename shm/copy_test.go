@@ -16,7 +16,11 @@ import (
 func TestCopiesAtEveryAlignment(t *testing.T) {
 	from := make([]byte, 8192)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(from)
-	for name, move := range map[string]func(to, from []byte){"stream": stream, "fetch": fetch} {
+	for name, move := range map[string]func(to, from []byte){
+		"stream":        stream,
+		"fetch":         func(to, from []byte) { fetch(to, from, false) },
+		"fetch in bulk": func(to, from []byte) { fetch(to, from, true) },
+	} {
 		for start := range 130 {
 			for _, n := range []int{0, 1, 2047, 2048, 2049, 2111, 2112, 5000} {
 				for _, source := range [][]byte{from[start%7:], from[start:]} {

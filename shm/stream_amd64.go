@@ -28,15 +28,24 @@ func stream(to, from []byte) {
 	copy(to[tail:], from[tail:])
 }
 
-// fetch copies from memory that is not in the caches. The processor's string instruction
-// is the quickest way, except that some processors crawl if the two sides are not aligned alike.
-func fetch(to, from []byte) {
-	if len(to) < minSpecial || !cpu.X86.HasERMS || misalignment(to) != misalignment(from) {
+// streamsReads is whether large reads should stream too. On a Xeon that is 40% quicker than
+// the string instruction, and on an EPYC a tenth slower.
+var streamsReads = isIntel()
+
+// fetch copies from memory that is not in the caches. Like stream, it must be followed by fence.
+func fetch(to, from []byte, bulk bool) {
+	switch {
+	case bulk && streamsReads:
+		stream(to, from)
+	case len(to) >= minSpecial && cpu.X86.HasERMS && misalignment(to) == misalignment(from):
+		// Some processors crawl through this instruction if the two sides are not aligned alike.
+		moveString(&to[0], &from[0], len(to))
+	default:
 		copy(to, from)
-		return
 	}
-	moveString(&to[0], &from[0], len(to))
 }
+
+func isIntel() bool
 
 // streamLines copies n bytes, a positive multiple of cacheLine, to an aligned address.
 //

@@ -32,3 +32,11 @@ TEXT ·moveString(SB), NOSPLIT, $0-24
 TEXT ·fence(SB), NOSPLIT, $0-0
 	SFENCE
 	RET
+
+// func isIntel() bool
+TEXT ·isIntel(SB), NOSPLIT, $0-1
+	XORL  AX, AX
+	CPUID
+	CMPL  BX, $0x756e6547 // The vendor's name begins with "Genu".
+	SETEQ ret+0(FP)
+	RET

@@ -2,6 +2,6 @@
 
 package shm
 
-func stream(to, from []byte) { copy(to, from) }
-func fetch(to, from []byte)  { copy(to, from) }
-func fence()                 {}
+func stream(to, from []byte)        { copy(to, from) }
+func fetch(to, from []byte, _ bool) { copy(to, from) }
+func fence()                        {}
