@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Has a fleet of members join at once, each with a segment, and prints what that costs and what the idle fleet costs.
 
-docs/fleet.md describes the method.
+docs/performance.md describes the method.
 """
 
 from __future__ import annotations

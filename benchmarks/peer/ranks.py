@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Has several ranks, each a process, use the store at once, and prints their rate, tail and processor time.
 
-The paths are `tcp` and `host`, as in compare.py. docs/fleet.md describes the method.
+The paths are `tcp` and `host`, as in compare.py. docs/performance.md describes the method.
 """
 
 from __future__ import annotations

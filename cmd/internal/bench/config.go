@@ -3,7 +3,7 @@
 // A run is a list of rows, each one Shape on one data path. A row is a series
 // of passes. A pass puts new values under new keys, gets each of them once,
 // and then, with the clock stopped, compares every byte and removes the keys.
-// docs/performance.md gives the reasons for that method.
+// docs/benchmarks.md gives the reasons for that method.
 //
 // A program that uses this package must first call ServeIfChild, because
 // it starts masters and holders by executing that program again.
