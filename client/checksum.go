@@ -44,39 +44,45 @@ func compareChecksum(o *wire.Object, slices [][]byte) error {
 	return err
 }
 
-// auditLater audits a replica that failed its checksum, in the background. Otherwise a
+// auditLater audits a copy that failed its checksum, in the background. Otherwise a
 // corrupt value would block its key for as long as readers kept asking for it.
-func (s *session) auditLater(key string, want uint32, replica wire.Replica) {
+func (s *session) auditLater(key string, from source) {
 	if !s.auditing.CompareAndSwap(false, true) {
 		return // One audit runs at a time. A later reader will start this one.
 	}
 	go func() {
 		defer s.auditing.Store(false)
-		s.audit(s.life, key, want, replica)
+		s.audit(s.life, key, from)
 	}()
 }
 
-// audit reports whether a replica can be read and matches its checksum, and has it
+// audit reports whether a copy can be read and matches its checksum, and has it
 // dropped if it does not match. It reads into memory of our own, since an earlier read
 // may have been spoilt in the caller's.
-func (s *session) audit(ctx context.Context, key string, want uint32, replica wire.Replica) (sound bool) {
+func (s *session) audit(ctx context.Context, key string, from source) (sound bool) {
 	var sum uint32
-	buf := make([]byte, min(auditPiece, replica.Size()))
-	for offset := uint64(0); offset < replica.Size(); offset += auditPiece {
-		t, piece := transfer{topology: s.topology.Load()}, buf[:min(auditPiece, replica.Size()-offset)]
-		if !t.topology.usable(replica) {
+	buf := make([]byte, min(auditPiece, from.Size()))
+	for offset := uint64(0); offset < from.Size(); offset += auditPiece {
+		t, piece := transfer{topology: s.topology.Load()}, buf[:min(auditPiece, from.Size()-offset)]
+		if !t.topology.reaches(from) {
 			return false
 		}
-		t.add(replica, offset, piece)
-		if t.run(ctx, s, transport.Read) != nil || !t.moved(replica) {
+		t.read(from, offset, piece)
+		err := t.run(ctx, s, transport.Read)
+		if ok, _ := t.got(from); err != nil || !ok {
 			return false
 		}
 		sum = crc32.Update(sum, castagnoli, piece)
 	}
-	if sum != want {
+	switch {
+	case sum == from.Checksum:
+		return true
+	case from.onDisk():
+		_ = s.discardFromDisk(ctx, key, from) // If this fails, the next reader tries again.
+	default:
 		// If the replica has gone meanwhile, the bytes may have been another value's. The master then ignores
 		// this.
-		_, _ = s.change(ctx, &wire.Change{Discard: &wire.Discard{Key: []byte(key), Replica: replica.ID}})
+		_, _ = s.change(ctx, &wire.Change{Discard: &wire.Discard{Key: []byte(key), Replica: from.replica.ID}})
 	}
-	return sum == want
+	return false
 }

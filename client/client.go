@@ -9,9 +9,9 @@
 // error its buffer may hold anything. Once any call has returned, nothing
 // touches the caller's memory, and the client keeps none of its keys or slices.
 //
-// A slice may be GPU memory, made with unsafe.Slice. A call waits for the device's
-// default stream, and the caller for its own work on any other. The call's copies have
-// finished when it returns.
+// A slice may be GPU memory, made with unsafe.Slice. A put waits for the device's
+// default stream. The caller waits for its own work on any other, and before a get. A
+// call's copies have finished when it returns.
 //
 // A Client is safe for concurrent use.
 package client

@@ -166,7 +166,7 @@ func (g *getter) round(ctx context.Context, batch []int) (again []int, err error
 		err = cmp.Or(err, failure)
 	}
 	for _, a := range copied {
-		if a.HasChecksum && g.isCorrupt(ctx, a, topology) {
+		if a.HasChecksum && g.isCorrupt(a, topology) {
 			again = append(again, a.index)
 		} else if a.onDisk() {
 			g.fromDisk++
@@ -184,7 +184,7 @@ func (s *session) discardFromDisk(ctx context.Context, key string, from source) 
 
 // isCorrupt reports whether a read failed its checksum, and so must go to another copy. A ranged read cannot
 // be checked.
-func (g *getter) isCorrupt(ctx context.Context, a attempt, t *topology) bool {
+func (g *getter) isCorrupt(a attempt, t *topology) bool {
 	read := &g.reads[a.index]
 	if read.Offsets != nil {
 		return false
@@ -199,12 +199,10 @@ func (g *getter) isCorrupt(ctx context.Context, a attempt, t *topology) bool {
 		g.corrupt = map[int][]uint64{}
 	}
 	g.corrupt[a.index] = append(g.corrupt[a.index], a.replica.ID)
+	g.auditLater(strings.Clone(read.Key), a.source)
 	at := a.OnDisk.Disk
-	if a.onDisk() {
-		_ = g.discardFromDisk(ctx, read.Key, a.source) // If this fails, the next reader tries again.
-	} else {
+	if !a.onDisk() {
 		at = a.replica.Extents[0].Segment
-		g.auditLater(strings.Clone(read.Key), a.Checksum, a.replica)
 	}
 	g.client.config.Logger.Warn("a replica does not match its checksum", "holder", t.byID[at].Address)
 	return true

@@ -72,7 +72,7 @@ func (w *writer) judgeKept(ctx context.Context, t *transfer, p *write, from sour
 	case missing:
 		err = w.discardFromDisk(ctx, key, from)
 	case sound && from.HasChecksum && !from.onDisk():
-		sound = w.audit(ctx, key, from.Checksum, from.replica)
+		sound = w.audit(ctx, key, from)
 	}
 	if sound {
 		w.finish(p, w.ifKept)

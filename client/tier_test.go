@@ -110,6 +110,30 @@ func TestAValueOnDiskIsReadIntoAGPU(t *testing.T) {
 	}
 }
 
+func TestAValueOnDiskIsDroppedOnlyIfItFailsItsChecksumThere(t *testing.T) {
+	t.Parallel()
+	address := diskMaster(t, nil)
+	_, proxy := proxied(t, address, client.Config{SegmentSize: 2 * mib, DiskPath: t.TempDir()})
+	c := storetest.Client(t, client.Config{Engine: forceTCP, Checksum: true}, address)
+	proxy.Filter(corrupting(value(1, block), false))
+	putBlocks(t, c, 0, 20)
+	for _, info := range c.Stat(t.Context(), "0", "1") {
+		if info.Err != nil || info.Replicas != nil {
+			t.Fatalf("a value is not only on disk: %+v", info)
+		}
+	}
+
+	half := make([]byte, block/2) // The caller spoils its own read.
+	want(t, c.GetBatch(t.Context(), []client.Read{{Key: "0", Slices: [][]byte{half, half}}})[0].Err, client.ErrChecksum)
+	proctest.Eventually(t, "the corrupt value goes", func() error {
+		if _, err := c.Get(t.Context(), "1"); !errors.Is(err, client.ErrNotFound) {
+			return fmt.Errorf("reading it gave %w", err)
+		}
+		return nil
+	})
+	wantValue(t, c, "0", value(0, block))
+}
+
 func TestARestartedHolderOffersOnlyWhatIsStillCurrent(t *testing.T) {
 	t.Parallel()
 	address, dir := diskMaster(t, nil), t.TempDir()

@@ -124,5 +124,6 @@ func (t *topology) avoid(failed []wire.SegmentID) []wire.SegmentID {
 			}
 		}
 	}
-	return ids
+	slices.Sort(ids)
+	return slices.Compact(ids)
 }

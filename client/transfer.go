@@ -54,6 +54,13 @@ type source struct {
 
 func (s source) onDisk() bool { return s.replica.Extents == nil }
 
+func (t *topology) reaches(from source) bool {
+	if from.onDisk() {
+		return t.diskOf(from.Object) != nil
+	}
+	return t.usable(from.replica)
+}
+
 // choose prefers memory. The id 0 in skip stands for the disk.
 func (t *topology) choose(o *wire.Object, spread int, skip []uint64) (_ source, ok bool) {
 	replica, ok := t.nearest(o.Replicas, spread, skip)

@@ -10,8 +10,8 @@
 // the two ends have published.
 //
 // The caller's memory may be a GPU's, as a slice that the CPU never
-// touches. Work on it must be on the default stream or have finished before a
-// call, and a call's copies have finished when it returns.
+// touches. Work on it must have finished before a call, though a Peer's Write waits
+// for the default stream. A call's copies have finished when it returns.
 //
 // Everything here is safe for concurrent use.
 package engine

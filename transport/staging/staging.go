@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	// maxBuffers is enough that calls stuck on a dead peer leave some for others.
-	maxBuffers = 64
+	// Every call needs one buffer, and can use more. Only maxExtra are given out for that, so that a few calls
+	// which are stuck on a dead peer leave some for others.
+	maxBuffers, maxExtra = 64, 32
 	// A call that would fill few buffers goes in smaller pieces, down to this size,
 	// so that copying and moving still overlap.
 	minPiece = 1 << 20
@@ -60,6 +61,7 @@ type Pool struct {
 	workers  int
 	allocate func() (Buffer, error)
 	places   chan struct{} // has an item for each slot in use
+	extra    chan struct{} // has an item for each helper that has or awaits a slot
 
 	mu   sys.Mutex
 	idle []*slot
@@ -74,7 +76,7 @@ type slot struct {
 // NewPool returns an empty pool. A call uses up to workers buffers, so that some
 // are being copied while others are on the wire.
 func NewPool(workers int, allocate func() (Buffer, error)) *Pool {
-	return &Pool{workers: workers, allocate: allocate, places: make(chan struct{}, maxBuffers)}
+	return &Pool{workers: workers, allocate: allocate, places: make(chan struct{}, maxBuffers), extra: make(chan struct{}, maxExtra)}
 }
 
 // Warm makes sure of a buffer ahead of its use. A failure is left for Move to report.
@@ -145,6 +147,12 @@ func (p *Pool) Move(ctx context.Context, op transport.Op, ranges []transport.Ran
 	var helpers sync.WaitGroup
 	for range min(p.workers-1, (j.rest.Len()-1)/j.size) {
 		helpers.Go(func() {
+			select {
+			case p.extra <- struct{}{}:
+				defer func() { <-p.extra }()
+			case <-waiting.Done():
+				return
+			}
 			if s, err := p.take(waiting); err == nil {
 				j.work(ctx, s)
 				p.giveBack(s)

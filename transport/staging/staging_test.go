@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/mooncake/mooncake/transport"
 )
@@ -55,4 +56,28 @@ func TestRangesOfAnySizeGoThroughAFewBuffers(t *testing.T) {
 	if pool.Close(); made > maxWorkers || freed != made {
 		t.Fatalf("%d buffers were made and %d freed", made, freed)
 	}
+}
+
+// frozen is a path that never answers.
+type frozen struct{}
+
+func (frozen) Move(ctx context.Context, _ transport.Op, _ []transport.Range) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func TestCallsStuckOnADeadPeerLeaveBuffersForOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool := NewPool(12, func() (Buffer, error) { return Buffer{Bytes: make([]byte, 100)}, nil })
+		ranges := []transport.Range{{Local: make([]byte, 10_000)}}
+		for range maxBuffers - maxExtra - 1 {
+			go func() { _ = pool.Move(t.Context(), transport.Read, ranges, CopyHost, frozen{}) }()
+			synctest.Wait()
+		}
+		path := &remote{memory: make([]byte, 10_000)}
+		path.left.Store(1000)
+		if err := pool.Move(t.Context(), transport.Read, ranges, CopyHost, path); err != nil {
+			t.Fatal(err)
+		}
+	})
 }
