@@ -18,6 +18,7 @@ import (
 	"github.com/mooncake/mooncake/internal/observe"
 	"github.com/mooncake/mooncake/internal/setting"
 	"github.com/mooncake/mooncake/internal/socket"
+	"github.com/mooncake/mooncake/internal/wire"
 )
 
 // anyNumber is no limit on a command's words.
@@ -111,4 +112,30 @@ func (c *call) withStore(ctx context.Context, use func(*client.Client) error) er
 
 func (c *call) link() *masterlink.Caller {
 	return masterlink.New(c.config.Masters, c.config.Timeout, socket.Dialer{Security: c.config.Engine.Security})
+}
+
+// report is the action of a command that prints a part of fullStatus.
+func (c *call) report(request *wire.StatusRequest, show func(*wire.PoolStatus) error) cli.ActionFunc {
+	return c.action(0, 0, func(ctx context.Context, _ []string) error {
+		link := c.link()
+		defer link.Close()
+		pool, err := fullStatus(ctx, link, request)
+		if err != nil {
+			return err
+		}
+		return show(pool)
+	})
+}
+
+// fullStatus returns the pool's status, and fails if the leader is of release 0.1.0. That release has no
+// tenants, clients, sizing or recording to offer, and is the only one that leaves Sizing out.
+func fullStatus(ctx context.Context, link *masterlink.Caller, request *wire.StatusRequest) (pool *wire.PoolStatus, err error) {
+	err = link.Control(ctx, func(ctx context.Context, master wire.ControlClient) (err error) {
+		pool, err = master.Status(ctx, request)
+		return err
+	})
+	if err == nil && pool.Sizing == nil {
+		return nil, errors.New("the leader's release does not have this; upgrade the masters")
+	}
+	return pool, err
 }

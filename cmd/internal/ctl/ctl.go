@@ -29,7 +29,7 @@ const (
 	exitNoMaster
 )
 
-// Process is what a command has of its process.
+// Process is a command's standard streams and environment, which tests replace.
 type Process struct {
 	In       io.Reader
 	Out, Err io.Writer
@@ -101,7 +101,7 @@ func (c *call) dispatch(ctx context.Context, args []string) error {
 	return cliflag.Run(ctx, app, args)
 }
 
-// closeSwitches gives each switch its value. Otherwise it would take a key such as "1" or "on" for one.
+// closeSwitches gives each switch its value. Otherwise cliflag would take a following key such as "1" or "on" for that value.
 func closeSwitches(args []string, command *cli.Command) []string {
 	args = slices.Clone(args)
 	for i := 0; i < len(args) && args[i] != "--"; i++ {

@@ -29,7 +29,7 @@ func TestTenantsAndClientsAreListed(t *testing.T) {
 	if out, _ := s.run(exitOK, "status"); !strings.Contains(out, `"a\x1b"  1 `) {
 		t.Errorf("the status is\n%s", out)
 	}
-	if got := decode[[]member](s, exitOK, "clients"); len(got) != 1 || got[0].Name != s.holder.Name() || got[0].Memory != 8<<20 {
+	if got := decode[[]listedClient](s, exitOK, "clients"); len(got) != 1 || got[0].Name != s.holder.Name() || got[0].Memory != 8<<20 {
 		t.Errorf("the clients are %+v", got)
 	}
 }

@@ -1,9 +1,7 @@
 package ctl
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -13,8 +11,6 @@ import (
 
 	"github.com/mooncake/mooncake/internal/wire"
 )
-
-var errOldLeader = errors.New("the leader's release does not have this; upgrade the masters")
 
 type tenant struct {
 	ID             string `json:"tenant_id"`
@@ -29,32 +25,6 @@ type tenant struct {
 	PrefixHits     uint64 `json:"prefix_hits"`
 	Evictions      uint64 `json:"evictions"`
 	Rejects        uint64 `json:"rejects"`
-}
-
-type member struct {
-	Name    string `json:"name"`
-	Tenant  string `json:"tenant_id"`
-	State   string `json:"state"`
-	Memory  uint64 `json:"memory"`
-	Disk    uint64 `json:"disk"`
-	Version string `json:"version"`
-}
-
-// report is the action of a command that prints a part of the status which release 0.1.0 does not have.
-func (c *call) report(request *wire.StatusRequest, show func(*wire.PoolStatus) error) cli.ActionFunc {
-	return c.action(0, 0, func(ctx context.Context, _ []string) error {
-		link := c.link()
-		defer link.Close()
-		var pool *wire.PoolStatus
-		err := link.Control(ctx, func(ctx context.Context, master wire.ControlClient) (err error) {
-			pool, err = master.Status(ctx, request)
-			return err
-		})
-		if err != nil || pool.Sizing == nil {
-			return cmp.Or(err, errOldLeader)
-		}
-		return show(pool)
-	})
 }
 
 func (c *call) tenants() *cli.Command {
@@ -89,29 +59,6 @@ func printTenants(w io.Writer, all []tenant) {
 		}
 		fmt.Fprintf(w, "%s\t%d\t%s\t%s\t%s\t%d\t%d\t%d\t%d\n", word(t.ID), t.Keys, size(t.Bytes), quota, percent(t.PrefixHits, t.Checked),
 			t.Hits, t.Evictions, t.Rejects, t.Clients)
-	}
-}
-
-func (c *call) clients() *cli.Command {
-	return &cli.Command{
-		Name:  "clients",
-		Usage: "list the clients, holders included",
-		Flags: c.flags(),
-		Action: c.report(&wire.StatusRequest{Clients: true}, func(pool *wire.PoolStatus) error {
-			all := make([]member, len(pool.Clients))
-			for i, m := range pool.Clients {
-				if all[i] = (member{m.Name, m.TenantId, "ok", m.Memory, m.Disk, m.Version}); m.Silent {
-					all[i].State = "silent"
-				}
-			}
-			slices.SortStableFunc(all, func(a, b member) int { return strings.Compare(a.Name, b.Name) })
-			return c.print(all, func(w io.Writer) {
-				fmt.Fprintln(w, "CLIENT\tTENANT\tSTATE\tMEMORY\tDISK\tVERSION")
-				for _, m := range all {
-					fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", word(m.Name), word(m.Tenant), m.State, size(m.Memory), size(m.Disk), word(cmp.Or(m.Version, "-")))
-				}
-			})
-		}),
 	}
 }
 
