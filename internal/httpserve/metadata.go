@@ -49,10 +49,7 @@ func withKey(handle func(key string, body []byte) (code int, reply []byte)) http
 			return
 		}
 		code, reply := handle(key, body)
-		// Values are users' text, and must not be taken for a page.
-		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		w.WriteHeader(code)
+		Begin(w, code, "text/plain; charset=utf-8") // Values are users' text, and must not be taken for a page.
 		_, _ = w.Write(reply)
 	}
 }

@@ -1,5 +1,5 @@
-// This file shows plain counts to Prometheus. Nothing calls Prometheus while
-// it works: a scrape copies the counts, and turns the copy into metrics here.
+// This file shows plain counts to Prometheus. Puts and gets never call its library:
+// a scrape copies the counts, and turns the copy into metrics here.
 
 package observe
 

@@ -24,7 +24,7 @@ func (l PebbleLogger) Errorf(format string, args ...any) {
 	l.Log.Error(l.Name, "says", fmt.Sprintf(format, args...))
 }
 
-// Fatalf must not return, and a library must not exit: it stops its caller.
+// Fatalf reports to Fail and then blocks for good, since Pebble expects it not to return and a library must not exit.
 func (l PebbleLogger) Fatalf(format string, args ...any) {
 	l.Fail(fmt.Errorf(format, args...))
 	select {}

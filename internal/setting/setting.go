@@ -81,9 +81,7 @@ func ParseList(text string) []string {
 	return strings.Fields(strings.NewReplacer(",", " ", ";", " ").Replace(text))
 }
 
-// Env looks up an environment variable, as os.LookupEnv does. The C library
-// passes one built on getenv, because Go's copy of the environment misses
-// changes made after the library loaded.
+// Env looks up an environment variable, as os.LookupEnv does. The C library passes environ.Lookup instead.
 type Env = func(name string) (value string, ok bool)
 
 // FromEnv stores the parsed variable in *into, unless it is unset or empty.

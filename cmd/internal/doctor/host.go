@@ -135,7 +135,7 @@ func (d *doctor) try(ctx context.Context, trial trial, memory *segment.Segment, 
 	}
 }
 
-// mover is an engine.Peer.
+// mover is the part of *engine.Peer that roundTrip calls. Tests replace it to do damage.
 type mover interface {
 	Write(context.Context, []transport.Range) error
 	Read(context.Context, []transport.Range) error

@@ -91,7 +91,7 @@ type endpoint struct {
 	peer string
 }
 
-// transfers is an engine.Transfers.
+// transfers is the part of *engine.Transfers that a crossing calls. Tests replace it to do damage.
 type transfers interface {
 	Write(ctx context.Context, peer string, pieces []engine.Piece) error
 	Read(ctx context.Context, peer string, pieces []engine.Piece) error

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/eviction"
+	"github.com/mooncake/mooncake/segment"
 )
 
 const (
 	maxThreads = 1024
-	minSegment = 1 << 20 // the least that a client mounts
 	// maxDefaultLive bounds the memory that a live replay takes unasked.
 	maxDefaultLive = 2 << 30
 )
@@ -101,7 +101,7 @@ func (t *Trace) pools(config *Config) (sizes []int64) {
 	}
 	least := int64(t.Distinct) / 200
 	if config.Live {
-		least = max(least, (minSegment+config.BlockSize-1)/config.BlockSize)
+		least = max(least, (segment.MinSize+config.BlockSize-1)/config.BlockSize)
 	}
 	for size := range roundNumbers(float64(least)) {
 		if len(sizes) > 0 && (sizes[len(sizes)-1] >= int64(t.Distinct) || config.Live && size > float64(maxDefaultLive/config.BlockSize)) {

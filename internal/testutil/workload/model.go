@@ -20,7 +20,7 @@ type possible struct {
 	// them, as it may have found the key taken or empty.
 	stored []uint64
 	// pending has those of failed puts, each of which may yet take effect, once.
-	// As calls that never return they would make the search exponential.
+	// Modelling them as calls that never return would make the search exponential.
 	pending []uint64
 }
 

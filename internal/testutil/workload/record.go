@@ -82,9 +82,9 @@ func (r *Record) IsPut() bool { return r.Op == Put || r.Op == Replace || r.Op ==
 
 func (r *Record) conclude(returned sys.Time, err error) {
 	r.Return = returned
-	for known, Outcome := range harmless {
+	for known, outcome := range harmless {
 		if errors.Is(err, known) {
-			r.Outcome = Outcome
+			r.Outcome = outcome
 			return
 		}
 	}
