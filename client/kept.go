@@ -71,7 +71,7 @@ func (w *writer) judgeKept(ctx context.Context, t *transfer, p *write, from sour
 	switch {
 	case missing:
 		err = w.discardFromDisk(ctx, key, from)
-	case sound && from.HasChecksum && !from.onDisk():
+	case sound && from.HasChecksum:
 		sound = w.audit(ctx, key, from)
 	}
 	if sound {

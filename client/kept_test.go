@@ -62,6 +62,22 @@ func TestAPutReplacesAValueThatFailsItsChecksum(t *testing.T) {
 	wantValue(t, c, "k", v)
 }
 
+// The value was corrupt before it reached the disk, so the disk's own checksums pass.
+func TestAPutReplacesAValueOnDiskThatFailsItsChecksum(t *testing.T) {
+	t.Parallel()
+	master := diskMaster(t, nil)
+	_, proxy := proxied(t, master, client.Config{SegmentSize: 2 * mib, DiskPath: t.TempDir()})
+	c := storetest.Client(t, client.Config{Engine: forceTCP, Checksum: true}, master)
+	proxy.Filter(corrupting(value(0, block), false))
+	putBlocks(t, c, 0, 20)
+	proxy.Filter(nil)
+	if onDiskOnly(t, c, 20) != 0 {
+		t.Fatal("the corrupt value is still in memory")
+	}
+	putBlocks(t, c, 0, 1)
+	wantValue(t, c, "0", value(0, block))
+}
+
 func TestAPutReplacesAValueThatItsDiskHasLost(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
