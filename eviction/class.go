@@ -5,7 +5,7 @@ import "math/bits"
 // class groups keys that are expected to be used alike. It is made of what the order of keys
 // in a call shows, and of the pauses between calls. What each class is worth is left to the model.
 //
-// It is a role and a history. That is the key's own, or that of the chain that it
+// It is a role and a history. The history is the key's own, or that of the chain that it
 // continues, so the keys of one conversation share a class and go from its tail.
 type class uint8
 

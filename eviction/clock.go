@@ -9,15 +9,15 @@ const (
 	epochsPerPool = 128
 	// minEpoch, in stores, spreads the cost of learning in a pool of few objects.
 	minEpoch = 8
-	// The keys that a request usually stores are a mean over about so many requests, and those of late over so many.
+	// clock.usual and clock.late are means over about so many requests.
 	usualRequests, lateRequests = 1 << 14, 32
 )
 
 // clock moves by the same step at each request, whatever it stores. A conversation that misses stores
 // a hundred times as many keys as one that hits, so a count of keys would blur the pauses of all others.
 type clock struct {
-	requests    float64 // that usual is a mean of
-	usual, late float64
+	requests    float64 // how many have been seen, up to usualRequests
+	usual, late float64 // the keys that a request stores, in the long run and of late
 	passed      float64 // in this epoch, in stores
 }
 

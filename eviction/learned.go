@@ -54,7 +54,7 @@ type learned struct {
 
 type object struct {
 	life
-	call    uint16 // the last, which orders the objects of an epoch in a pool so small that all are young
+	call    uint16 // the number of its last call, which orders the objects in a pool so small that all are young
 	checked bool   // its last lookup was a Check, whose Read is still to come
 }
 
@@ -93,7 +93,7 @@ func (p *learned) AddTo(conversation uint32, keys []Key) {
 	for i, key := range keys {
 		l := p.model.begin(p.call[i].class)
 		p.queues.add(key.ID, object{life: l, call: uint16(p.model.call)})
-		if p.call[i].repeat { // It was asked for, so it comes before the head of its chain, which that call has queued.
+		if p.call[i].repeat { // A lookup missed it, and queued the head of its chain then. It must go before that head.
 			p.queues.restore(p.queueOf(l), key.ID)
 		}
 	}

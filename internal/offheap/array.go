@@ -1,8 +1,5 @@
 // Package offheap has the large tables of the master, which lie outside Go's heap so
 // that the collector never traces them, and the means to prefetch from them.
-//
-// Array is an array that grows without copying, so that adding the
-// ten-millionth item pauses its owner no longer than adding the first.
 package offheap
 
 const (
@@ -10,7 +7,9 @@ const (
 	pageSize = 1 << pageBits
 )
 
-// Array is indexed from 0, and its zero value is empty. Items never move. They
+// Array grows without copying, so that adding the ten-millionth item pauses its owner no longer than adding the first.
+//
+// It is indexed from 0, and its zero value is empty. Items never move. They
 // are in a Memory, so T must have no pointers, and an item is valid only as long as its array.
 type Array[T any] struct {
 	pages  []*[pageSize]T

@@ -109,7 +109,7 @@ func (t *Table) Remove(hash, id uint32) {
 	slots, hole, mask := p.slots, hash, uint32(len(p.slots)-1)
 	for ; slots[hole&mask].id != id; hole++ {
 		if slots[hole&mask].id == 0 {
-			panic("table: the id to remove is not there")
+			panic("offheap: the id to remove is not there")
 		}
 	}
 	for at := hole + 1; slots[at&mask].id != 0; at++ {

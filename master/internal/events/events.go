@@ -35,7 +35,8 @@ const (
 	MaxCapacity = 1 << 22
 )
 
-// Config is master.EventConfig, which says what the fields mean.
+// Config is converted from master.EventConfig, which says what the fields mean. That is no alias of this, since the
+// public documentation would then show none of them.
 type Config struct {
 	Endpoint                             string
 	BackendID, ModelName, Salt, LoRAName string

@@ -105,8 +105,8 @@ func (s *State) Apply(entry []byte, term uint64, now sys.Time, observer Observer
 	return a.r.Err()
 }
 
-// applier carries out the operations of one entry. Each reads all of its fields
-// and checks them before it changes anything. Those on objects are in apply_objects.go.
+// applier carries out the operations of one entry. One that fails may have changed
+// the state in part, so that is unusable afterwards. Those on objects are in apply_objects.go.
 type applier struct {
 	*State
 	observer Observer

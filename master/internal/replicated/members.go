@@ -79,7 +79,7 @@ func (seg *Segment) Holder() *Session { return seg.holder }
 // Available is the number of free bytes.
 func (seg *Segment) Available() uint64 { return seg.space.Available() }
 
-// Largest is the size of the largest free extent.
+// Largest is the size of a free extent that is within a sixteenth of the largest.
 func (seg *Segment) Largest() uint64 { return seg.space.Largest() }
 
 // Draining reports whether the segment is being emptied.

@@ -69,7 +69,7 @@ func (c *Session) Tenant() *Tenant { return c.tenant }
 type tenants struct {
 	byName map[string]*Tenant
 	all    []*Tenant // oldest first
-	last   *Tenant   // that TenantOf found
+	last   *Tenant   // the last answer of TenantOf
 	// quotaSum is a float, since quotas may add up to more than an integer holds.
 	quotaSum float64
 }

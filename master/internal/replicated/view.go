@@ -59,8 +59,8 @@ type Counters struct {
 	NextSegment wire.SegmentID
 	// Topology is raised when the segments or the disks change.
 	Topology uint64
-	// Roster is raised when a session ends with space reserved. Holders then fetch the new list of live
-	// sessions, and cut off the writers that are not on it.
+	// Roster is raised when a session ends with space reserved, and when a kept segment is taken up. Holders
+	// then fetch the new list of live sessions, and cut off the writers that are not on it.
 	Roster uint64
 }
 

@@ -1,4 +1,5 @@
 // This file serves the connections that carry heartbeats. They are all that an idle fleet costs its master.
+// The answers are made in heartbeat.go.
 
 package service
 

@@ -87,9 +87,9 @@ type Service struct {
 	policy     policy
 	recording  atomic.Pointer[recording] // nil as a rule
 
-	// mu is taken for reading only by lookups and by State.Rank.
+	// mu is taken for reading only by lookups, queries for a prefix and State.Rank.
 	mu sys.RWMutex
-	// These are signalled when a plan is finished. They hold mu alone, and for reading.
+	// Both are signalled when a plan is finished. The lock of alone is mu, and that of sideBySide is mu for reading.
 	alone, sideBySide sync.Cond
 	// state has a Leader exactly while this member serves.
 	state          *state.State

@@ -35,7 +35,7 @@ func (p *Plan) Change(ref *wire.Session, change *wire.Change, matches *wire.List
 	if change.Sequence < lastSequence {
 		return nil, fmt.Errorf("%w: its sender has since made a later one", ErrInvalid)
 	}
-	if err := cmp.Or(p.checkTerm(time.Duration(change.Pin.GetTermNs())), p.checkCommit(c, change)); err != nil {
+	if err := cmp.Or(p.checkPinTerm(time.Duration(change.Pin.GetTermNs())), p.checkCommit(c, change)); err != nil {
 		return nil, err
 	}
 
@@ -97,7 +97,7 @@ func (p *Plan) checkCommit(c *session, change *wire.Change) error {
 	if commit == nil {
 		return nil
 	}
-	if err := p.checkTerm(time.Duration(commit.SoftPinNs)); err != nil {
+	if err := p.checkPinTerm(time.Duration(commit.SoftPinNs)); err != nil {
 		return err
 	}
 	ids := slices.Concat(commit.Reservations, change.Release)

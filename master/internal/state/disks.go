@@ -16,7 +16,7 @@ type Offload struct {
 	OnEvict bool
 	// Wait is how long a put waits for victims to reach a disk.
 	Wait time.Duration
-	// TTL is how long the records of an absent holder's disk are kept.
+	// TTL is how long the records of an absent holder's disk or kept segment last.
 	TTL time.Duration
 	// PromoteAfter is how many reads bring a value back to memory; 0 for never.
 	PromoteAfter uint8

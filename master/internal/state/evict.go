@@ -36,7 +36,7 @@ func (pl *placer) awaitsCooling() bool {
 
 // nextOfGiver returns an object whose eviction would at once free space that the replica being placed may use.
 // The object comes without its lost copies. If there is none, the status says whether to ask again, to wait or
-// to give up.
+// to give up. Under quotas the object is one of the giver's; see shares.go.
 func (pl *placer) nextOfGiver() (index.ID, *wire.Object, wire.Status) {
 	if pl.awaitsCooling() {
 		return index.None, nil, wire.Status_STATUS_WAIT

@@ -31,7 +31,8 @@ const (
 	Disk
 )
 
-// Event says that a value is now in a medium, or that it has gone altogether. A value that has been in both has two of the latter.
+// Event says that a value is now in a medium, or that it has gone altogether. A value that goes has one event for
+// each medium in which it was announced.
 type Event struct {
 	Removed            bool
 	Medium             Medium
@@ -70,11 +71,13 @@ type feed struct {
 	subscribers []*Subscriber
 	said        offheap.Array[announcement] // by object
 	draft       Events
-	// The loss or return of a holder changes no object, so a review goes through them all. It is at next, unless that is None.
+	// The loss or return of a holder changes no object, so a review goes through them all. next is the object that
+	// it has reached, or None between reviews.
 	next        index.ID
 	reviewAgain bool
 }
 
+// announcement has the medium that was last announced for an object, and the set of all since its put.
 type announcement struct{ now, ever Medium }
 
 // Subscribe adds a subscriber, which CatchUp then tells of what is stored. deliver is called with the state locked.

@@ -16,8 +16,9 @@ import (
 	"github.com/mooncake/mooncake/internal/wire"
 )
 
-// depth is how far a call may evict ahead of the policy's order to stay on its host, as shares of the pool that may be
-// room. Past start, a host without room does not take the call. Past finish, it takes no more of it.
+// depth limits how far a call may evict ahead of the policy's order to stay on its host. Both numbers are compared
+// with the share of the pool that is room. From start on, a host without room does not take the call. From finish
+// on, a call that has begun there goes on elsewhere.
 type depth struct{ start, finish float64 }
 
 // New chains give way first, since that cuts none. TestALostHostLeavesMostPrefixes shows what these trade.

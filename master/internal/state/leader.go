@@ -54,7 +54,7 @@ type Leader struct {
 	copyBytes  map[*tenant]uint64   // their sums
 	feed       *feed                // nil without subscribers
 	policyRead bool                 // see Enforcing
-	// The last lesson was written at that time, when the next id was that.
+	// These are the time and Counters.NextID as of the last lesson; see lesson.go.
 	lessonAt sys.Time
 	lessonID uint64
 
@@ -69,7 +69,7 @@ type clientNotes struct {
 	heardAt sys.Time
 	waiting int // how many of its calls wait for this master; see Attend
 	version string
-	round   uint64 // the last of its writer's in which it put; see writer
+	round   uint64 // the last round of its writer in which it put; see writer
 	// The holder has cut off every session that had ended by this version of the roster, except those in stillWriting.
 	fencedRoster uint64
 	stillWriting []uint64

@@ -58,7 +58,8 @@ func (s *observer) Ending(c *session) {
 	}
 }
 
-// postTopology records the change that has just raised the topology's version.
+// postTopology records a change under the topology's latest version. As a rule the change has just raised that. The
+// end of a disk or a segment that was away has not, since clients have dropped it already.
 func (s *observer) postTopology(change *wire.Topology) {
 	s.topologyNews.post(s.Counters().Topology-1, change)
 	if s.feeding() {

@@ -8,7 +8,7 @@ import (
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
-func (p *Plan) checkTerm(term time.Duration) error {
+func (p *Plan) checkPinTerm(term time.Duration) error {
 	if term < 0 || term > p.config.MaxSoftPinTTL {
 		return fmt.Errorf("%w: a soft pin of %v is outside 0 to %v; ask for less, or raise the master's "+
 			"--max_kv_soft_pin_ttl", ErrInvalid, term, p.config.MaxSoftPinTTL)
@@ -19,7 +19,7 @@ func (p *Plan) checkTerm(term time.Duration) error {
 // Pin plans pins for the HTTP routes, which have no session.
 func (p *Plan) Pin(tenant string, request *wire.Pin) (statuses []byte, err error) {
 	if err = p.join(); err == nil {
-		err = p.checkTerm(time.Duration(request.TermNs))
+		err = p.checkPinTerm(time.Duration(request.TermNs))
 	}
 	if err != nil {
 		return nil, err

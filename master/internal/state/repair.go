@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/mooncake/mooncake/internal/sys"
-	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/master/internal/index"
 )
 
@@ -122,10 +121,15 @@ func (l *Leader) repairing(seg *segment, work *copyWork) bool {
 
 func (l *Leader) startPass() {
 	r := &l.repair
-	goesOn := wire.Flag(r.draining && r.assigned && r.settled != r.topology)
-	*r = repair{retries: (r.retries + 1) * goesOn, fruitless: (r.fruitless + 1) * goesOn * wire.Flag(!r.copied),
-		next: 1, topology: l.Counters().Topology, pause: r.pause, settled: r.settled, nextInRing: r.nextInRing}
-	r.draining = l.AnyDraining()
+	last := *r
+	*r = repair{next: 1, topology: l.Counters().Topology, draining: l.AnyDraining(),
+		pause: last.pause, settled: last.settled, nextInRing: last.nextInRing}
+	if last.draining && last.assigned && last.settled != last.topology { // This pass goes on with the same drain.
+		r.retries = last.retries + 1
+		if !last.copied {
+			r.fruitless = last.fruitless + 1
+		}
+	}
 	for _, work := range l.copies {
 		for _, j := range work.jobs {
 			work.jobBytes -= j.size

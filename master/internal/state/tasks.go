@@ -67,7 +67,7 @@ func (l *Leader) StartTask(tenant string, request *wire.StartTaskRequest, now No
 		job: job{id: id, version: o.Version, size: o.Size()}, id: string(request.Id), tenant: tenant,
 		source: request.Source, started: now.Time}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(request.Targets))) {
-		target := l.roomiest(name)
+		target := l.roomiestNamed(name)
 		if target == nil {
 			return 0, fmt.Errorf("%w: no segment named %q takes values; give a name from /get_all_segments", ErrInvalid, name)
 		}
@@ -89,7 +89,7 @@ func (l *Leader) queue(st *step) {
 	work.steps = append(work.steps, st)
 }
 
-func (l *Leader) roomiest(name string) (best *segment) {
+func (l *Leader) roomiestNamed(name string) (best *segment) {
 	for _, seg := range l.SegmentsNamed(name) {
 		if !seg.Draining() && (best == nil || seg.Available() > best.Available()) {
 			best = seg

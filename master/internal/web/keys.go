@@ -65,11 +65,7 @@ func (h routes) lookUp(tenant string, keys []string, lease bool) (lookups []look
 		if err != nil {
 			return nil, err
 		}
-		names := map[uint32]string{}
-		stats := h.Stats()
-		for _, seg := range slices.Concat(stats.Segments, stats.Disks) {
-			names[seg.ID] = seg.Name
-		}
+		names := namesByID(h.Stats())
 		for _, d := range descriptions {
 			var l lookup
 			for _, replica := range d.Replicas {

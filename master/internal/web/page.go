@@ -130,10 +130,7 @@ func (h routes) find(tenant, key string, f *service.Figures) *found {
 	case descriptions[0].Status != wire.Status_STATUS_OK:
 		return &found{Problem: "No such key."}
 	}
-	names := map[uint32]string{}
-	for _, seg := range slices.Concat(f.Segments, f.Disks) {
-		names[seg.ID] = seg.Name
-	}
+	names := namesByID(f.Stats)
 	o := &descriptions[0].Object
 	value := &found{Size: o.Size(), Group: string(o.Group), Disk: names[o.OnDisk.Disk], WantedCount: o.Wanted}
 	for _, replica := range o.Replicas {

@@ -20,6 +20,15 @@ func (h routes) named(name string) ([]state.SegmentStats, error) {
 	return segments, nil
 }
 
+// namesByID has the name of each segment and disk.
+func namesByID(stats state.Stats) map[uint32]string {
+	names := map[uint32]string{}
+	for _, seg := range slices.Concat(stats.Segments, stats.Disks) {
+		names[seg.ID] = seg.Name
+	}
+	return names
+}
+
 func (h routes) allSegments(w http.ResponseWriter, _ *http.Request) {
 	// Engines wait until the body is not empty.
 	var body strings.Builder
