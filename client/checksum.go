@@ -58,7 +58,7 @@ func (s *session) auditLater(key string, from source) {
 
 // audit reports whether a copy can be read and matches its checksum, and has it
 // dropped if it does not match. It reads into memory of our own, since an earlier read
-// may have been spoilt in the caller's.
+// may have been spoilt in the caller's. A copy that cannot be read is left alone.
 func (s *session) audit(ctx context.Context, key string, from source) (sound bool) {
 	var sum uint32
 	buf := make([]byte, min(auditPiece, from.Size()))

@@ -9,7 +9,7 @@ import (
 
 // fanOutLimit bounds the holders that one call talks to at a time. The engine never closes a connection that is in use,
 // so a batch that spans a fleet would otherwise run out of descriptors, and blame the holders.
-// A get with a head start may talk to twice as many, and so use a quarter of the descriptors.
+// A get with a head start (get_copy.go) runs two transfers at once, and so may talk to twice as many.
 func fanOutLimit() int {
 	return sys.Limit("fan-out", max(1, socket.Descriptors(1024, 8*uint64(socket.PeerConns))))
 }

@@ -6,11 +6,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/mooncake/mooncake/internal/sys"
-	"github.com/mooncake/mooncake/internal/wire"
 	"github.com/mooncake/mooncake/transport"
 )
 
@@ -80,25 +78,6 @@ func (g *getter) finish(transfers ...*transfer) {
 		t.recycle()
 	}
 	g.failures.detours = min(g.failures.detours, detours+1) // The call starts over once for all of them.
-}
-
-// nearest picks the closest usable replica that is not in skip, and a slow one only as a last resort. Among
-// equally close ones the choice turns on spread, so that readers do not all pick the same.
-func (t *topology) nearest(replicas []wire.Replica, spread int, skip []uint64) (best wire.Replica, ok bool) {
-	bestNearness := -1
-	for i := range replicas {
-		replica := replicas[(spread+i)%len(replicas)]
-		if t.usable(replica) && !slices.Contains(skip, replica.ID) {
-			nearness := 0
-			if t.troubles.Load() == 0 || t.fast(replica) {
-				nearness = 1 + t.byID[replica.Extents[0].Segment].nearness
-			}
-			if nearness > bestNearness {
-				best, bestNearness = replica, nearness
-			}
-		}
-	}
-	return best, bestNearness >= 0
 }
 
 // add adds read i to the transfer, and sets the result that the read will have if the transfer succeeds.

@@ -1,3 +1,5 @@
+// This file has what a put does if its key keeps an earlier value. Segments that outlive their process are in kept_segment.go.
+
 package client
 
 import (

@@ -54,7 +54,7 @@ func (m *mounts) remove(id MountID) (known bool) {
 func (c *Client) Mount(ctx context.Context, options MountOptions) (MountID, error) {
 	id := MountID(transport.NewID())
 	err := c.inSession(ctx, func(s *session) error {
-		memory, err := c.prepare(ctx, options)
+		memory, err := c.newMemory(ctx, options)
 		if err != nil {
 			return err
 		}
@@ -73,8 +73,8 @@ func (c *Client) Mount(ctx context.Context, options MountOptions) (MountID, erro
 	return id, nil
 }
 
-// prepare makes the memory of a mount.
-func (c *Client) prepare(ctx context.Context, options MountOptions) (_ *segment.Segment, err error) {
+// newMemory makes the memory of a mount, or takes up a kept segment.
+func (c *Client) newMemory(ctx context.Context, options MountOptions) (_ *segment.Segment, err error) {
 	if options.File != "" {
 		return c.expose(options.Size, segment.Options{File: options.File, Offset: options.Offset})
 	}

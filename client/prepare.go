@@ -36,8 +36,8 @@ func (c *Client) expectCalls() {
 	}
 }
 
-// prepare is told of the segments that have just entered the topology. It does not wait.
-func (s *session) prepare(added []*holder) {
+// wakePreparer is told of the segments that have just entered the topology. It does not wait.
+func (s *session) wakePreparer(added []*holder) {
 	small := len(s.topology.Load().ordered) <= smallPool
 	if slices.ContainsFunc(added, func(h *holder) bool { return small || h.nearness > 0 }) {
 		select {

@@ -66,7 +66,7 @@ func (s *session) open(ctx context.Context) (err error) {
 		}
 	}()
 	for id, options := range c.mounts.all() {
-		memory, err := c.prepare(ctx, options)
+		memory, err := c.newMemory(ctx, options)
 		if err != nil {
 			return err
 		}

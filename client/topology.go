@@ -39,7 +39,7 @@ func (s *session) setTopology(update *wire.Topology) {
 		next.byID[h.Id] = h
 	}
 	s.topology.Store(next)
-	s.prepare(added)
+	s.wakePreparer(added)
 	for _, h := range old.byID {
 		if next.byID[h.Id] != h {
 			go h.close() // It waits for copies and unmaps, which must not delay a heartbeat.
@@ -100,6 +100,39 @@ func (t *topology) fast(replica wire.Replica) bool {
 		h := t.byID[e.Segment]
 		return h == nil || h.troubled()
 	})
+}
+
+// reaches is usable for a copy that may be on disk.
+func (t *topology) reaches(from source) bool {
+	if from.onDisk() {
+		return t.diskOf(from.Object) != nil
+	}
+	return t.usable(from.replica)
+}
+
+// choose picks the copy of a value to read, and prefers memory. The id 0 in skip stands for the disk.
+func (t *topology) choose(o *wire.Object, spread int, skip []uint64) (_ source, ok bool) {
+	replica, ok := t.nearest(o.Replicas, spread, skip)
+	return source{o, replica}, ok || t.diskOf(o) != nil && !slices.Contains(skip, 0)
+}
+
+// nearest picks the closest usable replica that is not in skip, and a slow one only as a last resort. Among
+// equally close ones the choice turns on spread, so that readers do not all pick the same.
+func (t *topology) nearest(replicas []wire.Replica, spread int, skip []uint64) (best wire.Replica, ok bool) {
+	bestNearness := -1
+	for i := range replicas {
+		replica := replicas[(spread+i)%len(replicas)]
+		if t.usable(replica) && !slices.Contains(skip, replica.ID) {
+			nearness := 0
+			if t.troubles.Load() == 0 || t.fast(replica) {
+				nearness = 1 + t.byID[replica.Extents[0].Segment].nearness
+			}
+			if nearness > bestNearness {
+				best, bestNearness = replica, nearness
+			}
+		}
+	}
+	return best, bestNearness >= 0
 }
 
 // slow lists the segments that are slow.

@@ -54,19 +54,6 @@ type source struct {
 
 func (s source) onDisk() bool { return s.replica.Extents == nil }
 
-func (t *topology) reaches(from source) bool {
-	if from.onDisk() {
-		return t.diskOf(from.Object) != nil
-	}
-	return t.usable(from.replica)
-}
-
-// choose prefers memory. The id 0 in skip stands for the disk.
-func (t *topology) choose(o *wire.Object, spread int, skip []uint64) (_ source, ok bool) {
-	replica, ok := t.nearest(o.Replicas, spread, skip)
-	return source{o, replica}, ok || t.diskOf(o) != nil && !slices.Contains(skip, 0)
-}
-
 // read pairs local with as much of a value as there is from offset on.
 func (t *transfer) read(from source, offset uint64, local []byte) {
 	if !from.onDisk() {
@@ -250,7 +237,8 @@ func (f *failures) note(t *transfer) {
 		if errors.Is(m.err, errSlow) {
 			continue // It may yet be the last resort.
 		}
-		// A disk or a kept segment has the same id when its holder restarts, and the new holder has not failed.
+		// A holder that has been closed is not named if its id may live on. A disk or a kept segment has the same id
+		// after a restart, and the new holder has not failed.
 		if f.cause = m.err; m.holder.mounted().Err() == nil || !m.holder.disk && m.holder.owner.topology.Load().byID[m.holder.Id] == nil {
 			f.segments = append(f.segments, m.holder.Id)
 		}

@@ -13,7 +13,7 @@ import (
 )
 
 // ExposeDisk lets peers read a store's disk, beside any others that the engine has.
-// Values pass through window, a segment of load.WindowSize bytes that is exposed
+// Values pass through window, a segment of load.WindowSize bytes or more that is exposed
 // already. The function that it returns undoes this, and returns when neither the
 // disk nor the window is in use. It is not part of the stable API.
 func (e *Engine) ExposeDisk(d load.Disk, window *segment.Segment) (withdraw func()) {
@@ -46,7 +46,8 @@ func (p *Peer) ReadDisk(ctx context.Context, disk uint64, wants []load.Want) (mi
 	return missing, p.explain(ctx, "read the disk of", err)
 }
 
-// waitBeforeLoads waits for the caller's work on GPU memory once, and while this peer holds no slot of the holder's.
+// waitBeforeLoads makes any wait for the caller's work on GPU memory. That comes before the first load, so that no slot of
+// the holder's is taken meanwhile.
 func (p *Peer) waitBeforeLoads(wants []load.Want) error {
 	if !gpu.Possible() {
 		return nil

@@ -163,7 +163,7 @@ func (s *Segment) Size() int64 { return s.size }
 // Bytes returns the memory. It is valid until the segment has no owner left.
 func (s *Segment) Bytes() []byte { return s.mapping.Bytes() }
 
-// File returns the memfd, which stays the segment's.
+// File returns the descriptor of the memfd or the file, which stays the segment's.
 func (s *Segment) File() int { return s.fd }
 
 // FileOffset is where the segment's bytes begin in File, if sendfile can read that.

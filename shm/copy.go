@@ -105,7 +105,8 @@ func (j *job) recruit(wanted int) {
 		}()
 	}
 	if j.helped {
-		// Go keeps the newest goroutine for this thread, and another sleeps before it takes that. So it must be no helper.
+		// Go's scheduler keeps the newest goroutine for this thread, which is about to be busy, and other threads sleep
+		// before they steal it. An empty goroutine takes that place, so that no helper starts late.
 		go func() {}()
 	}
 }

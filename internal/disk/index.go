@@ -28,7 +28,7 @@ type index struct {
 	giveUp  context.CancelCauseFunc
 }
 
-// entry is stored as its numbers, then its two byte strings, in codec's encoding.
+// entry is stored as its numbers, then its two byte strings, as wire.AppendUints and wire.AppendBytes encode them.
 type entry struct {
 	offset, size int64
 	key          []byte

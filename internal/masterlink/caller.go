@@ -76,7 +76,7 @@ type Caller struct {
 func New(addresses []string, timeout time.Duration, dialer socket.Dialer) *Caller {
 	c := &Caller{seeds: addresses, timeout: min(timeout, math.MaxInt64/(2*queueTimeouts)), dialer: dialer}
 	c.life, c.end = context.WithCancel(context.Background())
-	// Any numbering would do for a master. The golden data folder's changes were made on the highest lane.
+	// A master takes any numbering. The highest lane comes first because master/golden_test.go's folder was written that way.
 	c.lanes = socket.NewPool(wire.MaxLanes, func(made int) *lane { return &lane{number: uint32(wire.MaxLanes - 1 - made)} })
 	c.beats = socket.NewPool(1, func(int) *beatLine { return &beatLine{} })
 	return c

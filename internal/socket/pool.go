@@ -1,5 +1,5 @@
-// This file has the pool of connections to one server, which the lanes to a
-// master, the TCP path and the readers of a disk all use.
+// This file has the pool of connections to one server, which the TCP path, the readers of a disk and
+// heartbeats use. It also lends a client's lanes, though not their connections.
 
 package socket
 
@@ -21,7 +21,7 @@ const MaxPeerConns = 8
 var PeerConns = min(max(runtime.GOMAXPROCS(0)/2, 4), MaxPeerConns)
 
 // Slot is room for one connection. A pool's item embeds it, beside whatever
-// should outlive the connection, such as buffers or a lane's sequence number.
+// should outlive the connection, such as buffers.
 // Only the borrower of the item may use it.
 type Slot[C net.Conn] struct {
 	// Conn is valid while Connected. The other end may have closed it meanwhile.

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// Every call needs one buffer, and can use more. Only maxExtra are given out for that, so that a few calls
-	// which are stuck on a dead peer leave some for others.
+	// A call needs one buffer, and each of its helpers another. All helpers together get only maxExtra, so that
+	// a few calls which are stuck on a dead peer leave buffers for others.
 	maxBuffers, maxExtra = 64, 32
 	// A call that would fill few buffers goes in smaller pieces, down to this size,
 	// so that copying and moving still overlap.
