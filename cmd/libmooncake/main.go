@@ -19,6 +19,7 @@ extern char **environ;
 import "C"
 
 import (
+	"os"
 	"runtime"
 	"runtime/debug"
 	"unsafe"
@@ -41,11 +42,13 @@ const minProcs = 4
 // by default it would be collected every few calls.
 const gcPercent = 400
 
+// init reads Go's own copy of the environment, which is the one that the runtime has acted on. A variable
+// that the host program has set since it started has had no effect, so it must not switch these defaults off.
 func init() {
-	if chosen, _ := environ.Lookup("GOGC"); chosen == "" {
+	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
-	if chosen, _ := environ.Lookup("GOMAXPROCS"); chosen == "" {
+	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(min(max(runtime.GOMAXPROCS(0), minProcs), maxProcs))
 	}
 }

@@ -1,6 +1,7 @@
 """The Go runtime is a good guest in a Python process: threads, signals, exit and fork."""
 
 import os
+import re
 import signal
 import threading
 import time
@@ -264,3 +265,15 @@ def test_only_the_monitor_is_slowed(run_python, monkeypatch):
             while sum("sysmon" in p.read_text() for p in pathlib.Path("/proc/self/task").glob("*/comm")) > 1:
                 time.sleep(0.01)
     """)
+
+
+def test_a_gomaxprocs_that_the_runtime_has_not_seen_leaves_the_bounds_in_place(run_python, monkeypatch):
+    monkeypatch.setenv("GODEBUG", "schedtrace=10")
+    monkeypatch.delenv("GOMAXPROCS", raising=False)
+    traced = run_python("""
+        import os, time
+        os.environ["GOMAXPROCS"] = "1"
+        connect(MASTER, segment=0)
+        time.sleep(0.5)
+    """)
+    assert 4 <= int(re.findall(r"gomaxprocs=(\d+) ", traced.stderr)[-1]) <= 8
