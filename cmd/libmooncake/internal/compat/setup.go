@@ -60,6 +60,7 @@ func (s *Store) Setup(way Way, pairs []string) (code int) {
 	}
 	c, code := s.open(settings)
 	if code != codeOK {
+		s.holder = "" // The next setup may not be beside it.
 		s.closeOwned()
 		return code
 	}
