@@ -26,19 +26,24 @@ func (f *Fabric) RegisterDevice(buf []byte, d *gpu.Device) error {
 
 // registerDevice returns nil if the NICs cannot reach buf.
 func (f *Fabric) registerDevice(buf []byte, d *gpu.Device, remote bool) *registration {
-	var failures error
-	for _, way := range f.waysToRegister(d, remote) {
-		r, err := f.register(addressOf(buf), uint64(len(buf)), way.register)
-		if err == nil {
-			return r
-		}
-		failures = errors.Join(failures, fmt.Errorf("%s: %w", way.name, err))
-	}
-	if !f.warnedOfStaging.Swap(true) {
+	r, _, failures := f.registerAnyWay(buf, d, remote)
+	if r == nil && !f.warnedOfStaging.Swap(true) {
 		f.log.Warn("the NICs cannot reach GPU memory, so its bytes go through pinned host memory; for direct access use "+
 			"NVIDIA's open kernel modules (dma-buf) or load nvidia-peermem; for AMD, use a kernel and a ROCm that export dma-bufs", "why", failures)
 	}
-	return nil
+	return r
+}
+
+// registerAnyWay registers a GPU's memory in the first way that works and names that way, or says why each failed.
+func (f *Fabric) registerAnyWay(buf []byte, d *gpu.Device, remote bool) (_ *registration, name string, failures error) {
+	for _, way := range f.waysToRegister(d, remote) {
+		r, err := f.register(addressOf(buf), uint64(len(buf)), way.register)
+		if err == nil {
+			return r, way.name, nil
+		}
+		failures = errors.Join(failures, fmt.Errorf("%s: %w", way.name, err))
+	}
+	return nil, "", failures
 }
 
 type way struct {

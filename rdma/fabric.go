@@ -3,7 +3,7 @@
 //
 // A Fabric is an engine's NICs and what is registered with them. A Client is the
 // path to one peer: one link (a TCP connection that carries no data), and on it
-// two queue pairs for each pair of ports.
+// two queue pairs (channels) for each pair of ports.
 //
 // Invariant: the holder's queue pairs live and die with their link, and a link
 // learns the keys of a region only by pinning it. So cutting a link off stops its

@@ -44,28 +44,28 @@ func (r *rig) bulk(size int) (*segment.Segment, []byte) {
 }
 
 func TestBytesArriveThroughEachKindOfNIC(t *testing.T) {
+	// These kinds differ between the two ends, which the transport suite cannot tell apart. Host 1 is the holder.
+	globalAt := func(end int) verbstest.Kind {
+		return verbstest.Kind{NICs: 1, Shape: func(n *verbstest.NIC, host int) {
+			n.InfiniBand(host)
+			n.State.NeedsGlobal = host == end
+		}}
+	}
+	bondAtHolder := verbstest.Kind{NICs: 1, Shape: func(n *verbstest.NIC, host int) { n.State.Bonded = host == 1 }}
 	for name, c := range map[string]struct {
-		nics, busy int // busy is how many queue pairs a large call uses
-		kind       func(*verbstest.NIC, int)
+		verbstest.Kind
+		busy int // how many queue pairs a large call uses
 	}{
-		"mlx5 RoCE":       {8, 8, func(*verbstest.NIC, int) {}},
-		"mlx5 InfiniBand": {8, 8, (*verbstest.NIC).InfiniBand},
-		"InfiniBand with a holder that needs a global header": {1, 1, func(n *verbstest.NIC, host int) {
-			n.InfiniBand(host)
-			n.State.NeedsGlobal = host == 1
-		}},
-		"InfiniBand with a caller that needs one": {1, 1, func(n *verbstest.NIC, host int) {
-			n.InfiniBand(host)
-			n.State.NeedsGlobal = host == 2
-		}},
-		"a bond at the holder": {1, 2, func(n *verbstest.NIC, host int) { n.State.Bonded = host == 1 }},
-		"ionic, scaled down": {8, 8, func(n *verbstest.NIC, _ int) {
-			n.Caps.Vendor, n.Caps.RegionSize, n.Budget = verbs.VendorPensando, 2*mib, 16*mib
-		}},
+		"mlx5 RoCE":                           {verbstest.Kinds["mlx5 RoCE"], 8},
+		"mlx5 InfiniBand":                     {verbstest.Kinds["mlx5 InfiniBand"], 8},
+		"ionic, scaled down":                  {verbstest.Kinds["ionic, scaled down"], 8},
+		"a holder that needs a global header": {globalAt(1), 1},
+		"a caller that needs a global header": {globalAt(2), 1},
+		"a bond at the holder":                {bondAtHolder, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRigWith(t, Settings{ServiceLevel: 5}, verbstest.Like(c.nics, c.kind))
-			client, random := r.connected(c.nics), rand.NewChaCha8([32]byte{})
+			r := newRigWith(t, Settings{ServiceLevel: 5}, verbstest.Like(c.NICs, c.Shape))
+			client, random := r.connected(c.NICs), rand.NewChaCha8([32]byte{})
 			s, local := r.bulk(5 * mib)
 			for round, longest := range []int{len(local), 5000, 100_000, 3 * mib} {
 				var ranges []transport.Range

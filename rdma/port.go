@@ -15,7 +15,7 @@ import (
 type port struct {
 	name     string
 	device   verbs.Device
-	index    int // of the device, in Fabric.devices and in descriptors' keys
+	index    int // of the device, in Fabric.devices and in region.Keys
 	number   int
 	place    Place
 	settings *Settings

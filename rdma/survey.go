@@ -91,13 +91,9 @@ func surveyDevice(device verbs.Device, settings *Settings) (reports []PortReport
 
 // WayTo names the way in which the NICs reach a GPU's memory, or says why there is none.
 func (f *Fabric) WayTo(buf []byte, d *gpu.Device) (name string, why error) {
-	for _, way := range f.waysToRegister(d, false) {
-		r, err := f.register(addressOf(buf), uint64(len(buf)), way.register)
-		if err == nil {
-			r.close()
-			return way.name, nil
-		}
-		why = errors.Join(why, fmt.Errorf("%s: %w", way.name, err))
+	r, name, why := f.registerAnyWay(buf, d, false)
+	if r != nil {
+		r.close()
 	}
-	return "", why
+	return name, why
 }

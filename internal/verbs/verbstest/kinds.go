@@ -86,7 +86,7 @@ func Install(t *testing.T, kind Kind) {
 	t.Cleanup(verbs.Use(&hosts{Kind: kind, network: NewSwitch(t)}))
 }
 
-// List implements verbs.Device.
+// List implements verbs.Library.
 func (h *hosts) List() (names []string, _ error) {
 	h.nics = Like(h.NICs, h.Shape)(h.network, 1+h.listed%2)
 	h.listed++
@@ -96,7 +96,7 @@ func (h *hosts) List() (names []string, _ error) {
 	return names, nil
 }
 
-// Open implements verbs.Device.
+// Open implements verbs.Library.
 func (h *hosts) Open(name string, _ verbs.Options) (verbs.Device, error) {
 	return h.nics[slices.IndexFunc(h.nics, func(n *NIC) bool { return n.name == name })], nil
 }
