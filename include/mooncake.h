@@ -303,7 +303,10 @@ typedef struct {
     int64_t blocks, memory, disk;
 } mooncake_host_prefix;
 
-/* The same without a lease. `*hosts` gets those that have the first key, most blocks first, for mooncake_free. */
+/*
+ * mooncake_count_leading without a lease. `*hosts` gets those that have the
+ * first key, most blocks first, for mooncake_free.
+ */
 int64_t mooncake_query_prefix(mooncake_store store, const mooncake_strings *keys, mooncake_host_prefix **hosts);
 
 /* Gives stored values a soft pin for a term from now, or with 0 ends theirs. A result is 0 if that was done. */

@@ -5,7 +5,6 @@ import "C"
 
 import (
 	"context"
-	"math"
 	"time"
 
 	"github.com/mooncake/mooncake/cmd/libmooncake/internal/compat"
@@ -35,7 +34,7 @@ func mooncakeGoQueryPrefix(handle C.mooncake_store, list *C.mooncake_strings, ou
 func mooncakeGoPin(handle C.mooncake_store, keys *C.mooncake_strings, termMs C.int64_t, results *C.int64_t) C.int {
 	return runBatch(handle, "pin", keys, results, func(call *compat.Call, keys []string) error {
 		// Clamped, a term that is out of range is still refused.
-		term := time.Duration(max(-1, min(int64(termMs), math.MaxInt64/int64(time.Millisecond)))) * time.Millisecond
+		term := time.Duration(max(-1, min(int64(termMs), maxMillis))) * time.Millisecond
 		call.Each(keys, call.Client.Pin(context.Background(), keys, term))
 		return nil
 	})

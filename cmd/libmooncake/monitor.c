@@ -3,8 +3,8 @@
  *
  * Each call into the library wakes that thread, which then looks round every 20 microseconds for the next
  * few milliseconds. In an engine that is most of the time, and on a core that the two share it took a quarter
- * of a large copy's. Go has no setting for this, and without privileges only a thread itself can set its
- * timer slack. So the runtime's calls of pthread_create come here.
+ * of a large copy's time. Go has no setting for this, but a larger timer slack stretches the thread's sleeps.
+ * Without privileges only a thread itself can set that, so the runtime's calls of pthread_create come here.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>

@@ -16,7 +16,10 @@ Completion = tuple[int, bool, str, list[bool]]
 
 
 class Connector:
-    """Takes the settings of `setup`'s dict. Bytes move straight between LMCache's buffers and the holders."""
+    """Takes the settings of `setup`'s dict.
+
+    LMCache does not tell a plugin where its pool is, so nothing is registered, and RDMA copies through staging buffers.
+    """
 
     def __init__(self, num_workers: int = 4, **settings: object) -> None:
         # Lookups and loads are what a prompt waits for, so neither queues behind another kind of call.

@@ -48,6 +48,7 @@ func (e *Engine) Allocate(size int) (uintptr, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.life.Err() != nil {
+		// Close may have freed the managed buffers already. Peers must be cut off before this one is unmapped.
 		return 0, errors.Join(errNotOpen, e.transfers.Close(), unix.Munmap(buf))
 	}
 	e.managed[gpu.Address(buf)] = buf
