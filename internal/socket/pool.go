@@ -17,7 +17,8 @@ import (
 const MaxPeerConns = 8
 
 // PeerConns bounds the connections that move bytes to and from one peer. Each keeps a core busy, at 2 to
-// 4 GB/s, so a large host has more of them.
+// 4 GB/s, so a large host has more of them. It is set before the C library lowers GOMAXPROCS, which does not
+// bound the threads that are in system calls.
 var PeerConns = min(max(runtime.GOMAXPROCS(0)/2, 4), MaxPeerConns)
 
 // Slot is room for one connection. A pool's item embeds it, beside whatever

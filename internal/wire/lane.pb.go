@@ -1172,7 +1172,7 @@ type Change struct {
 	Remove  *Remove  `protobuf:"bytes,6,opt,name=remove,proto3" json:"remove,omitempty"`
 	Purge   *Purge   `protobuf:"bytes,7,opt,name=purge,proto3" json:"purge,omitempty"`
 	Discard *Discard `protobuf:"bytes,8,opt,name=discard,proto3" json:"discard,omitempty"`
-	// For holders: the copies made since the last fetch, and a request for more.
+	// For holders: the copies made since the last fetch, and a request for more. That is served after the records below.
 	Copied []*Copy `protobuf:"bytes,9,rep,name=copied,proto3" json:"copied,omitempty"`
 	Fetch  bool    `protobuf:"varint,10,opt,name=fetch,proto3" json:"fetch,omitempty"`
 	// For holders with a disk, one of: values now on it, and values about to leave it.
