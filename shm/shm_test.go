@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -80,6 +81,31 @@ func TestHolderHangsUpOnABadRequest(t *testing.T) {
 			t.Errorf("request %v: %v", request, err)
 		}
 		g.close()
+	}
+}
+
+// The view is not served, as if the goroutine that waits for the holder's end had yet to run.
+func TestNothingMovesOnceTheHolderHasEnded(t *testing.T) {
+	s, err := segment.New(segment.Chunk, segment.Options{})
+	must(t, err)
+	defer s.Close()
+	mapping, err := segment.Map(s.File(), segment.Chunk, true)
+	must(t, err)
+	holder := exec.Command("sleep", "600")
+	must(t, holder.Start())
+	pidfd, err := unix.PidfdOpen(holder.Process.Pid, 0)
+	must(t, err)
+	v := newView(t.Context(), time.Second)
+	v.grant = &grant{holder: processOf(pidfd), mapping: mapping, mayWrite: true}
+	defer v.grant.close()
+	v.populated.Store(segment.Chunk)
+	close(v.ready)
+
+	run := []transport.Range{{Local: []byte{1}}}
+	must(t, errors.Join(v.move(t.Context(), transport.Write, nil, run), holder.Process.Kill()))
+	_ = holder.Wait() // It says that the process was killed.
+	if err := v.move(t.Context(), transport.Write, nil, run); !errors.Is(err, errStopped) {
+		t.Fatalf("a write to a dead holder gave %v", err)
 	}
 }
 

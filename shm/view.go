@@ -75,6 +75,11 @@ func (v *view) move(ctx context.Context, op transport.Op, device *gpu.Device, ru
 			return err
 		}
 	}
+	// The mapping outlives its holder, so a put would be acknowledged and yet lost.
+	if v.grant.holder.ended() {
+		v.stop(errStopped)
+		return v.err()
+	}
 	if op == transport.Write && !v.grant.mayWrite {
 		return transport.ErrRevoked
 	}

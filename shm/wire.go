@@ -47,6 +47,7 @@ func socketAddr(socket uint64) *net.UnixAddr {
 // process is the other end of a connection.
 type process struct {
 	pidfd *os.File // nil where the kernel offers none
+	fd    uintptr  // pidfd's number
 }
 
 // sameUser returns the other end's process, provided that it is this user's.
@@ -76,9 +77,16 @@ func peerOf(socket, uid int) (process, error) {
 	if err != nil {
 		return process{}, nil
 	}
-	_ = unix.SetNonblock(pidfd, true) // Only then does os.NewFile hand it to the poller.
-	return process{os.NewFile(uintptr(pidfd), "pidfd")}, nil
+	return processOf(pidfd), nil
 }
+
+func processOf(pidfd int) process {
+	_ = unix.SetNonblock(pidfd, true) // Only then does os.NewFile hand it to the poller.
+	return process{os.NewFile(uintptr(pidfd), "pidfd"), uintptr(pidfd)}
+}
+
+// ended asks the kernel, and so knows before onExit does. It must not be called after close.
+func (p process) ended() bool { return p.pidfd != nil && hasExited(p.fd) }
 
 // onExit calls do if the process ends before close. The connection alone does
 // not show that, because a forked child keeps it open.

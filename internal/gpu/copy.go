@@ -70,7 +70,7 @@ func (d *Device) returnStream(s *stream) {
 // Unless the user says otherwise, only a put waits. An engine runs its model on that stream, so the wait
 // lasts as long as a step, and a first token waits for every other kind of call.
 func (d *Device) WaitForCaller(put bool) error {
-	if d == nil || !d.othersWait && !(put && d.putsWait) {
+	if d == nil || put && !d.putsWait || !put && !d.othersWait {
 		return nil
 	}
 	return d.failed(d.WaitForDefaultStream())
