@@ -69,9 +69,7 @@ func copyRanges(call, link context.Context, op transport.Op, memory []byte, run 
 		return sys.CatchFault(func() { copySpan(op, memory, span, false) })
 	}
 	j := &job{call: call, link: link, op: op, memory: memory, rest: span}
-	j.recruit(span.Len()/minShare - 1)
-	j.work()
-	return j.finish()
+	return j.run()
 }
 
 // job is a copy that threads share piece by piece, so a helper that starts late
@@ -80,11 +78,11 @@ type job struct {
 	call, link context.Context
 	op         transport.Op
 	memory     []byte
-	helped     bool
 
-	mu    sys.Mutex
-	rest  transport.Span
-	fault error
+	mu        sys.Mutex
+	rest      transport.Span
+	fault     error
+	recruited int
 
 	// copying counts the pieces that are taken and not done. The caller spins on it,
 	// and then sleeps on done, which has the same count.
@@ -92,19 +90,30 @@ type job struct {
 	done    sync.WaitGroup
 }
 
-func (j *job) recruit(wanted int) {
-	recruited := 0
-	for recruited < wanted && tryHelper() {
-		recruited++
+// run is the caller's part. It looks for helpers before each piece, since other copies may have had them all at first.
+func (j *job) run() error {
+	for more := true; more; more = j.copyPiece() {
+		j.recruit()
 	}
-	j.helped = recruited > 0
-	for range recruited {
+	return j.finish()
+}
+
+func (j *job) recruit() {
+	j.mu.Lock()
+	before := j.recruited
+	for j.recruited < j.rest.Len()/minShare-1 && tryHelper() {
+		j.recruited++
+	}
+	fresh := j.recruited - before
+	j.mu.Unlock()
+	for range fresh {
 		go func() {
-			j.work()
+			for j.copyPiece() {
+			}
 			<-helpers
 		}()
 	}
-	if j.helped {
+	if fresh > 0 {
 		// Go's scheduler keeps the newest goroutine for this thread, which is about to be busy, and other threads sleep
 		// before they steal it. An empty goroutine takes that place, so that no helper starts late.
 		go func() {}()
@@ -120,20 +129,20 @@ func tryHelper() bool {
 	}
 }
 
-func (j *job) work() {
-	for {
-		span, ok := j.take()
-		if !ok {
-			return
-		}
-		if err := sys.CatchFault(func() { copySpan(j.op, j.memory, span, true) }); err != nil {
-			j.mu.Lock()
-			j.rest, j.fault = transport.Span{}, err
-			j.mu.Unlock()
-		}
-		j.done.Done()
-		j.copying.Add(-1)
+// copyPiece reports false if there was no piece to copy.
+func (j *job) copyPiece() bool {
+	span, ok := j.take()
+	if !ok {
+		return false
 	}
+	if err := sys.CatchFault(func() { copySpan(j.op, j.memory, span, true) }); err != nil {
+		j.mu.Lock()
+		j.rest, j.fault = transport.Span{}, err
+		j.mu.Unlock()
+	}
+	j.done.Done()
+	j.copying.Add(-1)
+	return true
 }
 
 // take hands out the next piece. Once it has refused it always refuses, which
@@ -146,7 +155,7 @@ func (j *job) take() (transport.Span, bool) {
 	}
 	j.copying.Add(1)
 	j.done.Add(1)
-	if !j.helped {
+	if j.recruited == 0 {
 		return j.rest.Take(maxPiece), true
 	}
 	return j.rest.Take(min(max(j.rest.Len()/pieceShare, minPiece), maxPiece)), true

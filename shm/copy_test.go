@@ -2,9 +2,12 @@ package shm
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -32,6 +35,37 @@ func TestCopiesAtEveryAlignment(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+// watched is a context that calls look before each piece of a job.
+type watched struct {
+	context.Context
+	look func()
+}
+
+func (w watched) Err() error {
+	w.look()
+	return nil
+}
+
+func TestALargeCopyTakesOnHelpersThatComeFree(t *testing.T) {
+	for len(helpers) > 0 { // A helper of an earlier test may not have left yet.
+		runtime.Gosched()
+	}
+	defer func(before chan struct{}) { helpers = before }(helpers)
+	helpers = make(chan struct{}, 1)
+	helpers <- struct{}{} // Another copy has the one helper, until this one has begun.
+	release := sync.OnceFunc(func() { <-helpers })
+
+	memory, local := make([]byte, 4*maxPiece), make([]byte, 4*maxPiece)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(memory)
+	j := &job{call: watched{t.Context(), release}, link: t.Context(), op: transport.Read, memory: memory,
+		rest: transport.SpanOf([]transport.Range{{Local: local}})}
+	must(t, j.run())
+	helpers <- struct{}{} // This waits for the helper to leave.
+	if right := bytes.Equal(local, memory); !right || j.recruited != 1 {
+		t.Fatalf("the copy had %d helpers, and its bytes are right: %v; want 1 and true", j.recruited, right)
 	}
 }
 

@@ -16,6 +16,8 @@ import (
 const (
 	// minStripe is the least that is worth a connection and a thread of its own.
 	minStripe = 1 << 20
+	// narrowStripe is what each connection moves of a batch that is short of connections, before it looks for more.
+	narrowStripe = 8 << 20
 	// minProgress is what a peer must move in each stall timeout, over all its connections.
 	// It is low, since a transfer that misses it fails even if there is no other copy to read.
 	minProgress = 64 << 10
@@ -65,24 +67,39 @@ func (c *Client) Connect(ctx context.Context) error {
 	return c.stripe(ctx, conn, transport.Read, transport.Span{})
 }
 
-// Move implements transport.Mover. A large batch is striped over the
-// connections that happen to be free.
-func (c *Client) Move(ctx context.Context, op transport.Op, ranges []transport.Range) (err error) {
+// Move implements transport.Mover. A large batch is striped over the connections that are free.
+func (c *Client) Move(ctx context.Context, op transport.Op, ranges []transport.Range) error {
 	if op == transport.Write {
 		if err := c.dialer.MakeRoom(ctx); err != nil {
 			return err
 		}
 	}
+	for rest := transport.SpanOf(ranges); ; {
+		if err := c.moveSome(ctx, op, &rest); err != nil || rest.Len() == 0 {
+			return err
+		}
+	}
+}
+
+// moveSome moves all of rest if it gets most of the connections that it could use. Otherwise it moves only the
+// front, so that a batch which began in a busy moment does not stay on one connection to its end.
+func (c *Client) moveSome(ctx context.Context, op transport.Op, rest *transport.Span) (err error) {
 	var conns [socket.MaxPeerConns]*conn
 	if conns[0], err = c.pool.Take(ctx, nil); err != nil {
 		return err
 	}
-	span, stripes := transport.SpanOf(ranges), 1
-	for ; stripes < min(maxStripes, span.Len()/minStripe); stripes++ {
+	stripes, wanted := 1, min(maxStripes, rest.Len()/minStripe)
+	for ; stripes < wanted; stripes++ {
 		var free bool
 		if conns[stripes], free = c.pool.TryTake(); !free {
 			break
 		}
+	}
+	span := *rest
+	if 2*stripes > wanted {
+		*rest = transport.Span{}
+	} else {
+		span = rest.Take(stripes * narrowStripe)
 	}
 	if stripes == 1 {
 		return c.stripe(ctx, conns[0], op, span)

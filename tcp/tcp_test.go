@@ -4,10 +4,12 @@ package tcp
 // only this path has.
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"log/slog"
 	"math"
+	"math/rand/v2"
 	"net"
 	"sync/atomic"
 	"testing"
@@ -175,5 +177,44 @@ func TestATransferOutlastsTheStopOfItsNewLinkBetweenFrames(t *testing.T) {
 				t.Error("the write went on without being settled")
 			}
 		})
+	}
+}
+
+func TestALargeBatchSpreadsOverConnectionsThatComeFree(t *testing.T) {
+	defer func(before int) { maxStripes = before }(maxStripes)
+	maxStripes = 4
+	s, err := segment.New(2*narrowStripe, segment.Options{})
+	must(t, err)
+	defer s.Close()
+	table := link.NewTable()
+	defer table.Close()
+	must(t, table.Expose(s))
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	client := NewClient(&link.Dialer{Addr: listener.Addr().String(), Writer: transport.Writer{Session: 1}, Stall: time.Minute})
+
+	// Other calls have all connections but one, until the batch has begun.
+	var others []*conn
+	for range socket.PeerConns - 1 {
+		other, _ := client.pool.TryTake()
+		others = append(others, other)
+	}
+	var served atomic.Int32
+	serve := func(conn net.Conn) {
+		if served.Add(1) == 1 {
+			for _, other := range others {
+				client.pool.Put(other)
+			}
+		}
+		_ = Serve(conn, table)
+	}
+	defer socket.Serve(listener, socket.Handlers{socket.ProtoTCP: serve}, security.Config{}, slog.Default()).Close()
+	defer client.Close()
+
+	local := make([]byte, 2*narrowStripe)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(s.Bytes())
+	must(t, client.Move(t.Context(), transport.Read, []transport.Range{{Region: s.ID(), Local: local}}))
+	if right := bytes.Equal(local, s.Bytes()); !right || served.Load() != 4 {
+		t.Fatalf("the batch used %d connections, and its bytes are right: %v; want 4 and true", served.Load(), right)
 	}
 }
