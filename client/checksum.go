@@ -3,8 +3,8 @@ package client
 import (
 	"context"
 	"fmt"
-	"hash/crc32"
 
+	"github.com/mooncake/mooncake/internal/crc"
 	"github.com/mooncake/mooncake/internal/gpu"
 	"github.com/mooncake/mooncake/internal/sys"
 	"github.com/mooncake/mooncake/internal/wire"
@@ -13,8 +13,6 @@ import (
 
 const auditPiece = 1 << 20
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 // checksum is the CRC-32C of the first size bytes of the slices, which may be a GPU's.
 func checksum(slices [][]byte, size uint64) (sum uint32, err error) {
 	var value [][]byte
@@ -22,7 +20,7 @@ func checksum(slices [][]byte, size uint64) (sum uint32, err error) {
 		s = s[:min(uint64(len(s)), size)]
 		value, size = append(value, s), size-uint64(len(s))
 	}
-	fault := sys.CatchFault(func() { err = gpu.Visit(value, func(b []byte) { sum = crc32.Update(sum, castagnoli, b) }) })
+	fault := sys.CatchFault(func() { err = gpu.Visit(value, func(b []byte) { sum = crc.Update(sum, b) }) })
 	if fault != nil {
 		return 0, errBadMemory
 	} else if err != nil {
@@ -72,7 +70,7 @@ func (s *session) audit(ctx context.Context, key string, from source) (sound boo
 		if ok, _ := t.got(from); err != nil || !ok {
 			return false
 		}
-		sum = crc32.Update(sum, castagnoli, piece)
+		sum = crc.Update(sum, piece)
 	}
 	switch {
 	case sum == from.Checksum:

@@ -73,7 +73,7 @@ func checkForged(t *testing.T, stored []byte, p *wire.Piece, got []byte) {
 	must(t, err)
 	var sums []byte
 	for block := range slices.Chunk(got, Block) {
-		sums = binary.LittleEndian.AppendUint32(sums, crc32.Checksum(block, castagnoli))
+		sums = binary.LittleEndian.AppendUint32(sums, crc32.Checksum(block, crc32.MakeTable(crc32.Castagnoli)))
 	}
 	if !bytes.HasPrefix(e.sums[p.Offset/Block*sumSize:], sums) {
 		t.Fatalf("%v was loaded against the checksums of %+v", p, e)

@@ -5,11 +5,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/mooncake/mooncake/internal/crc"
 	"github.com/mooncake/mooncake/internal/disk/load"
 	"github.com/mooncake/mooncake/internal/wire"
 )
@@ -22,8 +22,6 @@ const (
 )
 
 var (
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 	errPiece   = errors.New("the piece is not whole blocks of the value")
 	errDamaged = errors.New("the bytes do not match their checksum")
 )
@@ -79,7 +77,7 @@ func (d *Disk) write(values []Value, entries []entry, fill func([]Part) error) (
 		}
 		for _, p := range parts {
 			for block := range slices.Chunk(p.Into, Block) {
-				entries[p.Index].sums = binary.LittleEndian.AppendUint32(entries[p.Index].sums, crc32.Checksum(block, castagnoli))
+				entries[p.Index].sums = binary.LittleEndian.AppendUint32(entries[p.Index].sums, crc.Update(0, block))
 			}
 		}
 		clear(buffer[used:max(used, length)])
@@ -142,7 +140,7 @@ func (d *Disk) read(id uint64, piece *wire.Piece, into []byte) (at int64, err er
 	}
 	sums := e.sums[piece.Offset/Block*sumSize:]
 	for block := range slices.Chunk(into[at:end], Block) {
-		if crc32.Checksum(block, castagnoli) != binary.LittleEndian.Uint32(sums) {
+		if crc.Update(0, block) != binary.LittleEndian.Uint32(sums) {
 			if _, err := d.index.find(piece.File, piece.Version); err != nil {
 				return 0, err // It was dropped during the read.
 			}

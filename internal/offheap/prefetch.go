@@ -12,4 +12,7 @@ const cacheLine = 64
 func Prefetch[T any](p *T) { lines(unsafe.Pointer(p), unsafe.Sizeof(*p)) }
 
 // PrefetchBytes loads the start of b, which is not empty.
-func PrefetchBytes(b []byte) { lines(unsafe.Pointer(&b[0]), uintptr(min(len(b), 4*cacheLine))) }
+func PrefetchBytes(b []byte) { PrefetchAll(b[:min(len(b), 4*cacheLine)]) }
+
+// PrefetchAll loads all of b, which is not empty, and small enough for the nearest cache.
+func PrefetchAll(b []byte) { lines(unsafe.Pointer(&b[0]), uintptr(len(b))) }
