@@ -71,13 +71,13 @@ func (g *getter) slicesIn(batch []int) (n int) {
 
 // finish keeps the accounts of a round's transfers, which have run.
 func (g *getter) finish(transfers ...*transfer) {
-	detours := g.failures.detours
+	var failed []*move
 	for _, t := range transfers {
 		g.client.meter.countTransfer(t, false)
-		g.failures.note(t)
+		failed = append(failed, t.failed...)
 		t.recycle()
 	}
-	g.failures.detours = min(g.failures.detours, detours+1) // The call starts over once for all of them.
+	g.failures.note(failed)
 }
 
 // add adds read i to the transfer, and sets the result that the read will have if the transfer succeeds.

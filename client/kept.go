@@ -56,7 +56,7 @@ func (w *writer) confirmKept(ctx context.Context) error {
 		}
 	}
 	err = t.run(ctx, w.session, transport.Read)
-	w.failures.note(&t)
+	w.failures.note(t.failed)
 	for i := 0; i < len(attempts) && err == nil; i++ {
 		err = w.judgeKept(ctx, attempts[i].via, writes[attempts[i].index], attempts[i].source)
 	}

@@ -229,11 +229,12 @@ type failures struct {
 // mayDetour returns transfer.mayDetour for a call that can start over with other holders.
 func (f *failures) mayDetour() bool { return f.detours < maxDetours }
 
-func (f *failures) note(t *transfer) {
-	if slices.ContainsFunc(t.failed, func(m *move) bool { return errors.Is(m.err, errSlow) }) {
+// note takes the failed moves of one round. However many of them were slow, the call starts over once.
+func (f *failures) note(failed []*move) {
+	if slices.ContainsFunc(failed, func(m *move) bool { return errors.Is(m.err, errSlow) }) {
 		f.detours++
 	}
-	for _, m := range t.failed {
+	for _, m := range failed {
 		if errors.Is(m.err, errSlow) {
 			continue // It may yet be the last resort.
 		}

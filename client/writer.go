@@ -252,7 +252,7 @@ func (w *writer) write(ctx context.Context) (err error) {
 
 	err = t.run(ctx, w.session, transport.Write)
 	w.client.meter.countTransfer(&t, true)
-	w.failures.note(&t)
+	w.failures.note(t.failed)
 	t.recycle()
 	var tainted []uint64
 	for _, p := range writes {
