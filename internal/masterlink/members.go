@@ -74,9 +74,14 @@ func (c *Caller) Members(ctx context.Context) ([]Member, error) {
 }
 
 // Pool asks the leader for the pool's figures.
-func (c *Caller) Pool(ctx context.Context) (pool *wire.PoolStatus, err error) {
+func (c *Caller) Pool(ctx context.Context) (*wire.PoolStatus, error) {
+	return c.Status(ctx, &wire.StatusRequest{})
+}
+
+// Status is Pool, with whatever else the request asks for.
+func (c *Caller) Status(ctx context.Context, request *wire.StatusRequest) (pool *wire.PoolStatus, err error) {
 	err = c.Control(ctx, func(ctx context.Context, master wire.ControlClient) (err error) {
-		pool, err = master.Status(ctx, &wire.StatusRequest{})
+		pool, err = master.Status(ctx, request)
 		return err
 	})
 	return pool, err

@@ -129,11 +129,8 @@ func (c *call) report(request *wire.StatusRequest, show func(*wire.PoolStatus) e
 
 // fullStatus returns the pool's status, and fails if the leader is of release 0.1.0. That release has no
 // tenants, clients, sizing or recording to offer, and is the only one that leaves Sizing out.
-func fullStatus(ctx context.Context, link *masterlink.Caller, request *wire.StatusRequest) (pool *wire.PoolStatus, err error) {
-	err = link.Control(ctx, func(ctx context.Context, master wire.ControlClient) (err error) {
-		pool, err = master.Status(ctx, request)
-		return err
-	})
+func fullStatus(ctx context.Context, link *masterlink.Caller, request *wire.StatusRequest) (*wire.PoolStatus, error) {
+	pool, err := link.Status(ctx, request)
 	if err == nil && pool.Sizing == nil {
 		return nil, errors.New("the leader's release does not have this; upgrade the masters")
 	}
