@@ -10,12 +10,12 @@ import (
 )
 
 const (
-	// maxStreams bounds the copies at one time on a device. More would only share its bus.
-	maxStreams = 16
+	// maxBatches bounds the batches at one time on a device. More would only share its bus.
+	maxBatches = 16
 	// A batch goes to the driver in parts of this many copies or bytes, so that the
 	// GPU works on one while the next is prepared.
 	partCopies = 1024
-	partBytes  = 256 << 20
+	partBytes  = turnBytes
 )
 
 // ErrCopy reports that the GPU could not copy. That is no fault of a peer's.
@@ -35,14 +35,14 @@ type Device struct {
 }
 
 type stream struct {
-	driver.Stream
+	turns
 	part  driver.Copies
 	bytes int
 }
 
 func newDevice(opened driver.Device) *Device {
 	wait, given := driver.Switch("MC_GPU_WAIT_DEFAULT_STREAM")
-	return &Device{Device: opened, busy: make(chan struct{}, maxStreams), putsWait: wait, othersWait: wait && given}
+	return &Device{Device: opened, busy: make(chan struct{}, maxBatches), putsWait: wait, othersWait: wait && given}
 }
 
 func (d *Device) takeStream() (*stream, error) {
@@ -55,7 +55,7 @@ func (d *Device) takeStream() (*stream, error) {
 	}
 	d.mu.Unlock()
 	opened, err := d.NewStream()
-	return &stream{Stream: opened}, d.failed(err)
+	return &stream{turns: turns{device: d.Device, current: opened}}, d.failed(err)
 }
 
 func (d *Device) returnStream(s *stream) {
@@ -104,7 +104,7 @@ func (d *Device) Copy(to Direction, host []byte, n int, piece func(i int) (offse
 			err = wanted()
 		}
 		if err == nil {
-			err = d.failed(s.Start(s.part))
+			err = d.failed(s.start(s.part))
 		}
 		s.part, s.bytes = driver.Copies{To: s.part.To[:0], From: s.part.From[:0], Length: s.part.Length[:0]}, 0
 		return err
@@ -123,7 +123,7 @@ func (d *Device) Copy(to Direction, host []byte, n int, piece func(i int) (offse
 	if s.bytes > 0 {
 		err = start()
 	}
-	return cmp.Or(err, d.failed(s.Wait()))
+	return cmp.Or(err, d.failed(s.wait()))
 }
 
 func (d *Device) failed(err error) error {

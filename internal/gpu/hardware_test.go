@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -107,6 +108,33 @@ func TestCopiesWithMemoryThatIsBeingPinned(t *testing.T) {
 	}
 	pinner.Close()
 	must(t, unix.Munmap(host))
+}
+
+// The small copy stands for those of a model's step.
+func BenchmarkSmallCopyBesideALargeOne(b *testing.B) {
+	d, memory := allocate(b, 2048*mib)
+	pinned, err := NewBuffer(len(memory))
+	must(b, err)
+	defer pinned.Free()
+	for name, to := range map[string]Direction{"to": ToDevice, "from": ToHost} {
+		b.Run(name, func(b *testing.B) {
+			pieces, piece := scattered(memory, mib)
+			var waits []time.Duration
+			for b.Loop() {
+				large, longest := make(chan error, 1), time.Duration(0)
+				go func() { large <- d.Copy(to, pinned.Bytes, pieces, piece, nil) }()
+				for ; len(large) == 0; time.Sleep(5 * time.Millisecond) {
+					began := time.Now()
+					must(b, d.Copy(to, pinned.Bytes, 1, piece, nil))
+					longest = max(longest, time.Since(began))
+				}
+				must(b, <-large)
+				waits = append(waits, longest)
+			}
+			slices.Sort(waits)
+			b.ReportMetric(waits[len(waits)/2].Seconds()*1e3, "ms-longest-wait")
+		})
+	}
 }
 
 func BenchmarkScatteredCopy(b *testing.B) {

@@ -141,24 +141,22 @@ func (d *device) NewStream() (driver.Stream, error) {
 	return s, nil
 }
 
-func (s *stream) Start(copies driver.Copies) error {
+func (s *stream) Start(copies driver.Copies) (uintptr, error) {
 	if s.listed > 0 && len(copies.To) > len(s.list)-s.listed {
 		if err := s.Wait(); err != nil {
-			return err
+			return 0, err
 		}
 	}
-	for _, length := range copies.Length {
-		s.started += length
-	}
+	s.started += copies.Bytes()
 	if n := split(copies, pinned.load(), s.list[s.listed:], &s.rest); n >= minGathered {
 		first := unsafe.Pointer(&s.list[s.listed])
 		s.listed, copies = s.listed+n, s.rest
 		if err := check(C.mc_cuda_gather(s.c.context, s.handle, s.c.gather, first, C.size_t(n))); err != nil {
-			return err
+			return 0, err
 		}
 	}
 	column := func(c []uintptr) *C.uintptr_t { return (*C.uintptr_t)(unsafe.Pointer(unsafe.SliceData(c))) }
-	return check(C.mc_cuda_start(s.c.context, s.handle, column(copies.To), column(copies.From), column(copies.Length), C.size_t(len(copies.To))))
+	return copies.Bytes(), check(C.mc_cuda_start(s.c.context, s.handle, column(copies.To), column(copies.From), column(copies.Length), C.size_t(len(copies.To))))
 }
 
 func (s *stream) Wait() error {

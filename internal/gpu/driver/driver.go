@@ -58,11 +58,20 @@ type Device interface {
 // Copies lists transfers by column. Addresses are of the host or the device.
 type Copies struct{ To, From, Length []uintptr }
 
+// Bytes is the sum of the lengths.
+func (c Copies) Bytes() (sum uintptr) {
+	for _, length := range c.Length {
+		sum += length
+	}
+	return sum
+}
+
 // Stream runs copies, in no order. It is for one goroutine at a time.
 type Stream interface {
 	// Start begins at least one copy, in few calls to the driver. The lists may be
-	// reused at once. Wait must follow, also after an error.
-	Start(Copies) error
+	// reused at once. Wait must follow, also after an error. It returns how many
+	// bytes it has queued for the GPU's copy engine, which leaves out what a kernel copies.
+	Start(Copies) (queued uintptr, err error)
 	// Wait returns when no copy that was started touches memory any more.
 	Wait() error
 }

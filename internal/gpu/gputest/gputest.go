@@ -217,7 +217,7 @@ type stream struct {
 	pending [][2][]byte
 }
 
-func (s *stream) Start(copies driver.Copies) error {
+func (s *stream) Start(copies driver.Copies) (uintptr, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.counts.Starts++
@@ -225,12 +225,12 @@ func (s *stream) Start(copies driver.Copies) error {
 		to, toErr := s.resolve(copies.To[i], length)
 		from, fromErr := s.resolve(copies.From[i], length)
 		if err := errors.Join(toErr, fromErr); err != nil {
-			return err
+			return 0, err
 		}
 		s.counts.Copies++
 		s.pending = append(s.pending, [2][]byte{to, from})
 	}
-	return nil
+	return copies.Bytes(), nil
 }
 
 func (s *stream) resolve(address, length uintptr) ([]byte, error) {

@@ -104,9 +104,9 @@ func (d *device) NewStream() (driver.Stream, error) {
 	return &stream{d.ordinal, handle}, nil
 }
 
-func (s *stream) Start(copies driver.Copies) error {
+func (s *stream) Start(copies driver.Copies) (uintptr, error) {
 	column := func(c []uintptr) *C.uintptr_t { return (*C.uintptr_t)(unsafe.Pointer(unsafe.SliceData(c))) }
-	return check(C.mc_hip_start(s.device, s.handle, column(copies.To), column(copies.From), column(copies.Length), C.size_t(len(copies.To))))
+	return copies.Bytes(), check(C.mc_hip_start(s.device, s.handle, column(copies.To), column(copies.From), column(copies.Length), C.size_t(len(copies.To))))
 }
 
 func (s *stream) Wait() error { return check(C.mc_hip_wait(s.device, s.handle)) }
