@@ -13,8 +13,8 @@ import (
 	"github.com/mooncake/mooncake/transport/staging"
 )
 
-// Device memory crosses TCP in pinned buffers of this size.
-const tcpStagingSize = 4 << 20
+// Device memory crosses TCP in pinned buffers of this size. A get is a tenth slower with twice the size, and a fifth with half.
+const tcpStagingSize = 2 << 20
 
 func startTCP(e *Engine, handlers socket.Handlers) (driver, error) {
 	// A call has more buffers than a peer has connections, so that those never wait for the GPU.
