@@ -25,16 +25,17 @@ var ErrCopy = errors.New("a GPU copy failed")
 type Device struct {
 	driver.Device
 	Ordinal int
-	// busy has an item for each stream in use.
+	// busy has an item for each batch in progress.
 	busy chan struct{}
 	mu   sync.Mutex
-	// idle is a stack, so that few streams are ever made: a new one takes 2 ms.
-	idle []*stream
+	// idle is a stack, so that few are ever made: a new stream takes 2 ms.
+	idle []*lane
 	// putsWait and othersWait say whether WaitForCaller does.
 	putsWait, othersWait bool
 }
 
-type stream struct {
+// lane runs one batch at a time.
+type lane struct {
 	turns
 	part  driver.Copies
 	bytes int
@@ -45,7 +46,7 @@ func newDevice(opened driver.Device) *Device {
 	return &Device{Device: opened, busy: make(chan struct{}, maxBatches), putsWait: wait, othersWait: wait && given}
 }
 
-func (d *Device) takeStream() (*stream, error) {
+func (d *Device) takeLane() (*lane, error) {
 	d.mu.Lock()
 	if last := len(d.idle) - 1; last >= 0 {
 		defer d.mu.Unlock()
@@ -55,10 +56,10 @@ func (d *Device) takeStream() (*stream, error) {
 	}
 	d.mu.Unlock()
 	opened, err := d.NewStream()
-	return &stream{turns: turns{device: d.Device, current: opened}}, d.failed(err)
+	return &lane{turns: turns{device: d.Device, current: opened}}, d.failed(err)
 }
 
-func (d *Device) returnStream(s *stream) {
+func (d *Device) returnLane(s *lane) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.idle = append(d.idle, s)
@@ -94,11 +95,11 @@ const (
 func (d *Device) Copy(to Direction, host []byte, n int, piece func(i int) (offset uint64, memory []byte), wanted func() error) (err error) {
 	d.busy <- struct{}{}
 	defer func() { <-d.busy }()
-	s, err := d.takeStream()
+	s, err := d.takeLane()
 	if err != nil {
 		return err
 	}
-	defer d.returnStream(s)
+	defer d.returnLane(s)
 	start := func() (err error) {
 		if wanted != nil {
 			err = wanted()
@@ -134,7 +135,7 @@ func (d *Device) failed(err error) error {
 }
 
 // add puts one copy in the part that is being prepared.
-func (s *stream) add(direction Direction, host uintptr, memory []byte) {
+func (s *lane) add(direction Direction, host uintptr, memory []byte) {
 	to, from := Address(memory), host
 	if direction == ToHost {
 		to, from = from, to

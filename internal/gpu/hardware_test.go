@@ -6,6 +6,7 @@ package gpu
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -84,6 +85,21 @@ func TestExportDMABuf(t *testing.T) {
 func scattered(memory []byte, slice int) (n int, piece func(int) (uint64, []byte)) {
 	order := rand.New(rand.NewPCG(1, 1)).Perm(len(memory) / slice)
 	return len(order), func(i int) (uint64, []byte) { return uint64(i * slice), memory[order[i]*slice:][:slice] }
+}
+
+// Whether a batch takes turns hangs on this count.
+func TestAStreamCountsWhatItLeavesToTheCopyEngine(t *testing.T) {
+	d, memory := allocate(t, mib)
+	pinned, err := NewBuffer(mib)
+	must(t, err)
+	defer pinned.Free()
+	l, err := d.takeLane()
+	must(t, err)
+	l.add(ToHost, Address(pinned.Bytes), memory)
+	queued, err := l.current.Start(l.part)
+	if must(t, errors.Join(err, l.current.Wait())); queued != mib {
+		t.Fatalf("it counted %d bytes", queued)
+	}
 }
 
 // The copies run while the memory is being pinned, and after.

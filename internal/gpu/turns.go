@@ -6,10 +6,11 @@ import (
 	"github.com/mooncake/mooncake/internal/gpu/driver"
 )
 
-// turnBytes take the link a little over a millisecond. Shorter turns would make more and smaller parts, which slows a load.
+// turnBytes is the least that one stream gets before the other's turn. PCIe moves it in a little over a
+// millisecond. Shorter turns would need smaller parts, which slow a load.
 const turnBytes = 64 << 20
 
-// turns starts copies so that the program's own can come in between.
+// turns starts copies so that the calling program's own can come in between.
 //
 // A GPU's copy engine works for one stream until that has nothing left, and only then for the next. A model's step
 // begins and ends with small copies, which would wait for the whole of a large batch. So a batch goes to two streams
@@ -18,8 +19,9 @@ type turns struct {
 	device driver.Device
 	// previous is nil until a batch has needed it.
 	current, previous driver.Stream
-	previousBusy      bool
-	// queued is what the copy engine has been given in the current turn. What a kernel copies holds nobody up.
+	// previousBusy is set while that has copies which have not been waited for.
+	previousBusy bool
+	// queued is what the copy engine has been given in the current turn. What our kernel copies holds nobody up.
 	queued uintptr
 }
 

@@ -14,7 +14,9 @@ import (
 )
 
 const (
-	// loadsPerRead is how many slots one call keeps busy, so that the disk works while it copies.
+	// loadsPerRead is how many slots one call keeps busy, so that the disk works while it copies. More would
+	// read up to a tenth faster. But a few long or frozen reads would then hold all of a disk's slots, and on a slow
+	// link the copies would outlast loadTimeout.
 	loadsPerRead = 6
 	maxPiece     = 2 << 20
 )
