@@ -13,8 +13,8 @@ import (
 	"github.com/mooncake/mooncake/transport/staging"
 )
 
-// Device memory crosses TCP in pinned buffers of this size. On 16 cores a get runs at 28 GB/s with
-// it, against 25 with 4 MiB and 23 with 1 MiB.
+// Device memory crosses TCP in pinned buffers of this size. With 4 MiB a get is up to a tenth slower,
+// and with 1 MiB it is a fifth slower.
 const tcpStagingSize = 2 << 20
 
 func startTCP(e *Engine, handlers socket.Handlers) (driver, error) {
